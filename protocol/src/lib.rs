@@ -1,0 +1,16 @@
+//! MySQL's replication protocol and binlog format: bytes in, values out.
+//!
+//! Nothing here touches a socket, a file or a clock. No parser panics, and none allocates by a
+//! length that its input merely claims.
+
+pub mod event;
+pub mod gtid;
+pub mod link;
+pub mod read;
+pub mod transaction;
+mod version;
+pub mod wire;
+mod write;
+
+pub use read::Malformed;
+pub use version::ServerVersion;

@@ -1,0 +1,95 @@
+//! The integer and string encodings that packets and events share, as nom parsers.
+
+use nom::bytes::complete::{tag, take, take_until};
+use nom::error::{Error, ErrorKind};
+use nom::number::complete::{le_u8, le_u64};
+use nom::{IResult, Parser};
+
+/// Input that is not what it should be. Holds the name of what was expected.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("malformed {0}")]
+pub struct Malformed(pub &'static str);
+
+pub type Parsed<'a, T> = IResult<&'a [u8], T>;
+
+/// Runs `parser` on the front of `input`, and names `what` was expected if it fails.
+pub fn parse<'a, T>(
+    what: &'static str,
+    input: &'a [u8],
+    mut parser: impl Parser<&'a [u8], Output = T, Error = Error<&'a [u8]>>,
+) -> Result<T, Malformed> {
+    match parser.parse(input) {
+        Ok((_, value)) => Ok(value),
+        Err(_) => Err(Malformed(what)),
+    }
+}
+
+/// Fails a parser on a value that was read but makes no sense.
+pub fn reject<T>(input: &[u8]) -> Parsed<'_, T> {
+    Err(nom::Err::Error(Error::new(input, ErrorKind::Verify)))
+}
+
+/// The next `length` bytes.
+pub fn bytes(input: &[u8], length: u64) -> Parsed<'_, &[u8]> {
+    take(usize::try_from(length).unwrap_or(usize::MAX))(input)
+}
+
+pub fn array<const N: usize>(input: &[u8]) -> Parsed<'_, [u8; N]> {
+    match input.split_first_chunk() {
+        Some((head, rest)) => Ok((rest, *head)),
+        None => reject(input),
+    }
+}
+
+/// A little-endian integer of `N` bytes, up to 8.
+pub fn uint<const N: usize>(input: &[u8]) -> Parsed<'_, u64> {
+    let (rest, head) = array::<N>(input)?;
+    let mut wide = [0; 8];
+    wide[..N].copy_from_slice(&head);
+    Ok((rest, u64::from_le_bytes(wide)))
+}
+
+/// MySQL's length-encoded integer.
+pub fn lenenc(input: &[u8]) -> Parsed<'_, u64> {
+    match le_u8(input)? {
+        (rest, small @ ..=0xfa) => Ok((rest, small.into())),
+        (rest, 0xfc) => uint::<2>(rest),
+        (rest, 0xfd) => uint::<3>(rest),
+        (rest, 0xfe) => le_u64(rest),
+        _ => reject(input),
+    }
+}
+
+pub fn lenenc_bytes(input: &[u8]) -> Parsed<'_, &[u8]> {
+    let (rest, length) = lenenc(input)?;
+    bytes(rest, length)
+}
+
+/// Bytes after a one-byte length.
+pub fn short_bytes(input: &[u8]) -> Parsed<'_, &[u8]> {
+    let (rest, length) = le_u8(input)?;
+    take(length)(rest)
+}
+
+pub fn nul_terminated(input: &[u8]) -> Parsed<'_, &[u8]> {
+    nom::sequence::terminated(take_until(&b"\0"[..]), tag(&b"\0"[..])).parse(input)
+}
+
+/// The varint of MySQL 8.3's serialization library: the run of low one bits counts the extra bytes.
+pub(crate) fn varint(input: &[u8]) -> Parsed<'_, u64> {
+    let (after_first, first) = le_u8(input)?;
+    if first == 0xff {
+        return le_u64(after_first);
+    }
+    let length = first.trailing_ones() as usize + 1;
+    let (rest, encoded) = take(length)(input)?;
+    let mut wide = [0; 8];
+    wide[..length].copy_from_slice(encoded);
+    Ok((rest, u64::from_le_bytes(wide) >> length))
+}
+
+/// The text before the first NUL, with anything that is not UTF-8 replaced.
+pub(crate) fn text(padded: &[u8]) -> String {
+    let end = padded.iter().position(|&byte| byte == 0);
+    String::from_utf8_lossy(&padded[..end.unwrap_or(padded.len())]).into_owned()
+}
