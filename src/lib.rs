@@ -1,0 +1,17 @@
+//! A MySQL replication hub. The product is the `binrelay` command; see the README.
+
+#![allow(dead_code, unused_imports)]
+
+mod change;
+mod cli;
+mod config;
+mod disk;
+mod filter;
+mod monitor;
+mod pipeline;
+mod sql;
+mod status;
+mod subscription;
+mod tables;
+
+pub use cli::main;

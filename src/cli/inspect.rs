@@ -1,0 +1,1 @@
+//! `binrelay inspect`.

@@ -1,0 +1,158 @@
+//! Reads the TOML file, and says on which line it is wrong.
+
+use std::collections::HashSet;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow};
+use serde::Deserialize;
+use toml::Spanned;
+use uuid::Uuid;
+
+use super::channel::ChannelTable;
+use super::user::UserTable;
+use super::values::{self, Name};
+use super::{Address, Config, ServerTls, SkipOrigin};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    data_dir: Option<PathBuf>,
+    listen: Option<Address>,
+    http: Option<Address>,
+    site: Option<Name>,
+    server_id: Option<std::num::NonZeroU32>,
+    server_uuid: Option<Uuid>,
+    max_connections: Option<std::num::NonZeroUsize>,
+    tls: Option<Spanned<TlsTable>>,
+    #[serde(default)]
+    channel: Vec<Spanned<ChannelTable>>,
+    #[serde(default)]
+    user: Vec<Spanned<UserTable>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct TlsTable {
+    cert: Option<PathBuf>,
+    key: Option<PathBuf>,
+    #[serde(default)]
+    required: bool,
+}
+
+/// What is wrong, and the bytes of the file that it is about.
+struct Problem {
+    span: Option<Range<usize>>,
+    message: String,
+}
+
+impl Config {
+    /// Relative paths in the file start from its folder.
+    pub fn load(path: &Path) -> anyhow::Result<Self> {
+        let name = path.display();
+        let text = std::fs::read_to_string(path)
+            .with_context(|| format!("cannot read {name} as a UTF-8 text file"))?;
+        // The line itself is never quoted, since it may hold a password.
+        parse(&text, path.parent().unwrap_or(Path::new(""))).map_err(|Problem { span, message }| {
+            match span.and_then(|span| text.get(..span.start)) {
+                Some(before) => anyhow!("{name}, line {}: {message}", before.split('\n').count()),
+                None => anyhow!("{name}: {message}"),
+            }
+        })
+    }
+}
+
+fn parse(text: &str, folder: &Path) -> Result<Config, Problem> {
+    let file: File = toml::from_str(text)
+        .map_err(|error| Problem { span: error.span(), message: explain(error.message()) })?;
+
+    let names: Vec<_> = file.channel.iter().map(|table| table.get_ref().name.0.clone()).collect();
+    let channels = check_tables("channel", file.channel, |table| {
+        let channel = table.check(folder)?;
+        for origin in &channel.skip_origins {
+            if let SkipOrigin::Channel(other) = origin {
+                values::known_name("channel", other, &names)?;
+            }
+        }
+        Ok((channel.name.clone(), channel))
+    })?;
+    required(&channels, "add a [[channel]] with a name and a source")?;
+    let users = check_tables("user", file.user, |table| {
+        let user = table.check(folder, &names)?;
+        Ok((user.name.clone(), Arc::new(user)))
+    })?;
+    required(&users, "add a [[user]] with a name and a password, for replicas to log in as")?;
+    let tls = match file.tls {
+        None => ServerTls::default(),
+        Some(table) => check_table(table, |tls| {
+            let identity = values::key_pair(folder, ("cert", tls.cert), ("key", tls.key))?;
+            Ok(ServerTls { identity, required: tls.required })
+        })?,
+    };
+
+    Ok(Config {
+        data_dir: folder.join(file.data_dir.unwrap_or(super::DEFAULT_DATA_DIR.into())),
+        listen: file.listen.unwrap_or_else(Address::default_listen),
+        http: file.http,
+        site: file.site.map(|site| site.0),
+        server_id: file.server_id.map(Into::into),
+        server_uuid: file.server_uuid,
+        max_connections: file.max_connections.map_or(super::DEFAULT_MAX_CONNECTIONS, Into::into),
+        tls,
+        channels,
+        users,
+    })
+}
+
+fn required<T>(tables: &[T], fix: &str) -> Result<(), Problem> {
+    if tables.is_empty() { Err(Problem { span: None, message: fix.into() }) } else { Ok(()) }
+}
+
+fn check_table<T, U>(
+    table: Spanned<T>,
+    check: impl FnOnce(T) -> Result<U, String>,
+) -> Result<U, Problem> {
+    let span = Some(table.span());
+    check(table.into_inner()).map_err(|message| Problem { span, message })
+}
+
+/// Checks each `[[kind]]` table, and that the names which `check` returns differ.
+fn check_tables<T, U>(
+    kind: &str,
+    tables: Vec<Spanned<T>>,
+    check: impl Fn(T) -> Result<(String, U), String>,
+) -> Result<Vec<U>, Problem> {
+    let mut seen = HashSet::new();
+    let mut unique = |table| {
+        let (name, checked) =
+            check(table).map_err(|problem| format!("in this [[{kind}]]: {problem}"))?;
+        // Names become folders, and some file systems ignore case.
+        match seen.insert(name.to_lowercase()) {
+            true => Ok(checked),
+            false => Err(format!("there is already a {kind} named '{name}'; rename one")),
+        }
+    };
+    tables.into_iter().map(|table| check_table(table, &mut unique)).collect()
+}
+
+/// Rewords serde's list of expected fields as the one that was probably meant.
+fn explain(message: &str) -> String {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    match quoted.next() {
+        Some(key) if message.starts_with("unknown field") => match values::nearest(key, quoted) {
+            Some(nearest) => format!("unknown key `{key}`; the nearest here is `{nearest}`"),
+            None => format!("unknown key `{key}`"),
+        },
+        Some(key) if message.starts_with("missing field") => format!("the key `{key}` is missing"),
+        // Serde quotes a value of the wrong type, which may be a URL in the wrong place.
+        _ if message.starts_with("invalid type: string") => {
+            let expected = message.rsplit(", expected ").next().unwrap_or_default();
+            format!(
+                "found a string, but expected {}",
+                expected.replace("a sequence", "a list in [ ]")
+            )
+        }
+        _ => message.trim_end().replace('\n', "; "),
+    }
+}

@@ -1,0 +1,77 @@
+//! The configuration, checked once into types that cannot be wrong.
+
+mod channel;
+mod endpoint;
+mod file;
+mod filter;
+mod secret;
+mod user;
+mod values;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+pub(crate) use channel::{Channel, Compression, SkipOrigin, Start, SyncPolicy};
+pub(crate) use endpoint::{Address, ClientTls, Endpoint, SslMode};
+pub(crate) use filter::{FilterRules, LoopTags, TablePattern};
+pub(crate) use secret::Secret;
+pub(crate) use user::{Role, User};
+
+pub(crate) const DEFAULT_LISTEN: &str = "127.0.0.1:3307";
+pub(crate) const DEFAULT_DATA_DIR: &str = "binrelay-data";
+const DEFAULT_MAX_CONNECTIONS: usize = 4096;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Config {
+    pub data_dir: PathBuf,
+    pub listen: Address,
+    pub http: Option<Address>,
+    pub site: Option<String>,
+    pub server_id: Option<u32>,
+    pub server_uuid: Option<Uuid>,
+    pub max_connections: usize,
+    pub tls: ServerTls,
+    pub channels: Vec<Channel>,
+    pub users: Vec<Arc<User>>,
+}
+
+/// TLS towards readers.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct ServerTls {
+    /// `None` for the self-signed certificate in the data directory.
+    pub identity: Option<KeyPair>,
+    pub required: bool,
+}
+
+/// The PEM files of a certificate chain and its private key.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct KeyPair {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+}
+
+impl Config {
+    /// What `run` means with flags alone: one channel, and an admin who logs in as at the source.
+    pub fn for_source(source: Endpoint, start: Start, listen: Address, data_dir: PathBuf) -> Self {
+        let channel = Channel { start, ..Channel::new("main", vec![source.clone()]) };
+        let user = User::admin(&source.user, &source.password, &channel.name);
+        Self {
+            data_dir,
+            listen,
+            http: None,
+            site: None,
+            server_id: None,
+            server_uuid: None,
+            max_connections: DEFAULT_MAX_CONNECTIONS,
+            tls: ServerTls::default(),
+            channels: vec![channel],
+            users: vec![Arc::new(user)],
+        }
+    }
+
+    pub fn channel(&self, name: &str) -> Option<&Channel> {
+        self.channels.iter().find(|channel| channel.name == name)
+    }
+}

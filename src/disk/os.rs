@@ -1,0 +1,98 @@
+//! The real file system. The only `unsafe` in the project is here.
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::path::Path;
+use std::sync::Arc;
+
+use memmap2::{MmapOptions, MmapRaw};
+
+use super::{Disk, File, Mapping, Space, Stat};
+
+pub(crate) struct OsDisk;
+
+impl Disk for OsDisk {
+    fn create_dir(&self, path: &Path) -> io::Result<()> {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
+        fs::read_dir(dir)?
+            .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+            .collect()
+    }
+
+    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+        fs::File::open(dir)?.sync_all()
+    }
+
+    fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
+        Ok(Arc::new(
+            fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?,
+        ))
+    }
+
+    fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
+        Ok(Arc::new(fs::File::options().write(true).open(path)?))
+    }
+
+    fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
+        fs::read(path)
+    }
+
+    fn map(&self, path: &Path, len: u64, reserve: u64) -> io::Result<Arc<dyn Mapping>> {
+        let file = fs::File::open(path)?;
+        let found = file.metadata()?.len();
+        if found < len {
+            let problem = format!("it has shrunk from {len} bytes to {found}");
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, problem));
+        }
+        let room = usize::try_from(len.max(reserve)).map_err(io::Error::other)?;
+        Ok(Arc::new(MmapOptions::new().len(room).map_raw_read_only(&file)?))
+    }
+
+    fn stat(&self, path: &Path) -> io::Result<Stat> {
+        let metadata = fs::metadata(path)?;
+        Ok(Stat { len: metadata.len(), modified: metadata.modified()? })
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path)
+    }
+
+    fn space(&self, dir: &Path) -> io::Result<Space> {
+        let stats = rustix::fs::statvfs(dir)?;
+        Ok(Space { free: stats.f_bavail * stats.f_frsize, total: stats.f_blocks * stats.f_frsize })
+    }
+}
+
+impl File for fs::File {
+    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        self.write_all_at(bytes, offset)
+    }
+
+    fn truncate(&self, len: u64) -> io::Result<()> {
+        self.set_len(len)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.sync_data()
+    }
+}
+
+impl Mapping for MmapRaw {
+    #[allow(unsafe_code)]
+    fn prefix(&self, len: u64) -> Option<&[u8]> {
+        let len = usize::try_from(len).ok().filter(|&len| len <= self.len())?;
+        // SAFETY: the range lies within the mapping, which lives as long as `self`. The log asks
+        // only for bytes below its watermark, which its one writer never changes or cuts, and the
+        // lock on the data directory keeps other hubs out. Purging unlinks a segment, which leaves
+        // the mapping whole.
+        Some(unsafe { std::slice::from_raw_parts(self.as_ptr(), len) })
+    }
+}

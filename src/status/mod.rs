@@ -1,0 +1,25 @@
+//! Plain values that say how each part is doing, and the actions that an admin can take.
+//!
+//! Times are Unix microseconds.
+
+mod channel;
+mod control;
+mod downstream;
+pub(crate) mod pipeline;
+pub(crate) mod subscription;
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+pub(crate) use channel::{
+    ChannelStatus, Fault, Lag, LinkState, LinkStatus, LogStatus, SourcePosition, SyncLatency,
+};
+pub(crate) use control::{ChannelAction, Control, Identity, Purge, Refusal, SourceChange};
+pub(crate) use downstream::{ConnectionStatus, Counters, Filtered, ReaderStatus};
+
+pub(crate) fn now() -> u64 {
+    micros(SystemTime::now())
+}
+
+pub(crate) fn micros(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_micros() as u64)
+}
