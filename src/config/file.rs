@@ -8,9 +8,11 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow};
 use serde::Deserialize;
 use toml::Spanned;
+use toml::de::DeTable;
 use uuid::Uuid;
 
 use super::channel::ChannelTable;
+use super::pipeline::{OutputTable, PipelineTable};
 use super::user::UserTable;
 use super::values::{self, Name};
 use super::{Address, Config, ServerTls, SkipOrigin};
@@ -30,6 +32,8 @@ struct File {
     channel: Vec<Spanned<ChannelTable>>,
     #[serde(default)]
     user: Vec<Spanned<UserTable>>,
+    #[serde(default)]
+    pipeline: Vec<Spanned<PipelineTable>>,
 }
 
 #[derive(Deserialize)]
@@ -45,6 +49,12 @@ struct TlsTable {
 struct Problem {
     span: Option<Range<usize>>,
     message: String,
+}
+
+impl From<toml::de::Error> for Problem {
+    fn from(error: toml::de::Error) -> Self {
+        Self { span: error.span(), message: explain(error.message()) }
+    }
 }
 
 impl Config {
@@ -64,8 +74,7 @@ impl Config {
 }
 
 fn parse(text: &str, folder: &Path) -> Result<Config, Problem> {
-    let file: File = toml::from_str(text)
-        .map_err(|error| Problem { span: error.span(), message: explain(error.message()) })?;
+    let file: File = toml::from_str(text)?;
 
     let names: Vec<_> = file.channel.iter().map(|table| table.get_ref().name.0.clone()).collect();
     let channels = check_tables("channel", file.channel, |table| {
@@ -83,6 +92,10 @@ fn parse(text: &str, folder: &Path) -> Result<Config, Problem> {
         Ok((user.name.clone(), Arc::new(user)))
     })?;
     required(&users, "add a [[user]] with a name and a password, for replicas to log in as")?;
+    let pipelines = check_tables("pipeline", with_outputs(text, file.pipeline)?, |tables| {
+        let pipeline = tables.0.check(tables.1, folder, &names)?;
+        Ok((pipeline.name.clone(), pipeline))
+    })?;
     let tls = match file.tls {
         None => ServerTls::default(),
         Some(table) => check_table(table, |tls| {
@@ -102,7 +115,24 @@ fn parse(text: &str, folder: &Path) -> Result<Config, Problem> {
         tls,
         channels,
         users,
+        pipelines,
     })
+}
+
+/// Pairs each `[[pipeline]]` with the keys of its output, now that their type is known.
+fn with_outputs(
+    text: &str,
+    pipelines: Vec<Spanned<PipelineTable>>,
+) -> Result<Vec<Spanned<(PipelineTable, OutputTable)>>, Problem> {
+    let document = DeTable::parse(text)?.into_inner();
+    let raw = document.get("pipeline").and_then(|list| list.get_ref().as_array());
+    let outputs = raw.into_iter().flatten().filter_map(|table| table.get_ref().get("output"));
+    let mut paired = Vec::new();
+    for (table, output) in pipelines.into_iter().zip(outputs) {
+        let output = table.get_ref().read_output(output.clone())?;
+        paired.push(Spanned::new(table.span(), (table.into_inner(), output)));
+    }
+    Ok(paired)
 }
 
 fn required<T>(tables: &[T], fix: &str) -> Result<(), Problem> {

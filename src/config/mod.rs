@@ -4,6 +4,7 @@ mod channel;
 mod endpoint;
 mod file;
 mod filter;
+mod pipeline;
 mod secret;
 mod user;
 mod values;
@@ -16,6 +17,7 @@ use uuid::Uuid;
 pub(crate) use channel::{Channel, Compression, SkipOrigin, Start, SyncPolicy};
 pub(crate) use endpoint::{Address, ClientTls, Endpoint, SslMode};
 pub(crate) use filter::{FilterRules, LoopTags, TablePattern};
+pub(crate) use pipeline::{MysqlOutput, OnConflict, Output, Pipeline};
 pub(crate) use secret::Secret;
 pub(crate) use user::{Role, User};
 
@@ -35,6 +37,7 @@ pub(crate) struct Config {
     pub tls: ServerTls,
     pub channels: Vec<Channel>,
     pub users: Vec<Arc<User>>,
+    pub pipelines: Vec<Pipeline>,
 }
 
 /// TLS towards readers.
@@ -68,6 +71,7 @@ impl Config {
             tls: ServerTls::default(),
             channels: vec![channel],
             users: vec![Arc::new(user)],
+            pipelines: Vec::new(),
         }
     }
 

@@ -1,1 +1,101 @@
-//! Pipelines.
+//! A pipeline: how far it has come, and what it has had to settle.
+
+use std::time::Duration;
+
+use binrelay_protocol::gtid::GtidSet;
+
+use super::Fault;
+
+#[derive(Debug, Clone)]
+pub(crate) struct PipelineStatus {
+    pub name: String,
+    pub channel: String,
+    /// The output's `type`.
+    pub output: &'static str,
+    /// The address that it writes to.
+    pub target: String,
+    pub state: PipelineState,
+    /// All that is dealt with: applied, filtered, skipped or before the start.
+    pub applied: GtidSet,
+    /// How long ago the first server committed the oldest transaction that is not yet applied;
+    /// zero if there is none. `None` when that cannot be known.
+    pub lag: Option<Duration>,
+    /// Transactions that the channel serves and `applied` lacks.
+    pub transactions_behind: u64,
+    /// Rows that `on_conflict` has settled in the pipeline's whole life.
+    pub conflicts: u64,
+    pub work: Work,
+    /// Why it has stopped, or what it is retrying. Cleared when it gets on again.
+    pub error: Option<Fault>,
+}
+
+/// What has been committed at the output since the process started.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Work {
+    /// Source transactions of which something was applied.
+    pub transactions: u64,
+    /// The batches that they were applied in.
+    pub commits: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum PipelineState {
+    /// Also while it retries.
+    Running,
+    /// By `STOP PIPELINE`.
+    Stopped,
+    /// Needs a person.
+    Error,
+}
+
+impl PipelineState {
+    pub const ALL: [Self; 3] = [Self::Running, Self::Stopped, Self::Error];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Stopped => "stopped",
+            Self::Error => "error",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum PipelineAction {
+    Start,
+    Stop,
+    /// Passes over these transactions when it comes to them. It does not start the pipeline.
+    Skip(GtidSet),
+}
+
+/// A row that was changed at both sites, and how that was settled.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Conflict {
+    pub pipeline: String,
+    pub time: u64,
+    /// As `database.table`.
+    pub table: String,
+    /// The primary key, as a JSON object.
+    pub key: String,
+    /// The `on_conflict` that settled it.
+    pub rule: String,
+    pub winner: ConflictSide,
+    pub loser: ConflictSide,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct ConflictSide {
+    pub site: String,
+    pub gtid: String,
+    /// The row as a JSON object, or `None` if this side deleted it.
+    pub row: Option<String>,
+}
+
+/// Something that `binrelay check` found at a pipeline's output.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Finding {
+    /// The pipeline cannot run like this; otherwise it is a warning.
+    pub fatal: bool,
+    pub problem: String,
+    pub fix: String,
+}

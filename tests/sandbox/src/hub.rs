@@ -95,28 +95,17 @@ impl HubBuilder {
 
     #[track_caller]
     pub fn try_start(self) -> Result<Hub, Exited> {
-        let dir = if self.durable {
-            disk_dir()
-        } else {
-            scratch_dir()
-        };
+        let dir = if self.durable { disk_dir() } else { scratch_dir() };
         let port = self.port.unwrap_or_else(free_port);
         self.write_config(dir.path(), port);
-        let mut hub = Hub {
-            process: self.spawn(dir.path(), port),
-            builder: self,
-            port,
-            dir,
-        };
+        let mut hub = Hub { process: self.spawn(dir.path(), port), builder: self, port, dir };
         hub.wait_until_ready().map(|()| hub)
     }
 
     fn write_config(&self, dir: &Path, port: u16) {
         let Some(body) = &self.config else { return };
-        let http = self
-            .http_port
-            .map(|port| format!("http = \"127.0.0.1:{port}\"\n"))
-            .unwrap_or_default();
+        let http =
+            self.http_port.map(|port| format!("http = \"127.0.0.1:{port}\"\n")).unwrap_or_default();
         let text = format!(
             "data_dir = {:?}\nlisten = \"127.0.0.1:{port}\"\n{http}{body}\n",
             dir.join("data")
@@ -134,17 +123,10 @@ impl HubBuilder {
                 .arg(format!("--listen=127.0.0.1:{port}"))
                 .arg("--data-dir")
                 .arg(dir.join("data"));
-            command.args(
-                self.http_port
-                    .map(|port| format!("--http=127.0.0.1:{port}")),
-            );
+            command.args(self.http_port.map(|port| format!("--http=127.0.0.1:{port}")));
         }
         command.args(&self.flags);
-        Process::spawn_logging_to(
-            &format!("the hub on port {port}"),
-            command,
-            &dir.join("log"),
-        )
+        Process::spawn_logging_to(&format!("the hub on port {port}"), command, &dir.join("log"))
     }
 }
 
@@ -166,9 +148,7 @@ impl Hub {
     /// `binrelay run --source URL`.
     #[track_caller]
     pub fn relay(binary: impl Into<PathBuf>, source_url: &str) -> Self {
-        Self::builder(binary)
-            .flags(["--source", source_url])
-            .start()
+        Self::builder(binary).flags(["--source", source_url]).start()
     }
 
     /// `binrelay run --config`, as [`HubBuilder::config`] describes.
@@ -183,9 +163,7 @@ impl Hub {
 
     #[track_caller]
     pub fn http_port(&self) -> u16 {
-        self.builder
-            .http_port
-            .expect("the hub was built without `http()`")
+        self.builder.http_port.expect("the hub was built without `http()`")
     }
 
     /// The URL of its [login](HubBuilder::login).
@@ -217,11 +195,8 @@ impl Hub {
                     .extension()
                     .is_some_and(|number| number.as_encoded_bytes().iter().all(u8::is_ascii_digit))
         };
-        let mut segments: Vec<_> = entries
-            .flatten()
-            .map(|entry| entry.path())
-            .filter(is_segment)
-            .collect();
+        let mut segments: Vec<_> =
+            entries.flatten().map(|entry| entry.path()).filter(is_segment).collect();
         segments.sort();
         segments
     }
@@ -233,9 +208,7 @@ impl Hub {
 
     #[track_caller]
     pub fn wait_for_log(&self, text: &str) {
-        wait_until(&format!("the hub logs {text:?}"), || {
-            self.log().contains(text)
-        });
+        wait_until(&format!("the hub logs {text:?}"), || self.log().contains(text));
     }
 
     /// A connection as its [login](HubBuilder::login).
@@ -324,13 +297,8 @@ impl Hub {
     #[track_caller]
     fn wait_until_ready(&mut self) -> Result<(), Exited> {
         let ports = [Some(self.port), self.builder.http_port];
-        let ready = self
-            .process
-            .wait_until_ready(|| ports.into_iter().flatten().all(accepts));
-        ready.map_err(|status| Exited {
-            status,
-            log: self.log(),
-        })
+        let ready = self.process.wait_until_ready(|| ports.into_iter().flatten().all(accepts));
+        ready.map_err(|status| Exited { status, log: self.log() })
     }
 }
 

@@ -20,10 +20,7 @@ struct Claimed {
     locks: Vec<File>,
 }
 
-static CLAIMED: Mutex<Claimed> = Mutex::new(Claimed {
-    unused: 0..0,
-    locks: Vec::new(),
-});
+static CLAIMED: Mutex<Claimed> = Mutex::new(Claimed { unused: 0..0, locks: Vec::new() });
 
 /// A loopback port that is this caller's until the process ends, whether or not it is bound.
 pub fn free_port() -> u16 {
@@ -49,9 +46,7 @@ fn claim_block() -> (Range<u16>, File) {
         .map(|block| FIRST + (block + offset) % BLOCKS * BLOCK)
         .find_map(|first| {
             let lock = File::create(dir.join(first.to_string())).or_fail("create a port lock");
-            lock.try_lock()
-                .is_ok()
-                .then(|| (first..first + BLOCK, lock))
+            lock.try_lock().is_ok().then(|| (first..first + BLOCK, lock))
         })
         .expect("every block of ports is taken")
 }

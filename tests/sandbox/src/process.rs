@@ -32,22 +32,11 @@ impl Process {
     }
 
     pub(crate) fn spawn_logging_to(name: &str, mut command: Command, log: &Path) -> Self {
-        let open = || {
-            File::options()
-                .create(true)
-                .append(true)
-                .open(log)
-                .or_fail("open a log")
-        };
+        let open = || File::options().create(true).append(true).open(log).or_fail("open a log");
         command.stdin(Stdio::null()).stdout(open()).stderr(open());
         let action = format!("start {}", command.get_program().display());
         let child = spawn_tied_to_this_process(command).or_fail(action);
-        Self {
-            name: name.to_owned(),
-            child,
-            log: log.to_owned(),
-            _log_dir: None,
-        }
+        Self { name: name.to_owned(), child, log: log.to_owned(), _log_dir: None }
     }
 
     pub fn pid(&self) -> u32 {
@@ -61,9 +50,7 @@ impl Process {
 
     /// How it ended, if it has.
     pub fn exit_status(&mut self) -> Option<ExitStatus> {
-        self.child
-            .try_wait()
-            .or_fail(format_args!("wait for {}", self.name))
+        self.child.try_wait().or_fail(format_args!("wait for {}", self.name))
     }
 
     /// Waits until it ends by itself.
@@ -99,8 +86,7 @@ impl Process {
     /// Waits until it accepts connections on `port`.
     #[track_caller]
     pub fn wait_for_port(&mut self, port: u16) {
-        self.wait_until_ready(|| accepts(port))
-            .or_fail(format_args!("start {}", self.name));
+        self.wait_until_ready(|| accepts(port)).or_fail(format_args!("start {}", self.name));
     }
 
     pub(crate) fn signal(&mut self, signal: Signal) {
@@ -117,11 +103,9 @@ impl Process {
         &mut self,
         mut ready: impl FnMut() -> bool,
     ) -> Result<(), ExitStatus> {
-        wait_for_some(&format!("{} is ready", self.name), || {
-            match self.exit_status() {
-                Some(status) => Some(Err(status)),
-                None => ready().then_some(Ok(())),
-            }
+        wait_for_some(&format!("{} is ready", self.name), || match self.exit_status() {
+            Some(status) => Some(Err(status)),
+            None => ready().then_some(Ok(())),
         })
     }
 }
@@ -133,11 +117,7 @@ impl Drop for Process {
             let log = self.log();
             let lines: Vec<_> = log.lines().collect();
             let shown = &lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..];
-            eprintln!(
-                "\n──── end of the log of {} ────\n{}",
-                self.name,
-                shown.join("\n")
-            );
+            eprintln!("\n──── end of the log of {} ────\n{}", self.name, shown.join("\n"));
         }
     }
 }
@@ -145,15 +125,9 @@ impl Drop for Process {
 /// Runs `command` to its end and returns its output. Panics with its errors if it fails.
 #[track_caller]
 pub fn run(command: &mut Command) -> String {
-    let output = command
-        .output()
-        .or_fail(format_args!("run {}", command.get_program().display()));
+    let output = command.output().or_fail(format_args!("run {}", command.get_program().display()));
     let errors = String::from_utf8_lossy(&output.stderr);
-    assert!(
-        output.status.success(),
-        "{command:?} ended with {}:\n{errors}",
-        output.status
-    );
+    assert!(output.status.success(), "{command:?} ended with {}:\n{errors}", output.status);
     String::from_utf8_lossy(&output.stdout).into_owned()
 }
 
@@ -184,11 +158,7 @@ fn spawn_tied_to_this_process(mut command: Command) -> io::Result<Child> {
 #[allow(unsafe_code)]
 fn die_with_parent(command: &mut Command) {
     use std::os::unix::process::CommandExt;
-    let hook = || {
-        Ok(rustix::process::set_parent_process_death_signal(Some(
-            Signal::KILL,
-        ))?)
-    };
+    let hook = || Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?);
     // SAFETY: the hook makes one system call, and neither allocates nor locks.
     unsafe { command.pre_exec(hook) };
 }

@@ -74,10 +74,8 @@ impl Proxy {
         let listener = TcpListener::bind(("127.0.0.1", port)).or_fail("start a proxy");
         let accepting = shared.clone();
         thread::spawn(move || {
-            for client in listener
-                .incoming()
-                .flatten()
-                .take_while(|_| !accepting.state.lock().dropped)
+            for client in
+                listener.incoming().flatten().take_while(|_| !accepting.state.lock().dropped)
             {
                 connect(&accepting, client);
             }
@@ -143,11 +141,7 @@ impl Proxy {
     pub fn cut(&self) {
         self.change(|state| {
             state.cut_below = state.accepted;
-            state
-                .links
-                .drain(..)
-                .filter_map(|link| link.upgrade())
-                .for_each(|link| link.close());
+            state.links.drain(..).filter_map(|link| link.upgrade()).for_each(|link| link.close());
         });
     }
 
@@ -168,12 +162,7 @@ impl Proxy {
 
     /// Whether a planned cut or flip has yet to happen.
     pub fn fault_pending(&self) -> bool {
-        self.shared
-            .state
-            .lock()
-            .flows
-            .iter()
-            .any(|flow| flow.fault.is_some())
+        self.shared.state.lock().flows.iter().any(|flow| flow.fault.is_some())
     }
 
     /// Sends new connections to another port. Open ones go on until they are cut.
@@ -228,10 +217,7 @@ fn connect(shared: &Arc<Shared>, client: TcpStream) {
     let Ok(server) = TcpStream::connect(("127.0.0.1", state.target)) else {
         return;
     };
-    let link = Arc::new(Link {
-        number,
-        sockets: [client, server],
-    });
+    let link = Arc::new(Link { number, sockets: [client, server] });
     state.links.push(Arc::downgrade(&link));
     for direction in [TO_SERVER, TO_CLIENT] {
         let _ = link.sockets[direction].set_nodelay(true);
@@ -275,9 +261,7 @@ fn forward(shared: &Shared, link: &Link, direction: usize) {
             queued |= !passage.delay.is_zero();
             let bytes = &buffer[..passage.length];
             let sent = if queued {
-                queue
-                    .send((passage.leaves + passage.delay, bytes.to_vec()))
-                    .is_ok()
+                queue.send((passage.leaves + passage.delay, bytes.to_vec())).is_ok()
             } else {
                 deliver(bytes)
             };
@@ -301,9 +285,8 @@ impl State {
     fn pass(&mut self, direction: usize, chunk: &mut [u8]) -> Passage {
         let flow = &mut self.flows[direction];
         let mut length = chunk.len();
-        if let Some((offset, fault)) = flow
-            .fault
-            .take_if(|(offset, _)| *offset < flow.bytes + length as u64)
+        if let Some((offset, fault)) =
+            flow.fault.take_if(|(offset, _)| *offset < flow.bytes + length as u64)
         {
             let index = (offset - flow.bytes) as usize;
             match fault {
@@ -322,11 +305,7 @@ impl State {
                 .unwrap_or(now);
             start + Duration::from_secs_f64(length as f64 / rate.max(1) as f64)
         });
-        Passage {
-            length,
-            leaves: flow.busy_until.unwrap_or(now),
-            delay: self.delay,
-        }
+        Passage { length, leaves: flow.busy_until.unwrap_or(now), delay: self.delay }
     }
 }
 

@@ -27,12 +27,7 @@ impl Redis {
     pub fn start_with(options: &[&str]) -> Self {
         let (dir, port) = (scratch_dir(), free_port());
         let options: Vec<_> = options.iter().map(|&option| option.to_owned()).collect();
-        let mut redis = Self {
-            process: spawn(dir.path(), port, &options),
-            options,
-            port,
-            dir,
-        };
+        let mut redis = Self { process: spawn(dir.path(), port, &options), options, port, dir };
         redis.wait_until_ready();
         redis
     }
@@ -52,9 +47,7 @@ impl Redis {
     /// Runs a command through redis-cli and returns its raw reply, an element a line.
     #[track_caller]
     pub fn cli(&self, command: &[&str]) -> String {
-        run(cli(self.port).args(command))
-            .trim_end_matches('\n')
-            .to_owned()
+        run(cli(self.port).args(command)).trim_end_matches('\n').to_owned()
     }
 
     /// `kill -9`.
@@ -75,16 +68,10 @@ impl Redis {
         // It listens while it is still loading, and may want a password.
         let port = self.port;
         let answers = || {
-            let reply = cli(port)
-                .arg("PING")
-                .output()
-                .or_fail("run redis-cli")
-                .stdout;
+            let reply = cli(port).arg("PING").output().or_fail("run redis-cli").stdout;
             reply.starts_with(b"PONG") || reply.starts_with(b"NOAUTH")
         };
-        self.process
-            .wait_until_ready(answers)
-            .or_fail("start Redis");
+        self.process.wait_until_ready(answers).or_fail("start Redis");
     }
 }
 

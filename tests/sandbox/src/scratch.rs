@@ -25,11 +25,7 @@ pub(crate) fn cache_dir() -> PathBuf {
 pub fn scratch_dir() -> TempDir {
     let has_room = rustix::fs::statvfs("/dev/shm")
         .is_ok_and(|stat| stat.f_bavail.saturating_mul(stat.f_frsize) >= ROOM_IN_MEMORY);
-    let parent = if has_room {
-        PathBuf::from("/dev/shm")
-    } else {
-        env::temp_dir()
-    };
+    let parent = if has_room { PathBuf::from("/dev/shm") } else { env::temp_dir() };
     temp_dir_in(&parent.join(format!("binrelay-sandbox-{}", getuid().as_raw())))
 }
 
@@ -49,9 +45,8 @@ fn temp_dir_in(parent: &Path) -> TempDir {
 fn remove_orphans(parent: &Path) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
         let name = entry.file_name();
-        let owner = name
-            .to_str()
-            .and_then(|name| Pid::from_raw(name.split('-').next()?.parse().ok()?));
+        let owner =
+            name.to_str().and_then(|name| Pid::from_raw(name.split('-').next()?.parse().ok()?));
         if owner.is_some_and(|pid| test_kill_process(pid) == Err(Errno::SRCH)) {
             // Another process may be removing it too.
             let _ = fs::remove_dir_all(entry.path());

@@ -58,10 +58,7 @@ impl Session {
             .build()
             .or_fail("start a runtime");
         let conn = block_on(&runtime, DEADLINE, Conn::new(options))?;
-        Ok(Self {
-            conn: Some(conn),
-            runtime,
-        })
+        Ok(Self { conn: Some(conn), runtime })
     }
 
     /// Runs one statement, or several with semicolons between them.
@@ -77,27 +74,19 @@ impl Session {
     /// The rows of all the statements in `sql`.
     #[track_caller]
     pub fn query(&mut self, sql: &str) -> Vec<Row> {
-        self.try_query(sql)
-            .or_fail(format_args!("run `{sql:.500}`"))
+        self.try_query(sql).or_fail(format_args!("run `{sql:.500}`"))
     }
 
     pub fn try_query(&mut self, sql: &str) -> Result<Vec<Row>, SqlError> {
-        let conn = self
-            .conn
-            .as_mut()
-            .expect("a session is connected until it is dropped");
+        let conn = self.conn.as_mut().expect("a session is connected until it is dropped");
         block_on(&self.runtime, STATEMENT_DEADLINE, async {
             let mut result = conn.query_iter(sql).await?;
             let mut rows = Vec::new();
             while !result.is_empty() {
-                let names = result
-                    .columns_ref()
-                    .iter()
-                    .map(|column| column.name_str().into_owned());
+                let names =
+                    result.columns_ref().iter().map(|column| column.name_str().into_owned());
                 let columns: Arc<[String]> = names.collect();
-                result
-                    .for_each(|row| rows.push(Row::new(columns.clone(), row)))
-                    .await?;
+                result.for_each(|row| rows.push(Row::new(columns.clone(), row))).await?;
             }
             // An error in a later statement is still pending.
             result.drop_result().await?;
@@ -109,10 +98,7 @@ impl Session {
     #[track_caller]
     pub fn row(&mut self, sql: &str) -> Row {
         let mut rows = self.query(sql);
-        assert!(
-            rows.len() == 1,
-            "`{sql}` should give one row, but gave {rows:#?}"
-        );
+        assert!(rows.len() == 1, "`{sql}` should give one row, but gave {rows:#?}");
         rows.remove(0)
     }
 
@@ -125,10 +111,7 @@ impl Session {
     /// The first value of each row.
     #[track_caller]
     pub fn column(&mut self, sql: &str) -> Vec<String> {
-        self.query(sql)
-            .iter()
-            .map(|row| row[0].to_owned())
-            .collect()
+        self.query(sql).iter().map(|row| row[0].to_owned()).collect()
     }
 
     pub fn connection_id(&self) -> u32 {
@@ -143,8 +126,7 @@ impl Session {
 
     #[track_caller]
     pub(crate) fn gtid_executed(&mut self) -> String {
-        self.value("SELECT @@GLOBAL.gtid_executed")
-            .replace('\n', "")
+        self.value("SELECT @@GLOBAL.gtid_executed").replace('\n', "")
     }
 }
 
@@ -164,18 +146,11 @@ fn block_on<T>(
 ) -> Result<T, SqlError> {
     match runtime.block_on(async { tokio::time::timeout(deadline, work).await }) {
         Ok(Ok(value)) => Ok(value),
-        Ok(Err(mysql_async::Error::Server(error))) => Err(SqlError {
-            code: error.code,
-            message: error.message,
-        }),
-        Ok(Err(error)) => Err(SqlError {
-            code: 0,
-            message: error.to_string(),
-        }),
-        Err(_) => Err(SqlError {
-            code: 0,
-            message: format!("no answer in {deadline:?}"),
-        }),
+        Ok(Err(mysql_async::Error::Server(error))) => {
+            Err(SqlError { code: error.code, message: error.message })
+        }
+        Ok(Err(error)) => Err(SqlError { code: 0, message: error.to_string() }),
+        Err(_) => Err(SqlError { code: 0, message: format!("no answer in {deadline:?}") }),
     }
 }
 
@@ -194,10 +169,7 @@ impl Row {
             Value::Bytes(bytes) => Some(bytes),
             _ => None,
         });
-        Self {
-            columns,
-            values: values.collect(),
-        }
+        Self { columns, values: values.collect() }
     }
 
     pub fn columns(&self) -> &[String] {
@@ -214,10 +186,7 @@ impl Row {
     /// The value of a column as a number.
     #[track_caller]
     pub fn number(&self, column: &str) -> u64 {
-        self[column].parse().or_fail(format_args!(
-            "read {column} = {} as a number",
-            &self[column]
-        ))
+        self[column].parse().or_fail(format_args!("read {column} = {} as a number", &self[column]))
     }
 
     /// The value at `index` as it was sent, or `None` if it is NULL.
@@ -259,9 +228,7 @@ impl fmt::Debug for Row {
             .values
             .iter()
             .map(|value| String::from_utf8_lossy(value.as_deref().unwrap_or(b"NULL")));
-        f.debug_map()
-            .entries(self.columns.iter().zip(values))
-            .finish()
+        f.debug_map().entries(self.columns.iter().zip(values)).finish()
     }
 }
 

@@ -15,13 +15,8 @@ const PYTHON_PACKAGES: [&str; 2] = ["mysql-replication", "pymysql[rsa]"];
 
 /// The path of `program` from the conda-forge `package`, which may pin a version: `consul=1.20`.
 pub fn conda(package: &str, program: &str) -> PathBuf {
-    let path = conda_prefix(&package.replace('=', "-"), &[package])
-        .join("bin")
-        .join(program);
-    assert!(
-        path.exists(),
-        "conda-forge's {package} has no program {program}"
-    );
+    let path = conda_prefix(&package.replace('=', "-"), &[package]).join("bin").join(program);
+    assert!(path.exists(), "conda-forge's {package} has no program {program}");
     path
 }
 
@@ -56,24 +51,17 @@ pub fn python() -> PathBuf {
     let venv = cached("python", |venv| {
         announce(&PYTHON_PACKAGES.join(" and "));
         show_progress(
-            Command::new(debian("python3-venv", "python3"))
-                .args(["-m", "venv"])
-                .arg(venv),
+            Command::new(debian("python3-venv", "python3")).args(["-m", "venv"]).arg(venv),
         );
-        show_progress(
-            Command::new(venv.join("bin/pip"))
-                .arg("install")
-                .args(PYTHON_PACKAGES),
-        );
+        show_progress(Command::new(venv.join("bin/pip")).arg("install").args(PYTHON_PACKAGES));
     });
     venv.join("bin/python")
 }
 
 pub(crate) fn conda_prefix(name: &str, packages: &[&str]) -> PathBuf {
     cached(name, |prefix| {
-        let micromamba = std::env::var_os("MAMBA_EXE")
-            .map(PathBuf::from)
-            .or_else(|| on_path("micromamba"));
+        let micromamba =
+            std::env::var_os("MAMBA_EXE").map(PathBuf::from).or_else(|| on_path("micromamba"));
         let Some(micromamba) = micromamba else {
             panic!(
                 "installing {name} needs micromamba: put it on PATH (`brew install micromamba`, or see \

@@ -27,20 +27,10 @@ fn dumps_are_equal_across_versions_and_a_crash_until_one_bit_differs() {
     replica.assert_same_data(&source);
 
     replica.exec("UPDATE traffic.close SET f = 1.0000001");
-    let differences = replica
-        .dump_database("traffic")
-        .differences(&source.dump_database("traffic"));
-    assert!(
-        differences.contains("traffic.close: 1 more in the first"),
-        "{differences}"
-    );
-    assert_eq!(
-        replica
-            .try_exec("SELECT 1; DO 1; SELECT missing")
-            .unwrap_err()
-            .code,
-        1054
-    );
+    let differences =
+        replica.dump_database("traffic").differences(&source.dump_database("traffic"));
+    assert!(differences.contains("traffic.close: 1 more in the first"), "{differences}");
+    assert_eq!(replica.try_exec("SELECT 1; DO 1; SELECT missing").unwrap_err().code, 1054);
     assert_eq!(replica.column("DO 1; SELECT 1; DO 1; SELECT 2"), ["1", "2"]);
 }
 

@@ -20,12 +20,7 @@ pub struct MysqlBuilder {
 
 impl From<Version> for MysqlBuilder {
     fn from(version: Version) -> Self {
-        Self {
-            version,
-            options: Vec::new(),
-            durable: false,
-            binlog: true,
-        }
+        Self { version, options: Vec::new(), durable: false, binlog: true }
     }
 }
 
@@ -58,19 +53,10 @@ impl MysqlBuilder {
     }
 
     pub(super) fn spawn(self) -> Mysql {
-        let dir = if self.durable {
-            disk_dir()
-        } else {
-            scratch_dir()
-        };
+        let dir = if self.durable { disk_dir() } else { scratch_dir() };
         copy_dir(&self.template(), &dir.path().join("data")).or_fail("copy a data directory");
         let port = free_port();
-        Mysql {
-            process: Mysql::spawn_server(&self, dir.path(), port),
-            builder: self,
-            port,
-            dir,
-        }
+        Mysql { process: Mysql::spawn_server(&self, dir.path(), port), builder: self, port, dir }
     }
 
     pub(super) fn command(&self, dir: &Path, port: u16) -> Command {
@@ -94,10 +80,7 @@ impl MysqlBuilder {
         };
         if self.version == Version::V5_7 {
             // The defaults of later versions, which let a replica survive a crash.
-            command.args([
-                "--master-info-repository=TABLE",
-                "--relay-log-info-repository=TABLE",
-            ]);
+            command.args(["--master-info-repository=TABLE", "--relay-log-info-repository=TABLE"]);
         }
         command.args(&self.options);
         command
@@ -114,10 +97,8 @@ impl MysqlBuilder {
             command.arg(format!("--lc-messages-dir={}", messages.display()));
         }
         if self.version > Version::V5_7 {
-            command.args([
-                "--character-set-server=utf8mb4",
-                "--collation-server=utf8mb4_0900_ai_ci",
-            ]);
+            command
+                .args(["--character-set-server=utf8mb4", "--collation-server=utf8mb4_0900_ai_ci"]);
         }
         command.arg(format!("--datadir={}", dir.join("data").display()));
         command.arg(format!("--tmpdir={}", dir.display()));
@@ -156,11 +137,8 @@ impl MysqlBuilder {
 
     /// A data directory with the accounts and no GTIDs, initialised once for all servers like this.
     fn template(&self) -> PathBuf {
-        let fixed_at_birth = |option: &&String| {
-            option
-                .replace('_', "-")
-                .starts_with("--lower-case-table-names")
-        };
+        let fixed_at_birth =
+            |option: &&String| option.replace('_', "-").starts_with("--lower-case-table-names");
         let options: Vec<_> = self.options.iter().filter(fixed_at_birth).collect();
         let accounts = format!(
             "CREATE USER {REPL}@'%' IDENTIFIED BY '{PASSWORD}';\n\

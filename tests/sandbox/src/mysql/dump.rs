@@ -26,10 +26,8 @@ impl Dump {
                 }
             }
             for (side, sign) in [("first", 1), ("second", -1)] {
-                let lines: Vec<_> = surplus
-                    .iter()
-                    .filter(|(_, count)| count.signum() == sign)
-                    .collect();
+                let lines: Vec<_> =
+                    surplus.iter().filter(|(_, count)| count.signum() == sign).collect();
                 if !lines.is_empty() {
                     let _ = writeln!(report, "{table}: {} more in the {side}", lines.len());
                 }

@@ -57,10 +57,7 @@ impl Mysql {
             let mut numbers = 0..;
             let mut write_until_stopped = || {
                 let mut session = Session::try_connect(port, ADMIN, PASSWORD)?;
-                for n in numbers
-                    .by_ref()
-                    .take_while(|_| !shared.stopping.load(SeqCst))
-                {
+                for n in numbers.by_ref().take_while(|_| !shared.stopping.load(SeqCst)) {
                     session.try_exec(&sql(n))?;
                     shared.committed.fetch_add(1, SeqCst);
                     thread::sleep(PAUSE);
@@ -77,10 +74,7 @@ impl Mysql {
             }
             Ok(())
         });
-        Load {
-            progress,
-            writer: Some(writer),
-        }
+        Load { progress, writer: Some(writer) }
     }
 }
 
@@ -96,9 +90,7 @@ impl Load {
         let goal = self.committed() + count;
         wait_until("the load has written more", || {
             assert!(
-                self.writer
-                    .as_ref()
-                    .is_some_and(|writer| !writer.is_finished()),
+                self.writer.as_ref().is_some_and(|writer| !writer.is_finished()),
                 "the load has failed"
             );
             self.committed() >= goal
@@ -114,15 +106,8 @@ impl Load {
 
     fn finish(&mut self) -> Result<(), SqlError> {
         self.progress.stopping.store(true, SeqCst);
-        let panicked = |_| {
-            Err(SqlError {
-                code: 0,
-                message: "the writer panicked".to_owned(),
-            })
-        };
-        self.writer
-            .take()
-            .map_or(Ok(()), |writer| writer.join().unwrap_or_else(panicked))
+        let panicked = |_| Err(SqlError { code: 0, message: "the writer panicked".to_owned() });
+        self.writer.take().map_or(Ok(()), |writer| writer.join().unwrap_or_else(panicked))
     }
 }
 

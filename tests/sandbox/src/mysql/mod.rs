@@ -136,9 +136,7 @@ impl Mysql {
     #[track_caller]
     pub fn restart_with(&mut self, options: &[&str]) {
         self.process.stop();
-        self.builder
-            .options
-            .extend(options.iter().map(|&option| option.to_owned()));
+        self.builder.options.extend(options.iter().map(|&option| option.to_owned()));
         self.process = Self::spawn_server(&self.builder, self.dir.path(), self.port);
         self.wait_until_ready();
     }
@@ -153,12 +151,8 @@ impl Mysql {
         // Any answer will do: its options may forbid this login.
         let port = self.port;
         let answers = || {
-            Session::try_connect(port, ADMIN, PASSWORD)
-                .err()
-                .is_none_or(|error| error.code != 0)
+            Session::try_connect(port, ADMIN, PASSWORD).err().is_none_or(|error| error.code != 0)
         };
-        self.process
-            .wait_until_ready(answers)
-            .or_fail("start mysqld");
+        self.process.wait_until_ready(answers).or_fail("start mysqld");
     }
 }

@@ -30,20 +30,16 @@ impl Mysql {
             ("RETRY_COUNT", "86400".to_owned()),
         ];
         defaults.retain(|(name, _)| !options.contains(&format!("SOURCE_{name}")));
-        let mut all: Vec<_> = defaults
-            .iter()
-            .map(|(name, value)| format!("SOURCE_{name}={value}"))
-            .collect();
+        let mut all: Vec<_> =
+            defaults.iter().map(|(name, value)| format!("SOURCE_{name}={value}")).collect();
         if self.version() > Version::V5_7 && !options.contains("_PUBLIC_KEY") {
             all.push("GET_SOURCE_PUBLIC_KEY=1".to_owned());
         }
         if !options.is_empty() {
             all.push(options.to_owned());
         }
-        let sql = format!(
-            "STOP REPLICA; CHANGE REPLICATION SOURCE TO {}; START REPLICA",
-            all.join(", ")
-        );
+        let sql =
+            format!("STOP REPLICA; CHANGE REPLICATION SOURCE TO {}; START REPLICA", all.join(", "));
         self.exec(&self.version().spell(&sql));
     }
 
@@ -60,10 +56,7 @@ impl Mysql {
     /// SHOW REPLICA STATUS, with the column names of 8.4 on every version.
     #[track_caller]
     pub fn replica_status(&self) -> Row {
-        self.replica_statuses()
-            .into_iter()
-            .next()
-            .expect("the server is not a replica")
+        self.replica_statuses().into_iter().next().expect("the server is not a replica")
     }
 
     /// Waits until it has executed `gtids`. Fails at once if replication has stopped with an error.

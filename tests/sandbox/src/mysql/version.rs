@@ -41,11 +41,7 @@ impl Version {
         let mut command = self.command(program);
         // As an option, the password would draw a warning.
         command.env("MYSQL_PWD", password);
-        command.args([
-            "--host=127.0.0.1",
-            &format!("--port={port}"),
-            &format!("--user={user}"),
-        ]);
+        command.args(["--host=127.0.0.1", &format!("--port={port}"), &format!("--user={user}")]);
         command
     }
 

@@ -18,14 +18,10 @@ pub struct Workload {
 impl Workload {
     /// All of them, by name.
     pub fn all() -> Vec<Self> {
-        let entries = fs::read_dir(folder())
-            .or_fail("list the workloads")
-            .flatten();
+        let entries = fs::read_dir(folder()).or_fail("list the workloads").flatten();
         let mut all: Vec<_> = entries
             .filter_map(|entry| {
-                Some(Self::named(
-                    entry.file_name().to_str()?.strip_suffix(".sql")?,
-                ))
+                Some(Self::named(entry.file_name().to_str()?.strip_suffix(".sql")?))
             })
             .collect();
         all.sort();
@@ -34,10 +30,7 @@ impl Workload {
 
     /// Those that `version` can run.
     pub fn for_version(version: Version) -> Vec<Self> {
-        Self::all()
-            .into_iter()
-            .filter(|workload| workload.needs <= version.number())
-            .collect()
+        Self::all().into_iter().filter(|workload| workload.needs <= version.number()).collect()
     }
 
     #[track_caller]
@@ -48,14 +41,9 @@ impl Workload {
             let (major, minor) = line.strip_prefix("-- needs:")?.trim().split_once('.')?;
             Some((major.parse().ok()?, minor.parse().ok()?))
         });
-        let needs = needs
-            .ok_or("it has no line like `-- needs: 8.0`")
-            .or_fail(format_args!("use {name}"));
-        Self {
-            name: name.to_owned(),
-            path,
-            needs,
-        }
+        let needs =
+            needs.ok_or("it has no line like `-- needs: 8.0`").or_fail(format_args!("use {name}"));
+        Self { name: name.to_owned(), path, needs }
     }
 
     pub fn database(&self) -> String {

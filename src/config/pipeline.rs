@@ -1,0 +1,144 @@
+//! `[[pipeline]]`: a channel's changes, applied to an output.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use toml::Spanned;
+use toml::de::{DeValue, ValueDeserializer};
+
+use super::values::{self, List, Name, choice};
+use super::{ClientTls, Endpoint, FilterRules, LoopTags, Secret, SslMode, Start, TablePattern};
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Pipeline {
+    pub name: String,
+    pub channel: String,
+    pub filter: FilterRules,
+    /// `None` is the earliest, provided that the channel's log reaches back to the very beginning.
+    pub start: Option<Start>,
+    pub output: Output,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Output {
+    Mysql(MysqlOutput),
+}
+
+impl Output {
+    /// Its `type`, and the address that it writes to.
+    pub fn describe(&self) -> (&'static str, String) {
+        match self {
+            Self::Mysql(mysql) => ("mysql", mysql.target.to_string()),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct MysqlOutput {
+    pub target: Endpoint,
+    pub tls: ClientTls,
+    pub on_conflict: OnConflict,
+}
+
+choice! {
+    /// What to do when the target's row is not as the source's change expects it.
+    enum OnConflict {
+        Stop = "stop",
+        Overwrite = "overwrite",
+    }
+}
+
+choice! {
+    enum OutputType {
+        Mysql = "mysql",
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct PipelineTable {
+    name: Name,
+    channel: Option<String>,
+    include_tables: Option<List<TablePattern>>,
+    #[serde(default)]
+    exclude_tables: List<TablePattern>,
+    skip_loop_tags: Option<LoopTags>,
+    #[serde(default)]
+    skip_marker_tables: List<TablePattern>,
+    start: Option<Start>,
+    output: OutputHead,
+}
+
+/// The one key that says which others `[pipeline.output]` may have.
+#[derive(Deserialize)]
+struct OutputHead {
+    #[serde(rename = "type")]
+    kind: OutputType,
+}
+
+pub(super) enum OutputTable {
+    Mysql(MysqlTable),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct MysqlTable {
+    url: Endpoint,
+    password_file: Option<PathBuf>,
+    password_env: Option<String>,
+    ssl_mode: Option<SslMode>,
+    ssl_ca: Option<PathBuf>,
+    ssl_cert: Option<PathBuf>,
+    ssl_key: Option<PathBuf>,
+    on_conflict: Option<OnConflict>,
+}
+
+impl PipelineTable {
+    /// Reads the rest of `[pipeline.output]`. Serde's tagged enums would lose the line of an error.
+    pub fn read_output(&self, mut raw: Spanned<DeValue>) -> Result<OutputTable, toml::de::Error> {
+        if let DeValue::Table(keys) = raw.get_mut() {
+            keys.remove("type");
+        }
+        let keys = ValueDeserializer::from(raw);
+        match self.output.kind {
+            OutputType::Mysql => MysqlTable::deserialize(keys).map(OutputTable::Mysql),
+        }
+    }
+
+    pub fn check(
+        self,
+        output: OutputTable,
+        folder: &Path,
+        channels: &[String],
+    ) -> Result<Pipeline, String> {
+        let channel = match (self.channel, channels) {
+            (Some(channel), _) => channel,
+            (None, [only]) => only.clone(),
+            (None, _) => return Err("there are several channels; name one in `channel`".into()),
+        };
+        values::known_name("channel", &channel, channels)?;
+        let output = match output {
+            OutputTable::Mysql(table) => Output::Mysql(table.check(folder)?),
+        };
+        let filter = FilterRules::new(
+            self.include_tables,
+            self.exclude_tables,
+            self.skip_loop_tags.unwrap_or_default(),
+            self.skip_marker_tables,
+        )?;
+        Ok(Pipeline { name: self.name.0, channel, filter, start: self.start, output })
+    }
+}
+
+impl MysqlTable {
+    fn check(self, folder: &Path) -> Result<MysqlOutput, String> {
+        let password = Secret::indirect("password", folder, self.password_file, self.password_env)?;
+        let identity =
+            values::key_pair(folder, ("ssl_cert", self.ssl_cert), ("ssl_key", self.ssl_key))?;
+        Ok(MysqlOutput {
+            target: self.url.with_password(password)?,
+            tls: ClientTls::new(self.ssl_mode, self.ssl_ca.map(|ca| folder.join(ca)), identity)?,
+            on_conflict: self.on_conflict.unwrap_or(OnConflict::Stop),
+        })
+    }
+}
