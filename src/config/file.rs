@@ -12,6 +12,7 @@ use toml::de::DeTable;
 use uuid::Uuid;
 
 use super::channel::ChannelTable;
+use super::consul::ConsulTable;
 use super::pipeline::{OutputTable, PipelineTable};
 use super::user::UserTable;
 use super::values::{self, Name};
@@ -34,6 +35,7 @@ struct File {
     user: Vec<Spanned<UserTable>>,
     #[serde(default)]
     pipeline: Vec<Spanned<PipelineTable>>,
+    consul: Option<Spanned<ConsulTable>>,
 }
 
 #[derive(Deserialize)]
@@ -96,6 +98,7 @@ fn parse(text: &str, folder: &Path) -> Result<Config, Problem> {
         let pipeline = tables.0.check(tables.1, folder, &names)?;
         Ok((pipeline.name.clone(), pipeline))
     })?;
+    let consul = file.consul.map(|table| check_table(table, |consul| consul.check(folder)));
     let tls = match file.tls {
         None => ServerTls::default(),
         Some(table) => check_table(table, |tls| {
@@ -116,6 +119,7 @@ fn parse(text: &str, folder: &Path) -> Result<Config, Problem> {
         channels,
         users,
         pipelines,
+        consul: consul.transpose()?,
     })
 }
 

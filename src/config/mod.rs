@@ -1,6 +1,7 @@
 //! The configuration, checked once into types that cannot be wrong.
 
 mod channel;
+mod consul;
 mod endpoint;
 mod file;
 mod filter;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 pub(crate) use channel::{Channel, Compression, SkipOrigin, Start, SyncPolicy};
+pub(crate) use consul::Consul;
 pub(crate) use endpoint::{Address, ClientTls, Endpoint, SslMode};
 pub(crate) use filter::{FilterRules, LoopTags, TablePattern};
 pub(crate) use pipeline::{MysqlOutput, OnConflict, Output, Pipeline};
@@ -38,6 +40,7 @@ pub(crate) struct Config {
     pub channels: Vec<Channel>,
     pub users: Vec<Arc<User>>,
     pub pipelines: Vec<Pipeline>,
+    pub consul: Option<Consul>,
 }
 
 /// TLS towards readers.
@@ -72,6 +75,7 @@ impl Config {
             channels: vec![channel],
             users: vec![Arc::new(user)],
             pipelines: Vec::new(),
+            consul: None,
         }
     }
 
