@@ -1,0 +1,169 @@
+//! `/api/status`. Keys may be added, but never renamed or removed.
+//!
+//! Times are RFC 3339 in UTC, lengths of time are milliseconds, and what is unknown is null.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use serde_json::{Value, json};
+
+use super::snapshot::{Snapshot, by_reason, reader_name};
+use super::{VERSION, health};
+use crate::status::{
+    ChannelStatus, ConnectionStatus, Fault, Lag, LinkStatus, LogStatus, ReaderStatus,
+};
+
+pub(super) fn status(hub: &Snapshot) -> Value {
+    let Snapshot { identity, counters, .. } = hub;
+    json!({
+        "version": VERSION,
+        "time": time(hub.time),
+        "started": time(identity.started),
+        "site": identity.site,
+        "hostname": identity.hostname,
+        "listen": identity.listen,
+        "server_id": identity.server_id,
+        "server_uuid": identity.server_uuid,
+        "max_connections": identity.max_connections,
+        "requires_tls": identity.requires_tls,
+        "ready": health::is_ready(&hub.channels),
+        "problems": health::problems(hub),
+        "counters": {
+            "connections": counters.connections,
+            "connections_refused": counters.connections_refused,
+            "logins_refused": counters.logins_refused,
+            "statements": counters.statements,
+            "bytes_sent": counters.bytes_sent,
+        },
+        "channels": Value::from_iter(hub.channels.iter().map(channel)),
+        "readers": Value::from_iter(hub.readers.iter().map(reader)),
+        "connections": Value::from_iter(hub.connections.iter().map(connection)),
+        "pipelines": [],
+        "conflicts": [],
+        "subscriptions": [],
+    })
+}
+
+fn channel(channel: &ChannelStatus) -> Value {
+    json!({
+        "name": channel.name,
+        "state": channel.link.state.name(),
+        "ready": health::not_ready(channel, None).is_none(),
+        "error": channel.link.error.as_ref().map(fault),
+        "source": source(&channel.link),
+        "lag": lag(&channel.lag),
+        "log": log(&channel.log),
+    })
+}
+
+fn source(link: &LinkStatus) -> Value {
+    json!({
+        "address": link.address,
+        "user": link.user,
+        "server_id": link.source_uuid.map(|_| link.source_id),
+        "server_uuid": link.source_uuid,
+        "is_hub": link.source_is_hub,
+        "is_replica": link.source_is_replica,
+        "variables": link.source_variables,
+        "ssl_mode": link.tls.mode,
+        "tls_version": link.tls_version,
+        "compression": link.compression,
+        "semi_sync_wanted": link.semi_sync_wanted,
+        "semi_sync_active": link.semi_sync_active,
+        "received": position(&link.read.file, link.read.offset),
+        "served": position(&link.served.file, link.served.offset),
+        "skipped_origins": link.skipped_origins,
+        "filter": link.upstream_filter,
+        "connects": link.connects,
+    })
+}
+
+fn lag(lag: &Lag) -> Value {
+    json!({
+        "lag_ms": lag.current.map(millis),
+        "unknown_because": lag.unknown_because,
+        "transactions_behind": lag.missing.as_ref().map(|set| set.count()),
+        "missing_gtid_set": lag.missing.as_ref().map(ToString::to_string),
+        "heartbeat_age_ms": lag.heartbeat_age.map(millis),
+        "p50_ms": lag.p50.map(millis),
+        "p99_ms": lag.p99.map(millis),
+        "max_ms": lag.max.map(millis),
+        "clock_offset_ms": lag.clock_offset as f64 / 1000.0,
+    })
+}
+
+fn log(log: &LogStatus) -> Value {
+    json!({
+        "end": log.end.as_ref().map(|(file, offset)| position(file, *offset)),
+        "retrieved_gtid_set": log.received.to_string(),
+        "executed_gtid_set": log.executed.to_string(),
+        "purged_gtid_set": log.purged.to_string(),
+        "segments": log.segments,
+        "bytes": log.bytes,
+        "segment_size": log.segment_size,
+        "retain_for_ms": millis(log.retain_for),
+        "retain_size": log.retain_size,
+        "oldest_commit": log.oldest_commit.map(time),
+        "newest_commit": log.newest_commit.map(time),
+        "disk_free_bytes": log.disk_free,
+        "disk_size_bytes": log.disk_total,
+        "transactions_written": log.transactions_written,
+        "bytes_written": log.bytes_written,
+        "syncs": log.sync_latency.counts.iter().sum::<u64>(),
+        "sync_total_ms": millis(log.sync_latency.total),
+        "warnings": log.warnings,
+    })
+}
+
+fn reader(reader: &ReaderStatus) -> Value {
+    json!({
+        "name": reader_name(reader),
+        "connection_id": reader.connection_id,
+        "user": reader.user,
+        "address": reader.address,
+        "channel": reader.channel,
+        "server_id": reader.server_id,
+        "server_uuid": reader.server_uuid,
+        "registered": reader.registered.as_ref().map(|(host, port)| json!({"host": host, "port": port})),
+        "is_hub": reader.is_hub,
+        "auto_position": reader.auto_position,
+        "tls_version": reader.tls_version,
+        "compression": reader.compression,
+        "position": position(&reader.file, reader.offset),
+        "lag_ms": reader.lag.map(millis),
+        "transactions_behind": reader.missing.count(),
+        "missing_gtid_set": reader.missing.to_string(),
+        "bytes_behind": reader.bytes_behind,
+        "near_purge": reader.near_purge,
+        "bytes_sent": reader.bytes_sent,
+        "filter": reader.filter,
+        "filtered": Value::from_iter(by_reason(reader.filtered)),
+    })
+}
+
+fn connection(connection: &ConnectionStatus) -> Value {
+    json!({
+        "id": connection.id,
+        "user": connection.user,
+        "address": connection.address,
+        "command": connection.command,
+        "time_ms": millis(connection.time),
+    })
+}
+
+fn fault(fault: &Fault) -> Value {
+    json!({"code": fault.code, "message": fault.message, "time": time(fault.time)})
+}
+
+fn position(file: &str, offset: u64) -> Value {
+    if file.is_empty() { Value::Null } else { json!({"file": file, "offset": offset}) }
+}
+
+fn millis(duration: Duration) -> f64 {
+    duration.as_micros() as f64 / 1000.0
+}
+
+/// Null for a commit time past the year 9999, which a source may claim.
+fn time(micros: u64) -> Value {
+    let time = jiff::Timestamp::try_from(UNIX_EPOCH + Duration::from_micros(micros));
+    time.ok().map(|time| format!("{time:.6}")).into()
+}

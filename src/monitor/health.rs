@@ -1,0 +1,97 @@
+//! Judges a status: whether readers should come here, and what needs a person.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::snapshot::{Snapshot, reader_name};
+use crate::status::{ChannelStatus, LinkState};
+
+/// The share of the disk that must be free. `deploy/prometheus/thresholds.yml` has the same.
+const DISK_FREE_PERCENT: u64 = 10;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Severity {
+    Error,
+    Warning,
+}
+
+#[derive(Serialize)]
+pub(super) struct Problem {
+    pub severity: Severity,
+    /// Such as `channel east`.
+    pub subject: String,
+    /// The cause, then the fix.
+    pub message: String,
+}
+
+/// Why a reader should not be sent to `channel`.
+///
+/// A lost source is no such reason: that is when replicas most need what the hub has kept.
+pub(super) fn not_ready(channel: &ChannelStatus, max_lag: Option<Duration>) -> Option<String> {
+    let why = if channel.link.state == LinkState::Halted {
+        "is halted".into()
+    } else if channel.log.end.is_none() {
+        "has no log yet".into()
+    } else {
+        let max_lag = max_lag?;
+        match channel.lag.current {
+            None => "cannot tell its lag".into(),
+            Some(lag) if lag > max_lag => format!("is {:.3} s behind", lag.as_secs_f64()),
+            Some(_) => return None,
+        }
+    };
+    Some(format!("channel {} {why}", channel.name))
+}
+
+pub(super) fn is_ready(channels: &[ChannelStatus]) -> bool {
+    channels.iter().all(|channel| not_ready(channel, None).is_none())
+}
+
+/// The gravest first.
+pub(super) fn problems(hub: &Snapshot) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    let mut add = |subject: String, (severity, message)| {
+        problems.push(Problem { severity, subject, message });
+    };
+    for channel in &hub.channels {
+        let damage = channel.log.warnings.iter().map(|text| (Severity::Warning, text.clone()));
+        for found in link_problem(channel).into_iter().chain(disk_problem(channel)).chain(damage) {
+            add(format!("channel {}", channel.name), found);
+        }
+    }
+    for reader in hub.readers.iter().filter(|reader| reader.near_purge) {
+        let message = "`retain_size` will soon purge what it has yet to read; raise `retain_size`, \
+                       or find out why it is slow";
+        add(format!("reader {}", reader_name(reader)), (Severity::Warning, message.into()));
+    }
+    problems.sort_by_key(|problem| problem.severity);
+    problems
+}
+
+fn link_problem(
+    ChannelStatus { name, link, lag, .. }: &ChannelStatus,
+) -> Option<(Severity, String)> {
+    let source = &link.address;
+    let warning = match (link.state, &link.error) {
+        (LinkState::Stopped, _) => format!("stopped; to go on: START REPLICA FOR CHANNEL '{name}'"),
+        (_, Some(fault)) => return Some((Severity::Error, fault.message.clone())),
+        (LinkState::Streaming, None) if link.semi_sync_wanted && !link.semi_sync_active => format!(
+            "{source} commits without waiting for the hub; install its semi-sync plugin and set \
+             rpl_semi_sync_source_enabled = ON there"
+        ),
+        (LinkState::Streaming, None) => {
+            format!("lag is unknown: {}", lag.unknown_because.as_ref()?)
+        }
+        (state, None) => format!("the link to {source} is {}", state.name()),
+    };
+    Some((Severity::Warning, warning))
+}
+
+fn disk_problem(channel: &ChannelStatus) -> Option<(Severity, String)> {
+    let percent = channel.log.disk_free.saturating_mul(100).checked_div(channel.log.disk_total)?;
+    let fix = "make room, lower `retain_for` or `retain_size`, or run PURGE BINARY LOGS";
+    (percent < DISK_FREE_PERCENT)
+        .then(|| (Severity::Warning, format!("only {percent}% of its disk is free; {fix}")))
+}

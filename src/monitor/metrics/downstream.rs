@@ -1,0 +1,48 @@
+//! The metrics of those who consume a channel.
+
+use std::collections::BTreeMap;
+
+use super::text::{Labels, Scrape};
+use crate::monitor::snapshot::{Snapshot, by_reason, reader_name};
+use crate::status::{Filtered, ReaderStatus};
+
+pub(super) fn write(scrape: &mut Scrape, hub: &Snapshot) {
+    readers(scrape, &hub.readers);
+}
+
+/// Readers of one name share their series, which shows the worst lag and the sum of the counters.
+fn readers(scrape: &mut Scrape, readers: &[ReaderStatus]) {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for reader in readers {
+        let labels = Labels::of("channel", &reader.channel).and("user", &reader.user);
+        groups.entry(labels.and("reader", reader_name(reader))).or_default().push(reader);
+    }
+    let groups = Vec::from_iter(groups);
+    let mut each = scrape.each(&groups);
+    each.add("reader_connections", "Connections that share these labels.", Vec::len);
+    let help = "Age of the oldest transaction not yet sent. Absent when unknown.";
+    each.add("reader_lag_seconds", help, |group| {
+        group.iter().try_fold(std::time::Duration::ZERO, |worst, r| Some(worst.max(r.lag?)))
+    });
+    each.add("reader_transactions_behind", "Transactions not yet sent.", |group| {
+        group.iter().map(|reader| reader.missing.count()).max()
+    });
+    each.add("reader_behind_bytes", "Log not yet sent.", |group| {
+        group.iter().map(|reader| reader.bytes_behind).max()
+    });
+    each.add("reader_near_purge", "1 if retain_size will soon purge what it needs.", |group| {
+        group.iter().any(|reader| reader.near_purge)
+    });
+    each.add("reader_sent_bytes_total", "Log sent since it connected.", |group| {
+        group.iter().map(|reader| reader.bytes_sent).sum::<u64>()
+    });
+    let help = "Transactions skipped, emptied or rewritten since it connected.";
+    each.split("reader_filtered_transactions_total", "reason", help, |group| {
+        group.iter().fold(by_reason(Filtered::default()), |mut sums, reader| {
+            for ((_, sum), (_, count)) in sums.iter_mut().zip(by_reason(reader.filtered)) {
+                *sum += count;
+            }
+            sums
+        })
+    });
+}

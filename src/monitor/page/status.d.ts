@@ -1,0 +1,109 @@
+// What the page reads of /api/status. `api.rs` writes it.
+
+export interface Status {
+  version: string;
+  time: string;
+  started: string;
+  site: string | null;
+  hostname: string;
+  listen: string;
+  server_id: number;
+  problems: { severity: "error" | "warning"; subject: string; message: string }[];
+  channels: Channel[];
+  readers: Reader[];
+  pipelines: Pipeline[];
+  conflicts: Conflict[];
+  subscriptions: Subscription[];
+}
+
+export interface Position {
+  file: string;
+  offset: number;
+}
+
+export interface Channel {
+  name: string;
+  state: string;
+  error: object | null;
+  source: {
+    address: string;
+    server_uuid: string | null;
+    is_hub: boolean;
+    is_replica: boolean;
+    variables: { version?: string };
+    tls_version: string | null;
+    compression: string;
+    semi_sync_active: boolean;
+    received: Position | null;
+    skipped_origins: string[];
+  };
+  lag: {
+    lag_ms: number | null;
+    missing_gtid_set: string | null;
+    heartbeat_age_ms: number | null;
+    p50_ms: number | null;
+    p99_ms: number | null;
+    max_ms: number | null;
+  };
+  log: {
+    end: Position | null;
+    executed_gtid_set: string;
+    purged_gtid_set: string;
+    segments: number;
+    bytes: number;
+    retain_for_ms: number;
+    retain_size: number | null;
+    oldest_commit: string | null;
+    newest_commit: string | null;
+    disk_free_bytes: number;
+    disk_size_bytes: number;
+    transactions_written: number;
+    bytes_written: number;
+    syncs: number;
+    sync_total_ms: number;
+  };
+}
+
+interface Consumer {
+  name: string;
+  channel: string;
+  lag_ms: number | null;
+  transactions_behind: number;
+}
+
+interface Reader extends Consumer {
+  user: string;
+  registered: object | null;
+  is_hub: boolean;
+  tls_version: string | null;
+  position: Position | null;
+  bytes_behind: number;
+  bytes_sent: number;
+  near_purge: boolean;
+  filter: string | null;
+  filtered: Record<string, number>;
+}
+
+interface Pipeline extends Consumer {
+  output: string;
+  target: string;
+  state: string;
+  error: object | null;
+  transactions_applied: number;
+  conflicts: number;
+}
+
+interface Conflict {
+  pipeline: string;
+  time: string;
+  table: string;
+  rule: string;
+  winner: { site: string; gtid: string };
+  loser: { site: string; gtid: string };
+}
+
+interface Subscription extends Consumer {
+  tables: string[];
+  state: string;
+  error: object | null;
+}

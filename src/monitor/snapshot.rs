@@ -1,0 +1,54 @@
+//! Everything that the hub says about itself, read at one time.
+
+use crate::config::Address;
+use crate::status::{
+    self, ChannelStatus, ConnectionStatus, Control, Counters, Filtered, Identity, ReaderStatus,
+};
+
+pub(super) struct Snapshot {
+    pub time: u64,
+    pub identity: Identity,
+    pub counters: Counters,
+    pub channels: Vec<ChannelStatus>,
+    pub readers: Vec<ReaderStatus>,
+    pub connections: Vec<ConnectionStatus>,
+}
+
+impl Snapshot {
+    /// May block briefly.
+    pub fn take(control: &dyn Control) -> Self {
+        Self {
+            time: status::now(),
+            identity: control.identity(),
+            counters: control.counters(),
+            channels: control.channels(),
+            readers: control.readers(),
+            connections: control.connections(),
+        }
+    }
+}
+
+/// A name that a reader keeps from one connection to the next, which its client port is not, nor,
+/// for many CDC clients, its server id.
+pub(super) fn reader_name(reader: &ReaderStatus) -> String {
+    let ip = reader.address.ip().to_canonical().to_string();
+    match &reader.registered {
+        Some((host, port)) if *port != 0 => {
+            let host = if host.is_empty() { ip } else { host.clone() };
+            Address { host, port: *port }.to_string()
+        }
+        Some((host, _)) if !host.is_empty() => host.clone(),
+        _ => ip,
+    }
+}
+
+pub(super) fn by_reason(filtered: Filtered) -> [(&'static str, u64); 5] {
+    let Filtered { origin, loop_tag, marker_table, table, rewritten } = filtered;
+    [
+        ("origin", origin),
+        ("loop_tag", loop_tag),
+        ("marker_table", marker_table),
+        ("table", table),
+        ("rewritten", rewritten),
+    ]
+}
