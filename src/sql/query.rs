@@ -1,0 +1,80 @@
+//! `SELECT`, and the `WHERE` of a `SHOW`.
+
+use binrelay_protocol::wire::result::{Column, Kind, Value};
+
+use super::error::{Code, Result};
+use super::evaluate::{Evaluator, Row};
+use super::syntax::{Expr, Scope, Select};
+use super::{Rows, Session};
+
+impl Session {
+    pub(super) fn select(&self, select: &Select) -> Result<Rows> {
+        let table = match select.table.as_deref() {
+            None if select.items.is_empty() => return Err(Code::SYNTAX.error("* needs a table")),
+            None => Rows::new(Vec::new(), vec![Vec::new()]),
+            Some(name) => self.table(name)?,
+        };
+        let Rows { columns, rows } = self.keep(table, select.condition.as_ref())?;
+        let rows = rows.skip(select.limit.skip).take(select.limit.take);
+        if select.items.is_empty() {
+            return Ok(Rows { columns, rows: Box::new(rows) });
+        }
+        let (mut evaluator, mut results) = (Evaluator::new(self), Vec::new());
+        for values in rows {
+            let row = Row { columns: &columns, values: &values? };
+            let items = select.items.iter().map(|(expr, _)| evaluator.value_in(row, expr));
+            results.push(items.collect::<Result<Vec<_>>>()?);
+        }
+        let columns = select.items.iter().enumerate().map(|(at, (_, name))| {
+            Column::new(name, kind_of(results.iter().map(|row| &row[at])))
+        });
+        Ok(Rows::new(columns.collect(), results))
+    }
+
+    /// The rows for which `condition` holds.
+    pub(super) fn keep(&self, table: Rows, condition: Option<&Expr>) -> Result<Rows> {
+        let Some(condition) = condition else { return Ok(table) };
+        let (mut evaluator, mut kept) = (Evaluator::new(self), Vec::new());
+        for values in table.rows {
+            let values = values?;
+            if evaluator.holds(Row { columns: &table.columns, values: &values }, condition)? {
+                kept.push(values);
+            }
+        }
+        Ok(Rows::new(table.columns, kept))
+    }
+
+    /// The few tables that monitors read in place of a `SHOW`.
+    fn table(&self, name: &str) -> Result<Rows> {
+        let rows = match name.split_once('.') {
+            Some(("information_schema" | "performance_schema", table)) => match table {
+                "processlist" => Some(self.processlist()),
+                "global_variables" => Some(self.variables(Scope::Global)?),
+                "session_variables" => Some(self.variables(Scope::Session)?),
+                "global_status" | "session_status" => Some(self.status()?),
+                _ => None,
+            },
+            _ => None,
+        };
+        let rows = rows.ok_or_else(|| {
+            let message = format!("Table '{name:.130}' doesn't exist: a hub keeps a log, not tables");
+            Code::UNKNOWN_TABLE.error(message)
+        })?;
+        Ok(rows.renamed(|name| match name {
+            "Value" => "VARIABLE_VALUE".into(),
+            name => name.to_uppercase(),
+        }))
+    }
+}
+
+/// The kind of column that holds all of `values`.
+fn kind_of<'a>(values: impl Iterator<Item = &'a Value>) -> Kind {
+    let kinds = values.filter_map(|value| match value {
+        Value::Null => None,
+        Value::Integer(number) if i64::try_from(*number).is_ok() => Some(Kind::Signed),
+        Value::Integer(_) => Some(Kind::Unsigned),
+        Value::Double(_) => Some(Kind::Double),
+        Value::Text(_) => Some(Kind::Text),
+    });
+    kinds.reduce(|a, b| if a == b { a } else { Kind::Text }).unwrap_or(Kind::Text)
+}

@@ -1,0 +1,267 @@
+//! The grammar of statements.
+
+use binrelay_protocol::wire::result::Value;
+use nom::Parser;
+use nom::branch::alt;
+use nom::combinator::{opt, success, value};
+use nom::sequence::{preceded, separated_pair, terminated};
+
+use super::expression::{expression, scope, system_variable, unreserved_identifier, user_variable};
+use super::pieces::{
+    Parsed, Tokens, after, has, identifier, list, literal, name, refuse, source, string,
+    whole_number, words,
+};
+use super::tree::{
+    Assignment, ChannelCommand, ChannelView, Expr, Limit, Operator, Origin, PipelineCommand, Scope,
+    Select, Show, Spelling, Statement, SubscriptionCommand,
+};
+use crate::config::Secret;
+
+/// MySQL's limit on the name of a column.
+const MAX_COLUMN_NAME: usize = 255;
+
+pub(super) fn statement(input: Tokens<'_>) -> Parsed<'_, Statement> {
+    let transaction = alt((
+        (words("BEGIN|COMMIT|ROLLBACK"), has("WORK")).map(drop),
+        (words("START TRANSACTION"), has("READ ONLY|WRITE")).map(drop),
+    ));
+    let kill = (has("CONNECTION"), has("QUERY"), expression)
+        .map(|(_, only_query, connection)| Statement::Kill { connection, only_query });
+    alt((
+        after("SELECT", select).map(Statement::Select),
+        after("SHOW", show).map(Statement::Show),
+        after("SET", list(assignments)).map(|groups| Statement::Set(groups.concat())),
+        after("USE", identifier).map(Statement::Use),
+        after("KILL", kill),
+        (channel_command, for_channel).map(|(command, name)| Statement::Channel(command, name)),
+        pipeline_command.map(|(name, command)| Statement::Pipeline(name, command)),
+        subscription_command.map(|(name, command)| Statement::Subscription(name, command)),
+        transaction.map(|()| Statement::Transaction),
+    ))
+    .parse(input)
+}
+
+fn select(input: Tokens<'_>) -> Parsed<'_, Select> {
+    let qualified = (identifier, opt(after(".", identifier))).map(|names| match names {
+        (database, Some(table)) => format!("{database}.{table}").to_lowercase(),
+        (table, None) => table.to_lowercase(),
+    });
+    let items = alt((value(Vec::new(), words("*")), list(select_item)));
+    (items, has("FROM DUAL"), opt(after("FROM", qualified)), opt(after("WHERE", expression)), limit)
+        .map(|(items, _, table, condition, limit)| Select { items, table, condition, limit })
+        .parse(input)
+}
+
+fn select_item(input: Tokens<'_>) -> Parsed<'_, (Expr, String)> {
+    let (rest, expr) = expression(input)?;
+    let written = source(input, rest);
+    let alias = alt((after("AS", alt((identifier, string))), unreserved_identifier));
+    let (rest, alias) = opt(alias).parse(rest)?;
+    let name = match (&alias, &expr) {
+        (Some(alias), _) | (None, Expr::Column(alias)) => alias,
+        (None, Expr::Literal(Value::Text(text))) if written != "?" => text,
+        _ => written,
+    };
+    let name = name.chars().take(MAX_COLUMN_NAME).collect();
+    Ok((rest, (expr, name)))
+}
+
+fn limit(input: Tokens<'_>) -> Parsed<'_, Limit> {
+    let count = || whole_number.map(|count| usize::try_from(count).unwrap_or(usize::MAX));
+    let given = alt((
+        separated_pair(count(), words(","), count()).map(|(skip, take)| Limit { skip, take }),
+        separated_pair(count(), words("OFFSET"), count()).map(|(take, skip)| Limit { skip, take }),
+        count().map(|take| Limit { skip: 0, take }),
+    ));
+    alt((after("LIMIT", given), success(Limit { skip: 0, take: usize::MAX }))).parse(input)
+}
+
+/// One item of `SET`, which may stand for several variables.
+fn assignments(input: Tokens<'_>) -> Parsed<'_, Vec<Assignment>> {
+    let plain_name = (opt(scope), identifier)
+        .map(|(scope, name)| (scope.unwrap_or(Scope::Session), name.to_lowercase()));
+    // A bare word, such as ON or utf8, is the value itself.
+    let setting = expression.map(|expr| match expr {
+        Expr::Column(word) if word.eq_ignore_ascii_case("DEFAULT") => None,
+        Expr::Column(word) => Some(Expr::Literal(word.into())),
+        expr => Some(expr),
+    });
+    alt((
+        after("NAMES", character_set),
+        after("CHARSET", character_set),
+        after("CHARACTER SET", character_set),
+        (opt(scope), after("TRANSACTION", list(transaction_property))).map(|(scope, all)| {
+            let scope = scope.unwrap_or(Scope::Session);
+            all.into_iter().map(|(name, value)| assign(scope, name, value)).collect()
+        }),
+        (user_variable, after("=|:=", expression))
+            .map(|(name, expr)| vec![Assignment::User(name, expr)]),
+        (alt((system_variable, plain_name)), after("=|:=", setting))
+            .map(|((scope, name), setting)| vec![Assignment::System(scope, name, setting)]),
+    ))
+    .parse(input)
+}
+
+fn assign(scope: Scope, name: &str, value: &str) -> Assignment {
+    let is_default = value.eq_ignore_ascii_case("DEFAULT");
+    Assignment::System(scope, name.into(), (!is_default).then(|| Expr::Literal(value.into())))
+}
+
+fn character_set(input: Tokens<'_>) -> Parsed<'_, Vec<Assignment>> {
+    let (rest, (set, collation)) = (name, opt(after("COLLATE", name))).parse(input)?;
+    let sets = ["character_set_client", "character_set_connection", "character_set_results"];
+    let mut all = sets.map(|name| assign(Scope::Session, name, &set)).to_vec();
+    all.extend(collation.map(|name| assign(Scope::Session, "collation_connection", &name)));
+    Ok((rest, all))
+}
+
+fn transaction_property(input: Tokens<'_>) -> Parsed<'_, (&'static str, &'static str)> {
+    let level = alt((
+        value("REPEATABLE-READ", words("REPEATABLE READ")),
+        value("READ-COMMITTED", words("READ COMMITTED")),
+        value("READ-UNCOMMITTED", words("READ UNCOMMITTED")),
+        value("SERIALIZABLE", words("SERIALIZABLE")),
+    ));
+    alt((
+        after("ISOLATION LEVEL", level).map(|level| ("transaction_isolation", level)),
+        value(("transaction_read_only", "ON"), words("READ ONLY")),
+        value(("transaction_read_only", "OFF"), words("READ WRITE")),
+    ))
+    .parse(input)
+}
+
+fn show(input: Tokens<'_>) -> Parsed<'_, Show> {
+    let in_database = || opt(after("FROM|IN", identifier));
+    let grantee = opt(after("FOR", (words("CURRENT_USER"), has("( )"))));
+    let pipeline = opt(after("FOR", preceded(words("PIPELINE"), name)));
+    alt((
+        (channel_view, for_channel).map(|(view, channel)| Show::Channel(view, channel)),
+        (opt(scope), after("VARIABLES", row_filter))
+            .map(|(scope, filter)| Show::Variables(scope.unwrap_or(Scope::Session), filter)),
+        preceded(opt(scope), after("STATUS", row_filter)).map(Show::Status),
+        value(Show::Processlist, (has("FULL"), words("PROCESSLIST"))),
+        value(Show::Grants, after("GRANTS", grantee)),
+        value(Show::Databases, after("DATABASES|SCHEMAS", row_filter)),
+        value(Show::Tables, (has("FULL"), after("TABLES", (in_database(), row_filter)))),
+        value(Show::Warnings, after("WARNINGS", limit)),
+        value(Show::Pipelines, words("PIPELINES")),
+        after("CONFLICTS", (pipeline, limit)).map(|(name, limit)| Show::Conflicts(name, limit)),
+        value(Show::Subscriptions, words("SUBSCRIPTIONS")),
+    ))
+    .parse(input)
+}
+
+fn channel_view(input: Tokens<'_>) -> Parsed<'_, ChannelView> {
+    let events = (opt(after("IN", string)), opt(after("FROM", whole_number)), limit)
+        .map(|(file, offset, limit)| ChannelView::Events { file, offset, limit });
+    alt((
+        value(ChannelView::ReplicaStatus(Spelling::Current), words("REPLICA STATUS")),
+        value(ChannelView::ReplicaStatus(Spelling::Old), words("SLAVE STATUS")),
+        value(ChannelView::ReplicaLag, words("REPLICA|SLAVE LAG")),
+        value(ChannelView::Replicas(Spelling::Current), words("REPLICAS")),
+        value(ChannelView::Replicas(Spelling::Old), words("SLAVE HOSTS")),
+        value(ChannelView::Downstream, words("DOWNSTREAM STATUS")),
+        value(ChannelView::LogStatus, alt((words("BINARY LOG STATUS"), words("MASTER STATUS")))),
+        value(ChannelView::Logs, words("BINARY|MASTER LOGS")),
+        after("BINLOG EVENTS", events),
+    ))
+    .parse(input)
+}
+
+fn row_filter(input: Tokens<'_>) -> Parsed<'_, Option<Expr>> {
+    let like = literal.map(|pattern| {
+        Expr::binary(Expr::Column("Variable_name".into()), Operator::Like, Expr::Literal(pattern))
+    });
+    opt(alt((after("LIKE", like), after("WHERE", expression)))).parse(input)
+}
+
+/// MySQL's default channel has the empty name, which here is as good as naming none.
+fn for_channel(input: Tokens<'_>) -> Parsed<'_, Option<String>> {
+    let (rest, channel) = opt(after("FOR", preceded(words("CHANNEL"), name))).parse(input)?;
+    Ok((rest, channel.filter(|name| !name.is_empty())))
+}
+
+fn channel_command(input: Tokens<'_>) -> Parsed<'_, ChannelCommand> {
+    let change = alt((words("CHANGE REPLICATION SOURCE TO"), words("CHANGE MASTER TO")));
+    let flush = (words("FLUSH"), has("LOCAL|NO_WRITE_TO_BINLOG"), has("BINARY"), words("LOGS"));
+    let purge = alt((
+        after("TO", string).map(ChannelCommand::PurgeTo),
+        after("BEFORE", expression).map(ChannelCommand::PurgeBefore),
+    ));
+    alt((
+        after("START REPLICA|SLAVE", preceded(threads, has("FORCE")))
+            .map(|force| ChannelCommand::Start { force }),
+        value(ChannelCommand::Stop, after("STOP REPLICA|SLAVE", threads)),
+        after("RESET REPLICA|SLAVE", has("ALL")).map(|all| ChannelCommand::Reset { all }),
+        preceded(change, list(source_option)).map(ChannelCommand::ChangeSource),
+        value(ChannelCommand::Flush, flush),
+        after("PURGE BINARY|MASTER LOGS", purge),
+    ))
+    .parse(input)
+}
+
+fn threads(input: Tokens<'_>) -> Parsed<'_, ()> {
+    let thread = |input| {
+        alt((value(true, words("IO_THREAD|RELAY_THREAD")), value(false, words("SQL_THREAD"))))
+            .parse(input)
+    };
+    match opt(list(thread)).parse(input)? {
+        (_, Some(receives)) if !receives.contains(&true) => {
+            refuse(input, "a hub has no SQL thread, so leave out SQL_THREAD")
+        }
+        (rest, _) => Ok((rest, ())),
+    }
+}
+
+fn source_option(input: Tokens<'_>) -> Parsed<'_, (String, Secret)> {
+    // The last two forms are read only so that their options can be refused by name.
+    let ids = terminated(opt(list(whole_number)), words(")"));
+    let setting = alt((
+        literal.map_opt(|value| Some(value.text()?.into_owned())),
+        words("NULL|OFF|ON|LOCAL|STREAM|GENERATE").map(|()| String::new()),
+        after("(", ids).map(|_| String::new()),
+    ));
+    (identifier, after("=", setting))
+        .map(|(option, text)| {
+            (option.to_uppercase().replace("MASTER", "SOURCE"), Secret::new(text))
+        })
+        .parse(input)
+}
+
+fn pipeline_command(input: Tokens<'_>) -> Parsed<'_, (String, PipelineCommand)> {
+    let skip = after("GTID", string).map(|gtid| PipelineCommand::Skip { gtid });
+    alt((
+        after("START PIPELINE", (name, success(PipelineCommand::Start))),
+        after("STOP PIPELINE", (name, success(PipelineCommand::Stop))),
+        after("SKIP PIPELINE", (name, skip)),
+    ))
+    .parse(input)
+}
+
+fn subscription_command(input: Tokens<'_>) -> Parsed<'_, (String, SubscriptionCommand)> {
+    let origin = alt((
+        value(Origin::Earliest, words("EARLIEST")),
+        value(Origin::Now, (words("NOW"), has("( )"))),
+        after("GTID_SET", expression).map(Origin::GtidSet),
+        after("TIME", expression).map(Origin::Time),
+    ));
+    let tables = opt(after("TABLES", list(string))).map(Option::unwrap_or_default);
+    let create = (has("IF NOT EXISTS"), name, tables, opt(after("FROM", origin))).map(
+        |(if_absent, name, tables, from)| {
+            (name, SubscriptionCommand::Create { tables, from, if_absent })
+        },
+    );
+    let remove = (has("IF EXISTS"), name)
+        .map(|(if_present, name)| (name, SubscriptionCommand::Drop { if_present }));
+    let fetch = (whole_number, after("FROM", name), opt(after("WAIT", expression)))
+        .map(|(count, name, wait)| (name, SubscriptionCommand::Fetch { count, wait }));
+    let batch = after("BATCH", whole_number).map(|batch| SubscriptionCommand::Ack { batch });
+    alt((
+        after("CREATE SUBSCRIPTION", create),
+        after("DROP SUBSCRIPTION", remove),
+        after("FETCH", fetch),
+        after("ACK", (name, batch)),
+        after("ROLLBACK SUBSCRIPTION", (name, success(SubscriptionCommand::Rollback))),
+    ))
+    .parse(input)
+}
