@@ -1,0 +1,215 @@
+//! Reading the log in order.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use binrelay_protocol::transaction::Transaction;
+
+use super::index::{BLOCK_SIZE, Index};
+use super::scan::{self, Flaw};
+use super::{Error, Log, Pin, Position, Result, Segment};
+use crate::disk::Mapping;
+
+/// A place between two transactions. While it lives, age does not purge its segment.
+pub(crate) struct Cursor {
+    log: Arc<Log>,
+    segment: Arc<Segment>,
+    mapping: Arc<dyn Mapping>,
+    index: Arc<Index>,
+    offset: u64,
+    /// The bytes from `offset` to here are whole transactions whose checksums have been checked.
+    verified: u64,
+    pin: Pin,
+}
+
+/// A transaction where it lies in the log.
+#[derive(Clone, Copy)]
+pub(crate) struct Stored<'a> {
+    pub position: Position,
+    pub transaction: Transaction<'a>,
+    pub segment: &'a Segment,
+}
+
+impl Cursor {
+    /// A cursor before the first transaction of `segment`.
+    pub(super) fn new(log: &Arc<Log>, segment: Arc<Segment>, pin: Pin) -> Result<Self> {
+        pin.move_to(Position { segment: segment.number, offset: 0 });
+        let mapping = segment.map(&*log.disk, segment.end());
+        let (mapping, index) = mapping
+            .and_then(|mapping| Ok((mapping, segment.index(&*log.disk)?)))
+            .map_err(|error| log.explain_unreadable(&segment, error))?;
+        let offset = segment.start;
+        Ok(Self { log: log.clone(), segment, mapping, index, offset, verified: offset, pin })
+    }
+
+    /// Names the reader in the warnings that `retain_size` gives.
+    pub fn set_holder(&self, holder: impl Into<String>) {
+        self.pin.set_holder(holder.into());
+    }
+
+    pub fn position(&self) -> Position {
+        Position { segment: self.segment.number, offset: self.offset }
+    }
+
+    pub fn segment(&self) -> &Arc<Segment> {
+        &self.segment
+    }
+
+    pub(super) fn index(&self) -> &Index {
+        &self.index
+    }
+
+    /// Moves to a transaction's start, or the watermark, within the segment.
+    pub(super) fn jump(&mut self, offset: u64) {
+        (self.offset, self.verified) = (offset, offset);
+    }
+
+    /// The next transaction, in this segment or a later one. `None` means caught up.
+    pub fn next(&mut self) -> Result<Option<Stored<'_>>> {
+        while self.available()?.is_empty() {
+            if !self.next_segment()? {
+                return Ok(None);
+            }
+        }
+        let position = self.position();
+        let transaction = first_of(
+            &self.segment,
+            self.offset,
+            window(&*self.mapping, self.offset, self.verified),
+        )?;
+        self.offset += transaction.bytes().len() as u64;
+        Ok(Some(Stored { position, transaction, segment: &self.segment }))
+    }
+
+    /// The next transaction in this segment, without moving.
+    pub fn peek(&mut self) -> Result<Option<Transaction<'_>>> {
+        if self.available()?.is_empty() {
+            return Ok(None);
+        }
+        first_of(&self.segment, self.offset, window(&*self.mapping, self.offset, self.verified))
+            .map(Some)
+    }
+
+    /// Some of the whole transactions that come next in this segment; empty at its watermark.
+    pub fn available(&mut self) -> Result<&[u8]> {
+        if self.offset == self.verified {
+            self.verify_more()?;
+        }
+        Ok(window(&*self.mapping, self.offset, self.verified))
+    }
+
+    /// Moves past whole transactions that [`Self::available`] gave.
+    pub fn advance(&mut self, len: usize) {
+        self.offset = self.verified.min(self.offset + len as u64);
+    }
+
+    fn verify_more(&mut self) -> Result<()> {
+        if self.log.is_closed() {
+            return Err(Error::Closed);
+        }
+        let end = self.segment.end();
+        if self.offset >= end {
+            return Ok(());
+        }
+        if self.mapping.prefix(end).is_none() {
+            let mapping = self.segment.map(&*self.log.disk, end);
+            self.mapping =
+                mapping.map_err(|error| self.log.explain_unreadable(&self.segment, error))?;
+        }
+        let file = window(&*self.mapping, 0, end);
+        let mut stop = end.min(self.offset + BLOCK_SIZE);
+        if let Some((block, checksum)) = self.index.block_at(self.offset) {
+            if file.get(block.start as usize..block.end as usize).map(crc32fast::hash)
+                == Some(checksum)
+            {
+                self.verified = block.end;
+                return Ok(());
+            }
+            stop = stop.min(block.end);
+        }
+        // The block is still growing, or is damaged somewhere: go by each event's own checksum.
+        while self.verified < stop {
+            match scan::transaction_at(file, self.verified) {
+                Ok(transaction) => self.verified += transaction.bytes().len() as u64,
+                Err(_) if self.verified > self.offset => break,
+                Err(flaw) => return Err(self.report(self.segment.damaged(flaw))),
+            }
+        }
+        Ok(())
+    }
+
+    fn is_at_sealed_end(&self) -> bool {
+        // In this order: the watermark is final only once the segment is sealed.
+        self.segment.closing().is_some() && self.offset >= self.segment.end()
+    }
+
+    fn has_successor(&self) -> bool {
+        self.is_at_sealed_end() && self.log.newest.load(Ordering::Acquire) > self.segment.number
+    }
+
+    /// Moves to the top of the next segment if this one is read to its end and there is a next.
+    pub fn next_segment(&mut self) -> Result<bool> {
+        if !self.has_successor() {
+            return Ok(false);
+        }
+        let number = self.segment.number;
+        let (next, oldest) = {
+            let state = self.log.state.lock();
+            let at = state.segments.partition_point(|segment| segment.number <= number);
+            (state.segments.get(at).cloned().ok_or(Error::Closed)?, at == 0)
+        };
+        let passed = self.segment.previous.union(&self.index.last().gtids);
+        let gtids = next.previous.difference(&passed);
+        if !gtids.is_empty() {
+            return Err(match next.number - number {
+                1 => {
+                    let problem = "it ends before its last transaction";
+                    self.report(self.segment.damaged(Flaw { offset: self.offset, problem }))
+                }
+                _ if oldest => Error::Purged(gtids),
+                _ => self.report(Error::Missing { segment: number + 1, gtids }),
+            });
+        }
+        *self = Self::new(&self.log, next, self.pin.clone())?;
+        Ok(true)
+    }
+
+    /// Waits until there is something to read, and says whether there is.
+    pub fn wait(&self, timeout: Duration) -> bool {
+        let ready =
+            || self.offset < self.segment.end() || self.has_successor() || self.log.is_closed();
+        self.log.changes.wait_until(timeout, ready);
+        ready()
+    }
+
+    fn report(&self, damage: Error) -> Error {
+        self.log.warn(damage.to_string());
+        damage
+    }
+}
+
+impl Log {
+    /// A segment can be purged between being looked up and being opened.
+    fn explain_unreadable(&self, segment: &Segment, error: Error) -> Error {
+        let state = self.state.lock();
+        match state.find(segment.number) {
+            _ if self.is_closed() => Error::Closed,
+            None => Error::Purged(state.purged().difference(&segment.previous)),
+            Some(_) => {
+                drop(state);
+                self.warn(error.to_string());
+                error
+            }
+        }
+    }
+}
+
+fn window(mapping: &dyn Mapping, start: u64, end: u64) -> &[u8] {
+    mapping.prefix(end).and_then(|file| file.get(start as usize..)).unwrap_or_default()
+}
+
+fn first_of<'a>(segment: &Segment, offset: u64, bytes: &'a [u8]) -> Result<Transaction<'a>> {
+    Transaction::first(bytes)
+        .map_err(|_| segment.damaged(Flaw { offset, problem: "no transaction starts here" }))
+}

@@ -1,0 +1,47 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+use binrelay_protocol::gtid::{Gtid, GtidSet};
+
+use super::{Position, segment_name};
+
+const RESTORE: &str = "restore the file from a backup and restart the hub, or point the reader at the source \
+                       or another hub until it is past that place";
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error("{} is damaged at offset {offset}: {problem}; {RESTORE}", path.display())]
+    Damaged { path: PathBuf, offset: u64, problem: &'static str },
+    #[error("{} is missing or unreadable, and with it {gtids}; {RESTORE}", segment_name(*segment))]
+    Missing { segment: u32, gtids: GtidSet },
+    /// Holds what the reader needs and the log no longer has.
+    #[error("the log no longer has {0}: they were purged, or came before its start")]
+    Purged(GtidSet),
+    #[error("there is no segment {}", segment_name(*.0))]
+    NoSuchSegment(u32),
+    #[error("no event starts at {0}")]
+    NotAnEvent(Position),
+    #[error("the log does not reach back to that time")]
+    TimeIsPurged,
+    #[error("the source sent {0}, which the log already has")]
+    Duplicate(Gtid),
+    #[error("the channel has not reached its source yet, so it has no log")]
+    NotStarted,
+    #[error("a transaction is still arriving; a new segment will start after it")]
+    Busy,
+    #[error("the channel was reset or removed")]
+    Closed,
+}
+
+impl Error {
+    /// For `map_err`.
+    pub(super) fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Io { action, path: path.into(), cause }
+    }
+
+    pub fn is_disk_full(&self) -> bool {
+        matches!(self, Self::Io { cause, .. } if crate::disk::is_full(cause))
+    }
+}

@@ -1,0 +1,1 @@
+//! The events of a transaction, with compressed payloads opened.

@@ -1,0 +1,15 @@
+//! A MySQL connection in either direction: packets over TCP, TLS and compression.
+//!
+//! Everything here blocks. Each connection has its own thread, so a stalled peer, a slow disk or a
+//! page fault holds up that connection alone.
+
+mod client;
+mod compress;
+mod connection;
+mod rsa;
+mod stream;
+pub(crate) mod tls;
+
+pub(crate) use client::{Client, ClientError, Row};
+pub(crate) use connection::Connection;
+pub(crate) use stream::{Closer, is_timeout};
