@@ -13,6 +13,12 @@ use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, S
 
 use crate::config::{ClientTls, KeyPair, SslMode};
 
+/// Ring is deprecated for lacking post-quantum key exchange, but builds with a C compiler alone.
+#[allow(deprecated)]
+pub(crate) fn provider() -> Arc<CryptoProvider> {
+    Arc::new(ring::default_provider())
+}
+
 /// A new self-signed certificate and its key, as PEM.
 pub(crate) fn self_signed(hostname: &str) -> anyhow::Result<(String, String)> {
     let names = [hostname, "localhost", "127.0.0.1"].into_iter().filter(|name| name.is_ascii());
@@ -24,7 +30,7 @@ pub(crate) fn self_signed(hostname: &str) -> anyhow::Result<(String, String)> {
 
 pub(crate) fn server_config(identity: &KeyPair) -> anyhow::Result<Arc<ServerConfig>> {
     let (chain, key) = read_identity(identity)?;
-    let mut config = ServerConfig::builder_with_provider(ring::default_provider().into())
+    let mut config = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, key)
@@ -35,7 +41,7 @@ pub(crate) fn server_config(identity: &KeyPair) -> anyhow::Result<Arc<ServerConf
 
 /// Reads the files anew, so that each connection uses the present certificates.
 pub(crate) fn client_config(tls: &ClientTls) -> anyhow::Result<Arc<ClientConfig>> {
-    let provider = Arc::new(ring::default_provider());
+    let provider = provider();
     let trusted = match &tls.ca {
         Some(ca) => read_certificates(ca)?,
         None if tls.mode >= SslMode::VerifyCa => rustls_native_certs::load_native_certs().certs,

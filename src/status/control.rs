@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use uuid::Uuid;
 
+use super::pipeline::{Conflict, PipelineAction, PipelineStatus};
 use super::{ChannelStatus, ConnectionStatus, Counters, ReaderStatus};
 use crate::config::{Secret, SslMode};
 
@@ -21,6 +22,9 @@ pub(crate) trait Control: Send + Sync {
     fn act(&self, channel: &str, action: ChannelAction) -> Result<(), Refusal>;
     /// Closes a connection, and says whether there was one.
     fn kill(&self, connection_id: u32) -> bool;
+    fn pipelines(&self) -> Vec<PipelineStatus>;
+    fn act_on_pipeline(&self, name: &str, action: PipelineAction) -> Result<(), Refusal>;
+    fn conflicts(&self) -> Result<Vec<Conflict>, Refusal>;
 }
 
 #[derive(Debug, Clone)]
