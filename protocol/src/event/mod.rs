@@ -6,14 +6,18 @@
 mod control;
 mod format;
 mod gtid;
+mod payload;
 mod query;
+mod rows;
 
 use bytes::BufMut;
 
 pub use control::{Rotate, heartbeat, previous_gtids};
 pub use format::FormatDescription;
 pub use gtid::GtidEvent;
+pub use payload::Payload;
 pub use query::Query;
+pub use rows::{Rows, RowsKind, TableMap};
 
 use crate::Malformed;
 

@@ -1,0 +1,125 @@
+//! The fronts of the Table_map event and of the rows events. Columns and rows stay undecoded.
+
+use nom::Parser;
+use nom::number::complete::{le_u8, le_u16};
+
+use super::EventType;
+use crate::read::{self, Malformed, Parsed};
+
+/// Gives a table an id until the end of the statement.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct TableMap<'a> {
+    pub table_id: u64,
+    pub flags: u16,
+    /// In UTF-8, as is `table`.
+    pub database: &'a [u8],
+    pub table: &'a [u8],
+    /// The column count, and all that follows it.
+    pub columns: &'a [u8],
+}
+
+impl<'a> TableMap<'a> {
+    #[inline]
+    pub fn parse(body: &'a [u8]) -> Result<Self, Malformed> {
+        read::parse("Table_map event", body, table_map)
+    }
+}
+
+#[inline]
+fn table_map(input: &[u8]) -> Parsed<'_, TableMap<'_>> {
+    let (columns, (table_id, flags, database, _, table, _)) =
+        (read::uint::<6>, le_u16, name, le_u8, name, le_u8).parse(input)?;
+    Ok((&[], TableMap { table_id, flags, database, table, columns }))
+}
+
+/// A name has at most 192 bytes, where the one-byte length of 5.7 and the lenenc of 8.0 agree.
+#[inline]
+fn name(input: &[u8]) -> Parsed<'_, &[u8]> {
+    read::lenenc_bytes(input)
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RowsKind {
+    Insert,
+    Update,
+    /// An update whose after images may hold JSON diffs.
+    PartialUpdate,
+    Delete,
+}
+
+impl EventType {
+    /// `None` unless this is a rows event.
+    #[inline]
+    pub fn rows_kind(self) -> Option<RowsKind> {
+        match self {
+            Self::WRITE_ROWS | Self::WRITE_ROWS_V1 => Some(RowsKind::Insert),
+            Self::UPDATE_ROWS | Self::UPDATE_ROWS_V1 => Some(RowsKind::Update),
+            Self::PARTIAL_UPDATE_ROWS => Some(RowsKind::PartialUpdate),
+            Self::DELETE_ROWS | Self::DELETE_ROWS_V1 => Some(RowsKind::Delete),
+            _ => None,
+        }
+    }
+}
+
+/// Some rows that one statement changed in one table.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Rows<'a> {
+    pub kind: RowsKind,
+    pub table_id: u64,
+    pub flags: u16,
+    /// The column count, the bitmaps of the columns that the images hold, and the images.
+    pub data: &'a [u8],
+}
+
+impl<'a> Rows<'a> {
+    /// The statement's last rows event, after which its table ids mean nothing.
+    pub const STATEMENT_END: u16 = 0x01;
+    pub const NO_FOREIGN_KEY_CHECKS: u16 = 0x02;
+    pub const RELAXED_UNIQUE_CHECKS: u16 = 0x04;
+    /// Where in the body `flags` lies, as two little-endian bytes.
+    pub const FLAGS_AT: usize = 6;
+
+    #[inline]
+    pub fn parse(kind: EventType, body: &'a [u8]) -> Result<Self, Malformed> {
+        read::parse("rows event", body, |input| rows(kind, input))
+    }
+
+    pub fn ends_statement(&self) -> bool {
+        self.flags & Self::STATEMENT_END != 0
+    }
+}
+
+#[inline]
+fn rows(event_type: EventType, input: &[u8]) -> Parsed<'_, Rows<'_>> {
+    let Some(kind) = event_type.rows_kind() else { return read::reject(input) };
+    let (mut data, (table_id, flags)) = (read::uint::<6>, le_u16).parse(input)?;
+    if event_type.0 > EventType::DELETE_ROWS_V1.0 {
+        // The length of the extra data counts its own two bytes.
+        let (extra, length) = le_u16(data)?;
+        let Some(length) = length.checked_sub(2) else { return read::reject(data) };
+        data = read::bytes(extra, length.into())?.0;
+    }
+    Ok((&[], Rows { kind, table_id, flags, data }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_map_gives_its_id_and_names() {
+        let map = TableMap::parse(b"\x5a\x01\0\0\0\0\x01\0\x04shop\0\x01t\0\x01\x03").unwrap();
+        assert_eq!((map.table_id, map.database, map.table), (346, &b"shop"[..], &b"t"[..]));
+        assert_eq!(map.columns, b"\x01\x03");
+    }
+
+    #[test]
+    fn only_version_2_has_extra_data() {
+        let body = b"\x07\0\0\0\0\0\x01\0\x05\0\x01\x09\0rows";
+        let rows = Rows::parse(EventType::DELETE_ROWS, body).unwrap();
+        assert_eq!((rows.kind, rows.table_id, rows.data), (RowsKind::Delete, 7, &b"rows"[..]));
+        assert!(rows.ends_statement());
+        assert_eq!(Rows::parse(EventType::WRITE_ROWS_V1, body).unwrap().data, &body[8..]);
+        assert!(Rows::parse(EventType::WRITE_ROWS, b"\x07\0\0\0\0\0\x01\0\x01\0").is_err());
+    }
+}
