@@ -1,0 +1,201 @@
+//! The tables that a server has, from information_schema, which shows invisible columns too.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use anyhow::Result;
+
+use super::column::{Column, Kind, quote_name, text_literal};
+use super::key::{Key, KeyPart};
+use super::session::{Row, Session};
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct TableName {
+    pub database: String,
+    pub table: String,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Table {
+    pub name: TableName,
+    pub columns: Vec<Column>,
+    /// The primary key, or else a unique index that allows no NULL.
+    pub key: Option<Key>,
+    /// Every unique index over plain columns, the primary key first.
+    pub unique: Vec<Key>,
+    /// Has row locks and can roll back.
+    pub transactional: bool,
+    pub estimated_rows: u64,
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.database, self.table)
+    }
+}
+
+impl TableName {
+    /// From the first two values of a row.
+    pub fn of(row: &Row) -> Self {
+        Self { database: row.text(0), table: row.text(1) }
+    }
+
+    pub fn quoted(&self) -> String {
+        format!("{}.{}", quote_name(&self.database), quote_name(&self.table))
+    }
+}
+
+impl Table {
+    /// The base tables that the session's user can see and `wanted` accepts, by name.
+    pub async fn load(
+        session: &mut Session,
+        wanted: impl Fn(&TableName) -> bool,
+    ) -> Result<Vec<Self>> {
+        let names = "SELECT table_schema, table_name FROM information_schema.tables \
+                     WHERE table_type = 'BASE TABLE'";
+        let names: BTreeSet<_> =
+            session.rows(names).await?.iter().map(TableName::of).filter(wanted).collect();
+        let mut tables = BTreeMap::new();
+        for database in names.iter().map(|name| &name.database).collect::<BTreeSet<_>>() {
+            let only = format!("table_schema = {}", text_literal(database));
+            let sql = format!(
+                "SELECT table_schema, table_name, table_rows, e.transactions \
+                 FROM information_schema.tables LEFT JOIN information_schema.engines e USING (engine) \
+                 WHERE {only}"
+            );
+            let mut found = BTreeMap::new();
+            for row in session.rows(&sql).await? {
+                let name = TableName::of(&row);
+                if name.database == *database && names.contains(&name) {
+                    found.insert(name.clone(), Self::new(name, &row));
+                }
+            }
+            load_columns(session, &only, &mut found).await?;
+            load_keys(session, &only, &mut found).await?;
+            tables.append(&mut found);
+        }
+        // One without columns has just been dropped.
+        Ok(tables.into_values().filter(|table| !table.columns.is_empty()).collect())
+    }
+
+    fn new(name: TableName, status: &Row) -> Self {
+        Self {
+            name,
+            columns: Vec::new(),
+            key: None,
+            unique: Vec::new(),
+            transactional: status.text(3) == "YES",
+            estimated_rows: status.number(2),
+        }
+    }
+
+    pub fn position(&self, column: &str) -> Option<usize> {
+        let name = column.to_lowercase();
+        self.columns.iter().position(|column| column.name.to_lowercase() == name)
+    }
+
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.get(self.position(name)?)
+    }
+
+    /// What follows FROM in a query that goes by the key.
+    pub fn from(&self) -> String {
+        match &self.key {
+            Some(key) => format!("{} {}", self.name.quoted(), key.hint()),
+            None => self.name.quoted(),
+        }
+    }
+}
+
+async fn load_columns(
+    session: &mut Session,
+    only: &str,
+    tables: &mut BTreeMap<TableName, Table>,
+) -> Result<()> {
+    let sql = format!(
+        "SELECT table_schema, table_name, column_name, data_type, column_type, is_nullable, extra, \
+           character_set_name, collation_name, COALESCE(numeric_scale, datetime_precision), \
+           character_maximum_length \
+         FROM information_schema.columns WHERE {only} ORDER BY ordinal_position"
+    );
+    for row in session.rows(&sql).await? {
+        let Some(table) = tables.get_mut(&TableName::of(&row)) else { continue };
+        let (data_type, extra) = (row.text(3), row.text(6).to_lowercase());
+        let kind = Kind::of(&data_type, row.number(9));
+        let fits_in_row = matches!(&*data_type, "char" | "varchar" | "binary" | "varbinary");
+        table.columns.push(Column {
+            name: row.text(2),
+            sql_type: plain_type(&data_type, &row.text(4)),
+            kind,
+            charset: utf8mb3_by_name(&row.text(7)),
+            collation: utf8mb3_by_name(&row.text(8)),
+            max_length: row.number(10),
+            nullable: row.text(5) == "YES",
+            generated: extra.contains("virtual generated") || extra.contains("stored generated"),
+            stamps_updates: extra.contains("on update"),
+            large: matches!(kind, Kind::Text | Kind::Bytes | Kind::Json) && !fits_in_row,
+            as_utf8mb4: false,
+        });
+    }
+    Ok(())
+}
+
+async fn load_keys(
+    session: &mut Session,
+    only: &str,
+    tables: &mut BTreeMap<TableName, Table>,
+) -> Result<()> {
+    let visible = if session.major_version() >= 8 { "is_visible" } else { "'YES'" };
+    let sql = format!(
+        "SELECT table_schema, table_name, index_name, column_name, sub_part, collation, {visible} \
+         FROM information_schema.statistics WHERE {only} AND non_unique = 0 \
+         ORDER BY table_name, index_name <> 'PRIMARY', index_name, seq_in_index"
+    );
+    let mut indexes = BTreeMap::<_, Vec<Row>>::new();
+    for row in session.rows(&sql).await? {
+        let index = row.text(2);
+        indexes.entry((TableName::of(&row), index != "PRIMARY", index)).or_default().push(row);
+    }
+    for ((name, _, index), rows) in indexes {
+        let Some(table) = tables.get_mut(&name) else { continue };
+        let part = |row: &Row| {
+            let column = table.column(&row.text(3))?.clone();
+            Some(KeyPart {
+                column,
+                descending: row.text(5) == "D",
+                prefix: row.text(4).parse().ok(),
+            })
+        };
+        // A part that is an expression has no column.
+        let Some(parts) = rows.iter().map(part).collect() else { continue };
+        // A hash index has no collation, which here means no order.
+        let in_order = |row: &&Row| row.text(4).is_empty() && !row.text(5).is_empty();
+        let key = Key { index, parts, ordered: rows.iter().take_while(in_order).count() };
+        let usable = rows.iter().all(|row| row.text(6) == "YES")
+            && key.columns().all(|column| !column.nullable);
+        if usable && table.key.is_none() {
+            table.key = Some(key.clone());
+        }
+        table.unique.push(key);
+    }
+    Ok(())
+}
+
+/// 8.0 dropped the display widths of integers, and renamed a type.
+fn plain_type(data_type: &str, column_type: &str) -> String {
+    match column_type.split_once(')') {
+        Some((_, attributes)) if data_type.ends_with("int") || data_type == "year" => {
+            format!("{data_type}{attributes}")
+        }
+        _ if data_type == "geometrycollection" => "geomcollection".into(),
+        _ => column_type.into(),
+    }
+}
+
+/// Before 8.0.30, utf8mb3 and its collations went by the name utf8.
+fn utf8mb3_by_name(name: &str) -> String {
+    match name.strip_prefix("utf8") {
+        Some(rest) if !rest.starts_with("mb") => format!("utf8mb3{rest}"),
+        _ => name.into(),
+    }
+}

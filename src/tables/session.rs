@@ -1,0 +1,157 @@
+//! A connection whose settings cannot change what a value looks like.
+
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, anyhow};
+use mysql_async::Conn;
+use mysql_async::prelude::Queryable;
+
+use super::column::Value;
+use super::{connect, describe};
+use crate::config::{ClientTls, Endpoint};
+
+/// The most that GROUP_CONCAT gathers before it cuts its result short, with a warning.
+pub(super) const GROUP_CONCAT_LIMIT: u64 = 32 << 20;
+
+/// A server, and what to call it in errors.
+#[derive(Debug, Clone)]
+pub(crate) struct Server {
+    pub role: &'static str,
+    pub endpoint: Endpoint,
+    pub tls: ClientTls,
+}
+
+pub(super) struct Session {
+    conn: Conn,
+    name: String,
+}
+
+/// The text of a row's values, each in its column's own character set.
+#[derive(Debug)]
+pub(super) struct Row(pub Vec<Value>);
+
+/// A statement that the server refused. The connection is still good.
+#[derive(Debug, thiserror::Error)]
+#[error("{server} says: {message} (error {code})")]
+pub(super) struct Refusal {
+    server: String,
+    message: String,
+    code: u16,
+}
+
+/// A connection that cannot be used any more.
+#[derive(Debug, thiserror::Error)]
+#[error("lost the connection to {server}: {cause}")]
+pub(super) struct Disconnected {
+    server: String,
+    cause: String,
+}
+
+impl Refusal {
+    /// The server's error number, if that is what `error` is.
+    pub fn code(error: &anyhow::Error) -> Option<u16> {
+        error.downcast_ref::<Self>().map(|refusal| refusal.code)
+    }
+
+    /// Whether `error` is for want of a privilege.
+    pub fn is_denial(error: &anyhow::Error) -> bool {
+        matches!(Self::code(error), Some(1044 | 1142 | 1143 | 1227))
+    }
+}
+
+impl fmt::Display for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the {} {}", self.role, self.endpoint)
+    }
+}
+
+impl Session {
+    pub async fn open(server: &Server) -> Result<Self> {
+        let conn = connect(&server.endpoint, &server.tls, |options| options)
+            .await
+            .map_err(|error| anyhow!("cannot log in to {server}: {}", describe(&error)))?;
+        let mut session = Self { conn, name: server.to_string() };
+        // The SQL mode is the one under which whatever a table can hold can be written again.
+        let settings = format!(
+            "SET NAMES utf8mb4 COLLATE utf8mb4_general_ci;
+             SET character_set_results = binary, time_zone = '+00:00', autocommit = 1,
+               sql_mode = 'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES', sql_auto_is_null = 0,
+               sql_safe_updates = 0, sql_big_selects = 1, sql_select_limit = 18446744073709551615,
+               max_execution_time = 0, range_optimizer_max_mem_size = 0, wait_timeout = 86400,
+               innodb_lock_wait_timeout = 1, group_concat_max_len = {GROUP_CONCAT_LIMIT};
+             SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+        );
+        session.run(&settings).await.context("it must be MySQL 5.7 or later")?;
+        Ok(session)
+    }
+
+    pub fn major_version(&self) -> u16 {
+        self.conn.server_version().0
+    }
+
+    /// Whether the last statement gave warnings.
+    pub fn warned(&self) -> bool {
+        self.conn.get_warnings() > 0
+    }
+
+    pub async fn run(&mut self, sql: &str) -> Result<()> {
+        self.conn.query_drop(sql).await.map_err(|error| self.explain(error))
+    }
+
+    /// Hands over each row as it arrives.
+    pub async fn each_row(&mut self, sql: &str, mut take: impl FnMut(Row)) -> Result<()> {
+        let read = async {
+            self.conn.query_iter(sql).await?.for_each_and_drop(|row| take(Row::from(row))).await
+        };
+        read.await.map_err(|error| self.explain(error))
+    }
+
+    pub async fn rows(&mut self, sql: &str) -> Result<Vec<Row>> {
+        let mut rows = Vec::new();
+        self.each_row(sql, |row| rows.push(row)).await?;
+        Ok(rows)
+    }
+
+    pub async fn row(&mut self, sql: &str) -> Result<Row> {
+        self.rows(sql).await?.pop().with_context(|| format!("{} sent no row", self.name))
+    }
+
+    /// Says goodbye, so that the server does not log an aborted connection.
+    pub async fn close(self) {
+        let _ = self.conn.disconnect().await;
+    }
+
+    fn explain(&self, error: mysql_async::Error) -> anyhow::Error {
+        let server = self.name.clone();
+        match error {
+            mysql_async::Error::Server(error) => {
+                Refusal { server, message: error.message, code: error.code }.into()
+            }
+            error => Disconnected { server, cause: describe(&error) }.into(),
+        }
+    }
+}
+
+impl From<mysql_async::Row> for Row {
+    fn from(row: mysql_async::Row) -> Self {
+        let values = row.unwrap_raw().into_iter().map(|value| match value {
+            Some(mysql_async::Value::Bytes(bytes)) => Some(bytes),
+            _ => None,
+        });
+        Self(values.collect())
+    }
+}
+
+impl Row {
+    /// Empty for NULL.
+    pub fn text(&self, index: usize) -> String {
+        let bytes = self.0.get(index).and_then(Option::as_deref);
+        String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned()
+    }
+
+    /// Zero for NULL.
+    pub fn number<T: FromStr + Default>(&self, index: usize) -> T {
+        self.text(index).parse().unwrap_or_default()
+    }
+}

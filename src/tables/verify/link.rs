@@ -1,0 +1,319 @@
+//! How each server follows the other, and waiting until it has caught up.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use binrelay_protocol::gtid::{GtidSet, Uuid};
+use binrelay_protocol::link::link_site;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+
+use crate::tables::session::{Refusal, Row, Server, Session};
+
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+/// How long a commit may take to show in `gtid_executed` once its rows are visible.
+const COMMIT_GRACE: Duration = Duration::from_millis(500);
+
+/// A connection that only asks how far a server is.
+pub(super) struct Watch {
+    session: tokio::sync::Mutex<Session>,
+    role: &'static str,
+    /// The UUID of logged repairs, whose open transaction is nothing to wait for.
+    pub own_writer: Option<Uuid>,
+}
+
+/// One server following another.
+pub(super) struct Link {
+    /// Empty for a native replica.
+    pipelines: Vec<Checkpoint>,
+    /// The leader's origins that the follower will never report.
+    ignored: Vec<Uuid>,
+    /// Whether the follower may lack an origin for good, as a source does its replica's own.
+    known_origins_only: bool,
+    /// What a wait timed out on. Until the follower has that, nobody waits again.
+    given_up_on: Mutex<Option<GtidSet>>,
+}
+
+/// The links from the source to the target, and back.
+#[derive(Default)]
+pub(super) struct Links {
+    pub forward: Option<Link>,
+    pub backward: Option<Link>,
+}
+
+/// A pipeline's row in `binrelay.checkpoint`.
+#[derive(Clone)]
+struct Checkpoint {
+    name: String,
+    link: Uuid,
+    applied: GtidSet,
+}
+
+/// What a server says of its replication.
+struct Facts {
+    uuid: String,
+    gtids_on: bool,
+    executed: GtidSet,
+    /// `None` if the user may not ask.
+    channels: Option<Vec<Channel>>,
+    checkpoints: Vec<Checkpoint>,
+}
+
+struct Channel {
+    source_uuid: String,
+    stopped: bool,
+}
+
+impl Watch {
+    pub async fn open(server: &Server) -> Result<Self> {
+        Ok(Self {
+            session: Session::open(server).await?.into(),
+            role: server.role,
+            own_writer: None,
+        })
+    }
+
+    pub async fn close(self) {
+        self.session.into_inner().close().await;
+    }
+
+    /// A GTID set that covers every change that a reader has seen so far.
+    ///
+    /// A commit shows its rows and frees its locks just before its GTID counts as executed. Until
+    /// then the GTID is owned, but so is one whose transaction has only begun, and may last long.
+    pub async fn position(&self) -> Result<GtidSet> {
+        let start = Instant::now();
+        let committing =
+            self.gtids("gtid_owned").await?.filtered(|tsid| Some(tsid.uuid) != self.own_writer);
+        while !committing.is_empty()
+            && start.elapsed() < COMMIT_GRACE
+            && !self.gtids("gtid_owned").await?.intersection(&committing).is_empty()
+        {
+            pause(start).await;
+        }
+        self.gtids("gtid_executed").await
+    }
+
+    async fn gtids(&self, variable: &str) -> Result<GtidSet> {
+        let text =
+            self.session.lock().await.row(&format!("SELECT @@GLOBAL.{variable}")).await?.text(0);
+        let text = match text.contains('#') {
+            true => without_owners(&text),
+            false => text,
+        };
+        text.parse().with_context(|| format!("cannot read the {}'s {variable}", self.role))
+    }
+
+    async fn checkpoints(&self) -> Result<Vec<Checkpoint>> {
+        let sql = "SELECT pipeline, link_uuid, applied_gtid_set FROM binrelay.checkpoint";
+        let rows = self.session.lock().await.rows(sql).await?;
+        let checkpoints = rows.iter().map(|row| {
+            Ok(Checkpoint {
+                name: row.text(0),
+                link: row.text(1).parse()?,
+                applied: row.text(2).parse()?,
+            })
+        });
+        checkpoints
+            .collect::<Result<_>>()
+            .with_context(|| format!("the {}'s binrelay.checkpoint is damaged", self.role))
+    }
+
+    async fn facts(&self) -> Result<Facts> {
+        const NO_DATABASE: u16 = 1049;
+        const NO_TABLE: u16 = 1146;
+        let executed = self.gtids("gtid_executed").await?;
+        let written_by_pipeline =
+            executed.entries().any(|(tsid, _)| link_site(tsid.uuid).is_some());
+        let checkpoints = match self.checkpoints().await {
+            Err(error) if matches!(Refusal::code(&error), Some(NO_DATABASE | NO_TABLE)) => {
+                Vec::new()
+            }
+            Err(error) if Refusal::is_denial(&error) && !written_by_pipeline => Vec::new(),
+            result => result
+                .context("verify must see how far pipelines are: GRANT SELECT ON binrelay.*")?,
+        };
+
+        let mut session = self.session.lock().await;
+        let identity = session.row("SELECT @@server_uuid, @@gtid_mode").await?;
+        // 8.0.22 brought the new spelling. The columns are in the same places under both.
+        let mut status = session.rows("SHOW REPLICA STATUS").await;
+        if status.as_ref().is_err_and(|error| Refusal::code(error) == Some(1064)) {
+            status = session.rows("SHOW SLAVE STATUS").await;
+        }
+        let channel = |row: &Row| Channel {
+            source_uuid: row.text(40),
+            stopped: row.text(10) == "No" || row.text(11) == "No",
+        };
+        let channels = match status {
+            Err(error) if Refusal::is_denial(&error) => None,
+            status => Some(status?.iter().map(channel).collect()),
+        };
+        Ok(Facts {
+            uuid: identity.text(0),
+            gtids_on: identity.text(1) == "ON",
+            executed,
+            channels,
+            checkpoints,
+        })
+    }
+}
+
+impl Links {
+    /// Finds out how the servers follow each other. `only` names the forward pipelines that matter.
+    pub async fn detect(source: &Watch, target: &Watch, only: &[String]) -> Result<Self> {
+        let (source, target) = (source.facts().await?, target.facts().await?);
+        let is_replica = target.channels.as_ref().is_some_and(|channels| !channels.is_empty());
+        ensure!(
+            source.gtids_on || !is_replica,
+            "the source has gtid_mode off, so there is no telling when the target has caught up; \
+             turn it on, or compare the servers as they stand with --no-wait"
+        );
+
+        let (mut forward, mut backward) =
+            (Link::detect(&source, &target), Link::detect(&target, &source));
+        let (forward_origins, backward_origins) = (origins(&forward), origins(&backward));
+        if let Some(link) = &mut backward {
+            link.ignored = forward_origins;
+            link.known_origins_only = link.is_native();
+        }
+        if let Some(link) = &mut forward {
+            link.ignored = backward_origins;
+            link.pipelines.retain(|pipeline| only.is_empty() || only.contains(&pipeline.name));
+        }
+        let pipelines = || forward.iter().flat_map(|link| &link.pipelines);
+        if let Some(name) =
+            only.iter().find(|name| pipelines().all(|pipeline| pipeline.name != **name))
+        {
+            bail!("no pipeline named '{name}' writes from the source to the target");
+        }
+        Ok(Self { forward, backward })
+    }
+}
+
+impl Link {
+    fn detect(leader: &Facts, follower: &Facts) -> Option<Self> {
+        let has_leaders_origin =
+            |set: &GtidSet| set.entries().any(|(tsid, _)| leader.executed.has_origin(tsid.uuid));
+        // A pipeline that writes to the leader has its checkpoint on the leader's replicas too.
+        let pipelines = follower.checkpoints.iter().filter(|pipeline| {
+            !leader.executed.has_origin(pipeline.link)
+                && (pipeline.applied.is_empty() || has_leaders_origin(&pipeline.applied))
+        });
+        let pipelines: Vec<_> = pipelines.cloned().collect();
+
+        let related = has_leaders_origin(&follower.executed);
+        let (native, stopped) = match &follower.channels {
+            Some(channels) => (
+                channels.iter().any(|channel| related || channel.source_uuid == leader.uuid),
+                channels.iter().all(|channel| channel.stopped),
+            ),
+            None => (related, false),
+        };
+        // Nothing is gained by waiting for a replica that is stopped.
+        let given_up_on = (pipelines.is_empty() && stopped).then(|| leader.executed.clone());
+        (native || !pipelines.is_empty()).then(|| Self {
+            pipelines,
+            ignored: Vec::new(),
+            known_origins_only: false,
+            given_up_on: Mutex::new(given_up_on),
+        })
+    }
+
+    pub fn is_native(&self) -> bool {
+        self.pipelines.is_empty()
+    }
+
+    /// The UUID under which one of its pipelines commits.
+    pub fn link_uuid(&self) -> Option<Uuid> {
+        self.pipelines.first().map(|pipeline| pipeline.link)
+    }
+
+    /// In words, for the report.
+    pub fn describe(&self) -> String {
+        let names: Vec<_> = self.pipelines.iter().map(|pipeline| pipeline.name.as_str()).collect();
+        if self.is_native() {
+            "as a replica".into()
+        } else {
+            format!("through pipeline {}", names.join(", "))
+        }
+    }
+
+    /// Waits until `follower` has dealt with `position`. If time runs out, returns what it lacks.
+    pub async fn wait(
+        &self,
+        follower: &Watch,
+        position: &GtidSet,
+        deadline: Instant,
+    ) -> Result<Option<GtidSet>> {
+        let start = Instant::now();
+        loop {
+            let lacking = self.lacking(follower, position).await?;
+            if lacking.is_empty() {
+                return Ok(None);
+            }
+            if Instant::now() >= deadline {
+                return Ok(Some(lacking));
+            }
+            pause(start).await;
+        }
+    }
+
+    /// As [`wait`](Self::wait), but a follower that has timed out does not hold up every chunk.
+    pub async fn wait_unless_stuck(
+        &self,
+        follower: &Watch,
+        position: &GtidSet,
+        patience: Duration,
+    ) -> Result<Option<GtidSet>> {
+        let given_up_on = self.given_up_on.lock().clone();
+        let stuck = match given_up_on {
+            Some(set) => !self.lacking(follower, &set).await?.is_empty(),
+            None => false,
+        };
+        let deadline = Instant::now() + if stuck { Duration::ZERO } else { patience };
+        let lacking = self.wait(follower, position, deadline).await?;
+        if !stuck {
+            *self.given_up_on.lock() = lacking.clone();
+        }
+        Ok(lacking)
+    }
+
+    async fn lacking(&self, follower: &Watch, position: &GtidSet) -> Result<GtidSet> {
+        let executed = follower.gtids("gtid_executed").await?;
+        let needed = position.difference(&executed).filtered(|tsid| {
+            !self.ignored.contains(&tsid.uuid)
+                && (!self.known_origins_only || executed.has_origin(tsid.uuid))
+        });
+        if self.is_native() {
+            return Ok(needed);
+        }
+        let mut checkpoints = follower.checkpoints().await?;
+        checkpoints.retain(|now| self.pipelines.iter().any(|pipeline| pipeline.link == now.link));
+        ensure!(
+            checkpoints.len() == self.pipelines.len(),
+            "a pipeline's checkpoint is gone; run verify again"
+        );
+        let lacks = checkpoints.iter().map(|checkpoint| needed.difference(&checkpoint.applied));
+        Ok(lacks.fold(GtidSet::new(), |all, lacks| all.union(&lacks)))
+    }
+}
+
+fn origins(link: &Option<Link>) -> Vec<Uuid> {
+    link.iter().flat_map(|link| &link.pipelines).map(|pipeline| pipeline.link).collect()
+}
+
+/// `gtid_owned` has `#thread` after each number.
+fn without_owners(owned: &str) -> String {
+    let mut in_owner = false;
+    let keep = |character: &char| {
+        in_owner = *character == '#' || in_owner && character.is_ascii_digit();
+        !in_owner
+    };
+    owned.chars().filter(keep).collect()
+}
+
+/// Polls quickly at first, and then less and less.
+async fn pause(start: Instant) {
+    sleep((start.elapsed() / 8).min(LONGEST_PAUSE)).await;
+}

@@ -1,0 +1,178 @@
+//! A look at suspect rows that cannot be wrong, because they are held still for it.
+//!
+//! 1. Take a shared lock on the rows at the source, and on the gaps of those that it lacks.
+//! 2. Wait for the target. It now has every change to them, and no other can come.
+//! 3. Read them at the target, and lock them there if they are to be repaired.
+//! 4. If the source follows the target too, wait for it. A change to these rows that is on its way
+//!    back is held up by the lock, so that this wait fails.
+//! 5. Free the source. A newer change waits at the target and is applied after the repair.
+//!
+//! Writers of these rows wait meanwhile, so it is given up after `--lock-time`.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::time::{Instant, sleep};
+
+use super::checksum::{Identity, Queries};
+use super::pair::Pair;
+use super::repair::Repairer;
+use super::report::Outcome;
+use super::rows::{self, Difference, Rows};
+use super::worker::Worker;
+use crate::tables::schema::Table;
+use crate::tables::session::{Refusal, Session};
+
+const TRIES_WHILE_BUSY: u32 = 20;
+const PAUSE_WHILE_BUSY: Duration = Duration::from_millis(5);
+
+const LOCK_WAIT_TIMEOUT: u16 = 1205;
+const DEADLOCK: u16 = 1213;
+const QUERY_TIMEOUT: u16 = 3024;
+const LOCK_NOWAIT: u16 = 3572;
+
+enum Look {
+    Clear(Vec<Difference>),
+    /// A writer has one of the rows, and nobody has been held up.
+    Busy,
+    Late,
+}
+
+impl Worker<'_> {
+    /// Reports the rows that differ as `differs`, or repairs them. Returns those it could not lock.
+    pub async fn settle_under_lock(
+        &mut self,
+        pair: &Pair,
+        suspects: Vec<Identity>,
+        repairer: Option<&Repairer>,
+        differs: Outcome,
+    ) -> Result<Vec<Identity>> {
+        let run = self.run;
+        let writer = repairer.filter(|repairer| repairer.writes());
+        let mut left = Vec::new();
+        let mut groups = vec![(suspects, 0)];
+        while let Some((mut group, tries)) = groups.pop().filter(|(group, _)| !group.is_empty()) {
+            // One at a time, so that neither the application nor the applier is held up twice over.
+            let _turn = run.lock_turn.lock().await;
+            let in_the_way = match repairer {
+                Some(_) => self.rows_in_the_way(pair, &group).await?,
+                None => BTreeSet::new(),
+            };
+            let all: Vec<_> = group.iter().chain(&in_the_way).cloned().collect();
+            let look = self.look(pair, &all, writer).await;
+            release(&mut self.source).await?;
+
+            let mut done = Ok(());
+            match (look, repairer) {
+                (Ok(Look::Clear(rows)), Some(repairer)) => {
+                    done = repairer.repair(self, pair, rows, &in_the_way).await
+                }
+                (Ok(Look::Clear(rows)), None) => run.record(pair, &rows, differs.clone()),
+                (Ok(Look::Busy), _)
+                    if pair.source.key.is_some() && group.len() > 1 && tries > 0 =>
+                {
+                    let second_half = group.split_off(group.len() / 2);
+                    groups.extend([(second_half, 0), (group, 0)]);
+                }
+                (Ok(Look::Busy), _) if tries < TRIES_WHILE_BUSY => {
+                    sleep(PAUSE_WHILE_BUSY).await;
+                    groups.push((group, tries + 1));
+                }
+                (Ok(Look::Busy), _) => left.append(&mut group),
+                (Ok(Look::Late), _) => {
+                    left.append(&mut group);
+                    left.extend(groups.drain(..).flat_map(|(group, _)| group));
+                }
+                (Err(error), None) if Refusal::is_denial(&error) => left.append(&mut group),
+                (Err(error), _) => done = Err(error),
+            }
+            release(&mut self.target).await?;
+            if writer.and_then(Repairer::next_gtid).is_some() {
+                self.target.run("SET gtid_next = AUTOMATIC").await?;
+            }
+            done?;
+        }
+        Ok(left)
+    }
+
+    /// Leaves its locks for the caller to release.
+    async fn look(
+        &mut self,
+        pair: &Pair,
+        identities: &[Identity],
+        writer: Option<&Repairer>,
+    ) -> Result<Look> {
+        let run = self.run;
+        let deadline = Instant::now() + run.options.lock_time;
+        let steps = async {
+            let source =
+                read_locked(&mut self.source, &pair.source, identities, Lock::Shared, deadline)
+                    .await?;
+            if let Some(link) = &run.links.forward
+                && link.wait(&run.target, &run.source.position().await?, deadline).await?.is_some()
+            {
+                return Ok(Look::Late);
+            }
+            if let Some(sql) = writer.and_then(Repairer::next_gtid) {
+                self.target.run(&sql).await?;
+            }
+            let lock = if writer.is_some() { Lock::Exclusive } else { Lock::None };
+            let target =
+                read_locked(&mut self.target, &pair.target, identities, lock, deadline).await?;
+            if let Some(link) = &run.links.backward
+                && link.wait(&run.source, &run.target.position().await?, deadline).await?.is_some()
+            {
+                return Ok(Look::Late);
+            }
+            Ok(Look::Clear(rows::differences(pair, source, target)))
+        };
+        steps.await.or_else(|error| match Refusal::code(&error) {
+            Some(LOCK_NOWAIT | DEADLOCK) => Ok(Look::Busy),
+            Some(LOCK_WAIT_TIMEOUT | QUERY_TIMEOUT) => Ok(Look::Late),
+            _ => Err(error),
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Lock {
+    None,
+    Shared,
+    Exclusive,
+}
+
+async fn read_locked(
+    session: &mut Session,
+    table: &Table,
+    identities: &[Identity],
+    lock: Lock,
+    deadline: Instant,
+) -> Result<Rows> {
+    // Waiting for one row while holding another could make the application lose a deadlock.
+    let may_wait = session.major_version() < 8 || (identities.len() == 1 && table.key.is_some());
+    let clause = match lock {
+        Lock::None => "",
+        Lock::Shared if may_wait => "LOCK IN SHARE MODE",
+        Lock::Shared => "FOR SHARE NOWAIT",
+        Lock::Exclusive => "FOR UPDATE",
+    };
+    if lock != Lock::None {
+        let mode = if lock == Lock::Shared { "READ" } else { "WRITE" };
+        let begin = match table.transactional {
+            true => "BEGIN".into(),
+            false => format!("LOCK TABLES {} {mode}", table.name.quoted()),
+        };
+        session.run(&format!("SET lock_wait_timeout = 1; {begin}")).await?;
+    }
+    let time = deadline.saturating_duration_since(Instant::now()).as_millis().max(1);
+    let sql = format!(
+        "SELECT /*+ MAX_EXECUTION_TIME({time}) */ {} {clause}",
+        Queries(table).values_of(identities)
+    );
+    rows::collect(session, table, &sql).await
+}
+
+async fn release(session: &mut Session) -> Result<()> {
+    session.run("ROLLBACK; UNLOCK TABLES; SET lock_wait_timeout = DEFAULT").await
+}

@@ -1,0 +1,158 @@
+//! One pair of connections that takes chunk after chunk.
+
+use anyhow::{Context, Result};
+use tokio::time::Instant;
+
+use super::Run;
+use super::checksum::Queries;
+use super::pair::Pair;
+use crate::tables::chunk::{Chunker, Throttle};
+use crate::tables::key::KeyRange;
+use crate::tables::schema::Table;
+use crate::tables::session::{Disconnected, GROUP_CONCAT_LIMIT, Session};
+
+/// A chunk in which the target has this many more rows than the source is cut again.
+const LOPSIDED_ROWS: u64 = 100_000;
+
+pub(super) struct Worker<'a> {
+    pub run: &'a Run<'a>,
+    pub source: Session,
+    pub target: Session,
+}
+
+/// A table, and the part of it that no worker has taken yet.
+pub(super) struct Job {
+    pub pair: Pair,
+    /// `None` once the table has failed.
+    chunker: tokio::sync::Mutex<Option<Chunker>>,
+}
+
+impl Job {
+    pub fn new(run: &Run, pair: Pair) -> Self {
+        Self { chunker: Some(run.chunker(&pair.source, KeyRange::default())).into(), pair }
+    }
+}
+
+impl Run<'_> {
+    fn chunker(&self, table: &Table, range: KeyRange) -> Chunker {
+        let mut chunker = Chunker::new(table, range, self.options.chunk_time);
+        chunker.limit(GROUP_CONCAT_LIMIT / 2 / Queries(table).spelled_width());
+        chunker.limit(self.throttle.as_ref().map_or(u64::MAX, Throttle::chunk_rows));
+        chunker
+    }
+}
+
+impl<'a> Worker<'a> {
+    pub async fn connect(run: &'a Run<'a>) -> Result<Self> {
+        let (source, mut target) = tokio::try_join!(
+            Session::open(&run.options.source),
+            Session::open(&run.options.target)
+        )?;
+        if let Some(repairer) = &run.repairer {
+            repairer.prepare(&mut target).await?;
+        }
+        Ok(Self { run, source, target })
+    }
+
+    /// Helps with each table in turn. One that fails does not stop the others.
+    pub async fn work(mut self, jobs: &[Job]) -> Result<()> {
+        for job in jobs {
+            match self.help_with(job).await {
+                Err(error) if !error.is::<Disconnected>() => {
+                    *job.chunker.lock().await = None;
+                    self.run.update(&job.pair, |report| report.error = Some(format!("{error:#}")));
+                }
+                result => result?,
+            }
+        }
+        tokio::join!(self.source.close(), self.target.close());
+        Ok(())
+    }
+
+    async fn help_with(&mut self, job: &Job) -> Result<()> {
+        let pair = &job.pair;
+        loop {
+            let range = match job.chunker.lock().await.as_mut() {
+                Some(chunker) => chunker.next(&mut self.source).await?,
+                None => None,
+            };
+            let Some(range) = range else { return Ok(()) };
+            if range.after.is_none() {
+                self.ensure_all_columns_are_readable(pair).await?;
+            }
+
+            let started = Instant::now();
+            let sums = self.checksums(pair, &range).await?;
+            let took = started.elapsed();
+            if let Some(chunker) = job.chunker.lock().await.as_mut() {
+                chunker.record(sums.source_rows, took);
+                if sums.void {
+                    chunker.limit(sums.source_rows.max(sums.target_rows) / 2);
+                }
+            }
+            if sums.target_rows > sums.source_rows + LOPSIDED_ROWS
+                && Queries(&pair.target).is_ordered()
+            {
+                self.narrow_by_target(pair, range).await?;
+            } else if !sums.equal {
+                self.narrow(pair, &range, sums.source_rows.max(sums.target_rows)).await?;
+            }
+
+            self.run.update(pair, |report| {
+                report.rows += sums.source_rows;
+                report.chunks += 1;
+            });
+            self.run.observer.advanced(&pair.source.name.to_string(), sums.source_rows);
+            if let Some(throttle) = &self.run.throttle {
+                throttle.pay(sums.source_rows, started).await;
+            }
+        }
+    }
+
+    async fn narrow_by_target(&mut self, pair: &Pair, range: KeyRange) -> Result<()> {
+        let mut chunker = self.run.chunker(&pair.target, range);
+        while let Some(range) = chunker.next(&mut self.target).await? {
+            let started = Instant::now();
+            let sums = self.checksums(pair, &range).await?;
+            chunker.record(sums.target_rows, started.elapsed());
+            if !sums.equal {
+                self.narrow(pair, &range, sums.source_rows.max(sums.target_rows)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn checksums(&mut self, pair: &Pair, range: &KeyRange) -> Result<Checksums> {
+        let (source_sql, target_sql) =
+            (Queries(&pair.source).chunk(range), Queries(&pair.target).chunk(range));
+        // Not `try_join`: a query that is dropped halfway spoils its connection.
+        let (source, target) =
+            tokio::join!(self.source.row(&source_sql), self.target.row(&target_sql));
+        let (source, target) = (source?, target?);
+        let void = self.source.warned() || self.target.warned();
+        Ok(Checksums {
+            source_rows: source.number(0),
+            target_rows: target.number(0),
+            equal: source.0 == target.0 && !void,
+            void,
+        })
+    }
+
+    /// A column that the user may not read is not even listed, and would go unchecked.
+    async fn ensure_all_columns_are_readable(&mut self, pair: &Pair) -> Result<()> {
+        for (session, table) in [(&mut self.source, &pair.source), (&mut self.target, &pair.target)]
+        {
+            let sql = format!("SELECT * FROM {} LIMIT 0", table.name.quoted());
+            session.run(&sql).await.context("verify needs SELECT on every column")?;
+        }
+        Ok(())
+    }
+}
+
+struct Checksums {
+    source_rows: u64,
+    target_rows: u64,
+    equal: bool,
+    /// A server cut its text short, so the chunk was too large.
+    void: bool,
+}
