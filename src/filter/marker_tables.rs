@@ -1,0 +1,56 @@
+//! `skip_marker_tables`: transactions whose first change is to a listed table.
+
+use binrelay_protocol::event::Query;
+
+use super::statement::{Kind, classify};
+use super::walk::{Content, Walk};
+use super::{Problem, Reach, Reason, Rule};
+use crate::config::{FilterRules, TablePattern};
+
+struct SkipMarkerTables(Vec<TablePattern>);
+
+pub(super) fn rule(rules: &FilterRules) -> Option<Box<dyn Rule>> {
+    let markers = &rules.skip_marker_tables;
+    (!markers.is_empty()).then(|| Box::new(SkipMarkerTables(markers.clone())) as _)
+}
+
+impl Rule for SkipMarkerTables {
+    fn reason(&self) -> Reason {
+        Reason::MarkerTable
+    }
+
+    fn reach(&self, walk: &mut Walk<'_>) -> Result<Reach<'_>, Problem> {
+        Ok(if self.starts_with_a_mark(walk)? { Reach::Everything } else { Reach::Nothing })
+    }
+}
+
+impl SkipMarkerTables {
+    fn is_marker(&self, database: &str, table: &str) -> bool {
+        self.0.iter().any(|pattern| pattern.matches(database, table))
+    }
+
+    fn starts_with_a_mark(&self, walk: &mut Walk<'_>) -> Result<bool, Problem> {
+        // A statement maps every table that it might change, so it is the rows that count.
+        let mut marker_ids = Vec::new();
+        walk.start()?;
+        while let Some(event) = walk.next()? {
+            match Content::of(&event)? {
+                Content::TableMap { id, database, table } if self.is_marker(&database, &table) => {
+                    marker_ids.push(id);
+                }
+                Content::Rows(rows) => return Ok(marker_ids.contains(&rows.table_id)),
+                Content::Statement(body) => match classify(&Query::parse(&body)?) {
+                    frame
+                        if matches!(frame.kind, Kind::Begin | Kind::XaStart | Kind::Savepoint) => {}
+                    other => {
+                        let mut tables = other.changes.iter();
+                        return Ok(other.kind == Kind::Dml
+                            && tables.all(|name| self.is_marker(&name.database, &name.table)));
+                    }
+                },
+                _ => {}
+            }
+        }
+        Ok(false)
+    }
+}

@@ -1,0 +1,209 @@
+//! The first pass over a transaction, which settles the fate of each event.
+
+use binrelay_protocol::event::{self, Query, Rows};
+
+use super::Problem;
+use super::statement::{Kind, classify};
+use super::tables::{Selection, Verdict};
+use super::walk::{Content, Walk};
+use crate::log::unpack::Unpacked;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Fate {
+    Drop,
+    Keep,
+    /// A rows event that becomes the last of its statement.
+    EndStatement,
+    /// Gets the next of [`Plan::replacements`] as its body.
+    Replace,
+}
+
+/// Two bits for each event: all that grows with a transaction. A gigabyte of the usual 8 KiB rows
+/// events needs 32 KiB.
+#[derive(Debug, Default)]
+struct Fates(Vec<u8>);
+
+impl Fates {
+    fn get(&self, event: usize) -> Fate {
+        let bits = self.0.get(event / 4).map_or(0, |byte| byte >> (event % 4 * 2) & 3);
+        [Fate::Drop, Fate::Keep, Fate::EndStatement, Fate::Replace][usize::from(bits)]
+    }
+
+    fn set(&mut self, event: usize, fate: Fate) {
+        let (at, shift) = (event / 4, event % 4 * 2);
+        if self.0.len() <= at {
+            self.0.resize(at + 1, 0);
+        }
+        self.0[at] = self.0[at] & !(3 << shift) | (fate as u8) << shift;
+    }
+}
+
+/// An event, by its place after the GTID event and its size on the way out.
+#[derive(Debug, Clone, Copy)]
+struct Place {
+    index: usize,
+    size: u64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Plan {
+    fates: Fates,
+    pub replacements: Vec<Vec<u8>>,
+    /// Of the events that go out after the GTID event.
+    pub size: u64,
+    keeps_a_change: bool,
+    removes_a_change: bool,
+    is_xa: bool,
+    /// The table ids of the current statement, and whether each is wanted.
+    tables: Vec<(u64, bool)>,
+    /// Maps of wanted tables. They go out only if rows do, or the statement would have no end.
+    waiting_maps: Vec<Place>,
+    /// The current statement's latest rows event that is kept.
+    last_rows: Option<usize>,
+    /// The first of the events that serve the statement to come, and the size of them all.
+    waiting_context: Option<Place>,
+}
+
+impl Plan {
+    pub fn fate(&self, index: usize) -> Fate {
+        self.fates.get(index)
+    }
+
+    pub fn keeps_a_change(&self) -> bool {
+        self.keeps_a_change
+    }
+
+    pub fn removes_a_change(&self) -> bool {
+        self.removes_a_change
+    }
+
+    /// An XA transaction keeps its frame, since its `XA COMMIT` will follow under another GTID.
+    pub fn leaves_nothing(&self) -> bool {
+        !self.keeps_a_change && !self.is_xa
+    }
+
+    pub fn make(&mut self, walk: &mut Walk<'_>, selection: Selection<'_>) -> Result<(), Problem> {
+        self.reset();
+        walk.start()?;
+        let mut index = 0;
+        while let Some(event) = walk.next()? {
+            let place = Place { index, size: event::size_with(event.body) as u64 };
+            self.add(place, &event, selection)?;
+            // The rest need not be decompressed to be dropped: a payload holds no incident.
+            if event.compressed && selection.is_empty() && self.removes_a_change && !self.is_xa {
+                break;
+            }
+            index += 1;
+        }
+        Ok(())
+    }
+
+    fn reset(&mut self) {
+        self.fates.0.clear();
+        self.replacements.clear();
+        self.end_statement();
+        (self.keeps_a_change, self.removes_a_change, self.is_xa) = (false, false, false);
+        (self.size, self.waiting_context) = (0, None);
+    }
+
+    fn add(
+        &mut self,
+        place: Place,
+        event: &Unpacked<'_>,
+        selection: Selection<'_>,
+    ) -> Result<(), Problem> {
+        match Content::of(event)? {
+            Content::TableMap { id, database, table } => {
+                let wanted = selection.wants(&database, &table);
+                self.tables.push((id, wanted));
+                // Even with no rows for it, the statement's text may hold what was meant for it.
+                self.removes_a_change |= !wanted;
+                self.waiting_maps.extend(wanted.then_some(place));
+            }
+            Content::Rows(rows) => self.add_rows(place, &rows)?,
+            Content::Statement(body) => self.add_statement(place, &body, selection)?,
+            Content::Context => {
+                self.waiting_context.get_or_insert(Place { size: 0, ..place }).size += place.size;
+            }
+            Content::FailedLoad => (self.waiting_context, self.removes_a_change) = (None, true),
+            Content::Remark => {}
+            Content::Frame => self.keep(place),
+            Content::Incident => {
+                self.keeps_a_change = true;
+                self.keep(place);
+            }
+            Content::Unknown if selection.removes_the_unknown() => self.removes_a_change = true,
+            Content::Unknown => {
+                let code = event.header.kind.0;
+                return Err(Problem(format!("it has an event of the unknown type {code}")));
+            }
+        }
+        Ok(())
+    }
+
+    fn keep(&mut self, place: Place) {
+        self.fates.set(place.index, Fate::Keep);
+        self.size += place.size;
+    }
+
+    fn add_rows(&mut self, place: Place, rows: &Rows<'_>) -> Result<(), Problem> {
+        let Some(&(_, wanted)) = self.tables.iter().rfind(|(id, _)| *id == rows.table_id) else {
+            return Err(Problem("it has rows for a table that no Table_map event names".into()));
+        };
+        if wanted {
+            while let Some(map) = self.waiting_maps.pop() {
+                self.keep(map);
+            }
+            self.keep(place);
+            (self.keeps_a_change, self.last_rows) = (true, Some(place.index));
+        }
+        if rows.ends_statement() {
+            if let Some(index) = self.last_rows.filter(|_| !wanted) {
+                self.fates.set(index, Fate::EndStatement);
+            }
+            self.end_statement();
+        }
+        Ok(())
+    }
+
+    fn end_statement(&mut self) {
+        self.tables.clear();
+        self.waiting_maps.clear();
+        self.last_rows = None;
+    }
+
+    fn add_statement(
+        &mut self,
+        place: Place,
+        body: &[u8],
+        selection: Selection<'_>,
+    ) -> Result<(), Problem> {
+        let query = &Query::parse(body)?;
+        let statement = classify(query);
+        let context = self.waiting_context.take();
+        match selection.judge(query, &statement).map_err(Problem)? {
+            Verdict::Remove => {
+                self.removes_a_change = true;
+                return Ok(());
+            }
+            Verdict::Pass => self.keep(place),
+            Verdict::Replace(text) => {
+                let body = [&body[..body.len() - query.text.len()], &text].concat();
+                self.fates.set(place.index, Fate::Replace);
+                self.size += event::size_with(&body) as u64;
+                self.replacements.push(body);
+                self.removes_a_change = true;
+            }
+        }
+        if let Some(context) = context {
+            (context.index..place.index).for_each(|index| self.fates.set(index, Fate::Keep));
+            self.size += context.size;
+        }
+        match statement.kind {
+            Kind::XaStart => self.is_xa = true,
+            Kind::Begin | Kind::Commit | Kind::Rollback | Kind::Savepoint | Kind::XaEnd => {}
+            _ => self.keeps_a_change = true,
+        }
+        Ok(())
+    }
+}
