@@ -8,11 +8,15 @@ use serde_json::{Value, json};
 
 use super::snapshot::{Snapshot, by_reason, reader_name};
 use super::{VERSION, health};
+use crate::status::pipeline::{Conflict, ConflictSide, PipelineStatus};
 use crate::status::{
-    ChannelStatus, ConnectionStatus, Fault, Lag, LinkStatus, LogStatus, ReaderStatus,
+    ChannelStatus, ConnectionStatus, Control, Fault, Lag, LinkStatus, LogStatus, ReaderStatus,
 };
 
-pub(super) fn status(hub: &Snapshot) -> Value {
+const RECENT_CONFLICTS: usize = 20;
+
+pub(super) fn status(control: &dyn Control) -> Value {
+    let hub = &Snapshot::take(control);
     let Snapshot { identity, counters, .. } = hub;
     json!({
         "version": VERSION,
@@ -37,8 +41,8 @@ pub(super) fn status(hub: &Snapshot) -> Value {
         "channels": Value::from_iter(hub.channels.iter().map(channel)),
         "readers": Value::from_iter(hub.readers.iter().map(reader)),
         "connections": Value::from_iter(hub.connections.iter().map(connection)),
-        "pipelines": [],
-        "conflicts": [],
+        "pipelines": Value::from_iter(hub.pipelines.iter().map(pipeline)),
+        "conflicts": control.conflicts().ok().map(recent_conflicts),
         "subscriptions": [],
     })
 }
@@ -138,6 +142,39 @@ fn reader(reader: &ReaderStatus) -> Value {
         "filter": reader.filter,
         "filtered": Value::from_iter(by_reason(reader.filtered)),
     })
+}
+
+fn pipeline(pipeline: &PipelineStatus) -> Value {
+    json!({
+        "name": pipeline.name,
+        "channel": pipeline.channel,
+        "output": pipeline.output,
+        "target": pipeline.target,
+        "state": pipeline.state.name(),
+        "error": pipeline.error.as_ref().map(fault),
+        "applied_gtid_set": pipeline.applied.to_string(),
+        "lag_ms": pipeline.lag.map(millis),
+        "transactions_behind": pipeline.transactions_behind,
+        "transactions_applied": pipeline.work.transactions,
+        "commits": pipeline.work.commits,
+        "conflicts": pipeline.conflicts,
+    })
+}
+
+/// The newest first. Keys and rows are left out: they are the users' data, and HTTP has no login.
+fn recent_conflicts(mut conflicts: Vec<Conflict>) -> Value {
+    conflicts.sort_by_key(|conflict| std::cmp::Reverse(conflict.time));
+    let side = |side: &ConflictSide| json!({"site": side.site, "gtid": side.gtid});
+    Value::from_iter(conflicts.iter().take(RECENT_CONFLICTS).map(|conflict| {
+        json!({
+            "pipeline": conflict.pipeline,
+            "time": time(conflict.time),
+            "table": conflict.table,
+            "rule": conflict.rule,
+            "winner": side(&conflict.winner),
+            "loser": side(&conflict.loser),
+        })
+    }))
 }
 
 fn connection(connection: &ConnectionStatus) -> Value {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::snapshot::{Snapshot, reader_name};
+use crate::status::pipeline::{PipelineState, PipelineStatus};
 use crate::status::{ChannelStatus, LinkState};
 
 /// The share of the disk that must be free. `deploy/prometheus/thresholds.yml` has the same.
@@ -66,6 +67,11 @@ pub(super) fn problems(hub: &Snapshot) -> Vec<Problem> {
                        or find out why it is slow";
         add(format!("reader {}", reader_name(reader)), (Severity::Warning, message.into()));
     }
+    for pipeline in &hub.pipelines {
+        if let Some(found) = pipeline_problem(pipeline) {
+            add(format!("pipeline {}", pipeline.name), found);
+        }
+    }
     problems.sort_by_key(|problem| problem.severity);
     problems
 }
@@ -87,6 +93,14 @@ fn link_problem(
         (state, None) => format!("the link to {source} is {}", state.name()),
     };
     Some((Severity::Warning, warning))
+}
+
+fn pipeline_problem(pipeline: &PipelineStatus) -> Option<(Severity, String)> {
+    if pipeline.state == PipelineState::Stopped {
+        let fix = format!("stopped; to go on: START PIPELINE `{}`", pipeline.name);
+        return Some((Severity::Warning, fix));
+    }
+    Some((Severity::Error, pipeline.error.as_ref()?.message.clone()))
 }
 
 fn disk_problem(channel: &ChannelStatus) -> Option<(Severity, String)> {

@@ -90,7 +90,7 @@ fn routes(control: Arc<dyn Control>) -> Router {
     page.route("/healthz", get("ok\n"))
         .route("/readyz", get(|hub, uri| ask(hub, move |hub| readiness(hub, &uri))))
         .route("/metrics", get(|hub| ask(hub, scrape)))
-        .route("/api/status", get(|hub| ask(hub, |hub| Json(api::status(&Snapshot::take(hub))))))
+        .route("/api/status", get(|hub| ask(hub, |hub| Json(api::status(hub)))))
         .fallback((StatusCode::NOT_FOUND, paths))
         .layer(middleware::map_response(add_headers))
         .with_state(control)

@@ -1,6 +1,7 @@
 //! Everything that the hub says about itself, read at one time.
 
 use crate::config::Address;
+use crate::status::pipeline::PipelineStatus;
 use crate::status::{
     self, ChannelStatus, ConnectionStatus, Control, Counters, Filtered, Identity, ReaderStatus,
 };
@@ -11,6 +12,7 @@ pub(super) struct Snapshot {
     pub counters: Counters,
     pub channels: Vec<ChannelStatus>,
     pub readers: Vec<ReaderStatus>,
+    pub pipelines: Vec<PipelineStatus>,
     pub connections: Vec<ConnectionStatus>,
 }
 
@@ -23,6 +25,7 @@ impl Snapshot {
             counters: control.counters(),
             channels: control.channels(),
             readers: control.readers(),
+            pipelines: control.pipelines(),
             connections: control.connections(),
         }
     }

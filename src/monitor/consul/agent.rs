@@ -1,7 +1,6 @@
 //! Calls to a Consul agent's HTTP API.
 
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
@@ -57,8 +56,7 @@ impl Agent {
 }
 
 fn tls(settings: &Consul) -> anyhow::Result<TlsConfig> {
-    #[allow(deprecated, reason = "ring is the provider that the whole hub uses")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = crate::net::tls::provider();
     let roots = match &settings.ca {
         Some(path) => certificates(path)?,
         None if settings.address.starts_with("https:") => {

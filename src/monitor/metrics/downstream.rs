@@ -1,13 +1,16 @@
 //! The metrics of those who consume a channel.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::text::{Labels, Scrape};
 use crate::monitor::snapshot::{Snapshot, by_reason, reader_name};
+use crate::status::pipeline::{PipelineState, PipelineStatus};
 use crate::status::{Filtered, ReaderStatus};
 
 pub(super) fn write(scrape: &mut Scrape, hub: &Snapshot) {
     readers(scrape, &hub.readers);
+    pipelines(scrape, &hub.pipelines);
 }
 
 /// Readers of one name share their series, which shows the worst lag and the sum of the counters.
@@ -22,7 +25,7 @@ fn readers(scrape: &mut Scrape, readers: &[ReaderStatus]) {
     each.add("reader_connections", "Connections that share these labels.", Vec::len);
     let help = "Age of the oldest transaction not yet sent. Absent when unknown.";
     each.add("reader_lag_seconds", help, |group| {
-        group.iter().try_fold(std::time::Duration::ZERO, |worst, r| Some(worst.max(r.lag?)))
+        group.iter().try_fold(Duration::ZERO, |worst, r| Some(worst.max(r.lag?)))
     });
     each.add("reader_transactions_behind", "Transactions not yet sent.", |group| {
         group.iter().map(|reader| reader.missing.count()).max()
@@ -45,4 +48,23 @@ fn readers(scrape: &mut Scrape, readers: &[ReaderStatus]) {
             sums
         })
     });
+}
+
+fn pipelines(scrape: &mut Scrape, pipelines: &[PipelineStatus]) {
+    let labels = |p: &PipelineStatus| Labels::of("channel", &p.channel).and("pipeline", &p.name);
+    let pipelines = Vec::from_iter(pipelines.iter().map(|pipeline| (labels(pipeline), pipeline)));
+    let mut each = scrape.each(&pipelines);
+    each.split("pipeline_state", "state", "1 for the state that it is in.", |p| {
+        PipelineState::ALL.map(|state| (state.name(), state == p.state))
+    });
+    each.add("pipeline_retrying", "1 while it retries after an error.", |p| {
+        p.error.is_some() && !matches!(p.state, PipelineState::Stopped | PipelineState::Error)
+    });
+    let help = "Age of the oldest transaction not yet applied. Absent when unknown.";
+    each.add("pipeline_lag_seconds", help, |p| p.lag);
+    let help = "Transactions that the channel serves and it has yet to deal with.";
+    each.add("pipeline_transactions_behind", help, |p| p.transactions_behind);
+    each.add("pipeline_transactions_total", "Transactions applied.", |p| p.work.transactions);
+    each.add("pipeline_commits_total", "Batches that they were applied in.", |p| p.work.commits);
+    each.add("pipeline_conflicts_total", "Rows that on_conflict has settled.", |p| p.conflicts);
 }

@@ -12,7 +12,7 @@ export interface Status {
   channels: Channel[];
   readers: Reader[];
   pipelines: Pipeline[];
-  conflicts: Conflict[];
+  conflicts: Conflict[] | null;
   subscriptions: Subscription[];
 }
 

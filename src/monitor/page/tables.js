@@ -23,7 +23,7 @@ function table(title, rows, columns) {
 /** @param {Record<string, number>} counts */
 const reasons = (counts) =>
   list(
-    ...Object.entries(counts).map(([why, n]) => n > 0 && `${count(n)} ${why.replace("_", " ")}`),
+    ...Object.entries(counts).map(([why, n]) => n > 0 && `${why.replace("_", " ")}: ${count(n)}`),
   );
 
 /** @param {Status} status */
@@ -49,7 +49,7 @@ export const tables = (status) => [
     Applied: (pipeline) => count(pipeline.transactions_applied),
     Conflicts: (pipeline) => count(pipeline.conflicts),
   }),
-  ...table("Recent conflicts", status.conflicts.slice(0, 10), {
+  ...table("Recent conflicts", status.conflicts?.slice(0, 10) ?? [], {
     Time: (conflict) => utc(conflict.time),
     Pipeline: (conflict) => conflict.pipeline,
     Table: (conflict) => conflict.table,
