@@ -103,7 +103,12 @@ fn run(
     Ok(())
 }
 
-fn write_rows(to: &mut Connection, set: Rows, format: RowFormat, more: bool) -> Result<(), Failure> {
+fn write_rows(
+    to: &mut Connection,
+    set: Rows,
+    format: RowFormat,
+    more: bool,
+) -> Result<(), Failure> {
     to.write_packet(&result::column_count(&set.columns))?;
     write_columns(to, &set.columns)?;
     let mut packet = Vec::new();

@@ -40,7 +40,9 @@ impl Session {
                 (target, ChannelAction::ChangeSource(change))
             }
             ChannelCommand::Flush => (own()?, ChannelAction::Flush),
-            ChannelCommand::PurgeTo(file) => (own()?, ChannelAction::Purge(Purge::To(file.clone()))),
+            ChannelCommand::PurgeTo(file) => {
+                (own()?, ChannelAction::Purge(Purge::To(file.clone())))
+            }
             ChannelCommand::PurgeBefore(expr) => {
                 let time = time::parse(&Evaluator::new(self).value(expr)?)?;
                 (own()?, ChannelAction::Purge(Purge::Before(time)))
@@ -57,7 +59,8 @@ impl Session {
     /// A refusal by one channel does not keep the action from the others.
     fn act_on_each(&self, channel: Option<&str>, action: &ChannelAction) -> Result<()> {
         let channels = self.channels(channel)?;
-        let outcomes: Vec<_> = channels.iter().map(|it| self.act(&it.name, action.clone())).collect();
+        let outcomes: Vec<_> =
+            channels.iter().map(|it| self.act(&it.name, action.clone())).collect();
         outcomes.into_iter().collect()
     }
 
@@ -112,7 +115,10 @@ fn source_change(options: &[(String, Secret)], tls: &ClientTls) -> Result<Source
             | "SOURCE_CONNECT_RETRY"
             | "SOURCE_RETRY_COUNT"
             | "SOURCE_HEARTBEAT_PERIOD" => {}
-            "SOURCE_AUTO_POSITION" | "SOURCE_LOG_FILE" | "SOURCE_LOG_POS" | "RELAY_LOG_FILE"
+            "SOURCE_AUTO_POSITION"
+            | "SOURCE_LOG_FILE"
+            | "SOURCE_LOG_POS"
+            | "RELAY_LOG_FILE"
             | "RELAY_LOG_POS" => {
                 return refuse("a hub always finds its place by GTID, so leave this option out");
             }

@@ -59,7 +59,8 @@ impl<'a> Evaluator<'a> {
                 let needle = self.value_in(row, needle)?;
                 let mut found = Some(false);
                 for choice in choices {
-                    found = either(found, truth(&self.apply(row, &needle, Operator::Equal, choice)?));
+                    found =
+                        either(found, truth(&self.apply(row, &needle, Operator::Equal, choice)?));
                 }
                 found.into()
             }

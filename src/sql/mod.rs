@@ -1,1 +1,49 @@
-//! sql
+//! The statements that the hub answers.
+//!
+//! `syntax` turns text into a tree. A [`Session`] checks its user's role and runs that tree: `show`
+//! and `query` render what the other parts publish, and `control` acts through [`Control`].
+
+mod control;
+mod error;
+mod evaluate;
+mod function;
+mod pipeline;
+mod prepared;
+mod query;
+mod rows;
+mod session;
+mod show;
+mod syntax;
+mod time;
+mod variables;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+pub(crate) use error::Code;
+pub(crate) use rows::{Reply, Rows};
+pub(crate) use session::Session;
+pub(crate) use syntax::Statement;
+
+use crate::config::User;
+use crate::log::Logs;
+use crate::status::Control;
+
+/// The hub, as statements see it.
+#[derive(Clone)]
+pub(crate) struct Context {
+    pub control: Arc<dyn Control>,
+    pub logs: Arc<Logs>,
+}
+
+/// Who is at the other end of a session.
+pub(crate) struct Client {
+    pub connection_id: u32,
+    pub user: Arc<User>,
+    pub address: SocketAddr,
+    pub database: Option<String>,
+    pub tls_version: Option<&'static str>,
+    pub tls_cipher: Option<String>,
+    /// Whether the connection has been killed or closed. Statements that wait ask often.
+    pub is_gone: Box<dyn Fn() -> bool + Send>,
+}

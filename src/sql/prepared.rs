@@ -17,10 +17,16 @@ const MAX_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 pub(crate) struct PreparedStatements {
-    by_id: HashMap<u32, (Vec<u8>, Parameters)>,
+    by_id: HashMap<u32, Kept>,
     last_id: u32,
 }
 
+struct Kept {
+    text: Vec<u8>,
+    parameters: Parameters,
+}
+
+/// What a client is told of a statement that it has prepared.
 pub(crate) struct Prepared {
     pub id: u32,
     pub parameters: usize,
@@ -39,7 +45,8 @@ impl PreparedStatements {
         };
         self.last_id = id;
         // The limit on tokens keeps the count within 16 bits.
-        self.by_id.insert(id, (text.to_vec(), Parameters::new(parameters as u16)));
+        let kept = Kept { text: text.to_vec(), parameters: Parameters::new(parameters as u16) };
+        self.by_id.insert(id, kept);
         let items = if let Statement::Select(select) = statement { select.items } else { vec![] };
         let columns = items.into_iter().map(|(_, name)| Column::new(name, Kind::Text)).collect();
         Ok(Prepared { id, parameters, columns })
@@ -47,20 +54,20 @@ impl PreparedStatements {
 
     /// The statement that the body of a COM_STMT_EXECUTE asks for.
     pub fn bind(&mut self, body: &[u8]) -> Result<Vec<Statement>> {
-        let ((text, parameters), values) = self.find(body)?;
+        let (Kept { text, parameters }, values) = self.find(body)?;
         syntax::parse(text, parameters.bind(values).map_err(malformed)?)
     }
 
     /// The command has no answer: a failure shows when the statement is executed.
     pub fn add_long_data(&mut self, body: &[u8]) {
         let room = self.room();
-        if let Ok(((_, parameters), data)) = self.find(body) {
-            parameters.add_long_data(data, room);
+        if let Ok((kept, data)) = self.find(body) {
+            kept.parameters.add_long_data(data, room);
         }
     }
 
     pub fn reset(&mut self, body: &[u8]) -> Result<()> {
-        self.find(body).map(|((_, parameters), _)| parameters.reset())
+        self.find(body).map(|(kept, _)| kept.parameters.reset())
     }
 
     pub fn close(&mut self, body: &[u8]) {
@@ -73,7 +80,7 @@ impl PreparedStatements {
         self.by_id.clear();
     }
 
-    fn find<'b>(&mut self, body: &'b [u8]) -> Result<(&mut (Vec<u8>, Parameters), &'b [u8])> {
+    fn find<'b>(&mut self, body: &'b [u8]) -> Result<(&mut Kept, &'b [u8])> {
         let (id, rest) = prepared::statement_id(body).map_err(malformed)?;
         let unknown =
             || Code::UNKNOWN_PREPARED_STATEMENT.error(format!("Unknown prepared statement {id}"));
@@ -81,7 +88,7 @@ impl PreparedStatements {
     }
 
     fn room(&self) -> usize {
-        let held = self.by_id.values().map(|(text, parameters)| text.len() + parameters.held());
+        let held = self.by_id.values().map(|kept| kept.text.len() + kept.parameters.held());
         MAX_BYTES.saturating_sub(held.sum())
     }
 }

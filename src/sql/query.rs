@@ -25,9 +25,10 @@ impl Session {
             let items = select.items.iter().map(|(expr, _)| evaluator.value_in(row, expr));
             results.push(items.collect::<Result<Vec<_>>>()?);
         }
-        let columns = select.items.iter().enumerate().map(|(at, (_, name))| {
-            Column::new(name, kind_of(results.iter().map(|row| &row[at])))
-        });
+        let columns =
+            select.items.iter().enumerate().map(|(at, (_, name))| {
+                Column::new(name, kind_of(results.iter().map(|row| &row[at])))
+            });
         Ok(Rows::new(columns.collect(), results))
     }
 
@@ -57,7 +58,8 @@ impl Session {
             _ => None,
         };
         let rows = rows.ok_or_else(|| {
-            let message = format!("Table '{name:.130}' doesn't exist: a hub keeps a log, not tables");
+            let message =
+                format!("Table '{name:.130}' doesn't exist: a hub keeps a log, not tables");
             Code::UNKNOWN_TABLE.error(message)
         })?;
         Ok(rows.renamed(|name| match name {

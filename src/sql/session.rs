@@ -79,10 +79,14 @@ impl Session {
             Statement::Transaction => {}
             Statement::Kill { connection, only_query } => {
                 let id = Evaluator::new(self).value(connection)?;
-                self.kill(id.to_string().parse().map_err(|_| unknown_connection(&id))?, *only_query)?;
+                self.kill(
+                    id.to_string().parse().map_err(|_| unknown_connection(&id))?,
+                    *only_query,
+                )?;
             }
             Statement::Channel(command, channel) => self.command(command, channel.as_deref())?,
-            Statement::Pipeline(..) | Statement::Subscription(..) => {
+            Statement::Pipeline(name, command) => self.steer_pipeline(name, command)?,
+            Statement::Subscription(..) => {
                 return Err(Code::UNSUPPORTED.error("not in this build"));
             }
         }
@@ -110,7 +114,8 @@ impl Session {
                     value => drop(user_variables.insert(name.clone(), value)),
                 },
                 Assignment::System(scope, name, expr) => {
-                    let (name, default) = variables::settable(evaluator.variables()?, *scope, name)?;
+                    let (name, default) =
+                        variables::settable(evaluator.variables()?, *scope, name)?;
                     let value = match expr {
                         Some(expr) => variables::conform(name, &default, evaluator.value(expr)?)?,
                         None => default,

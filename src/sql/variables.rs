@@ -129,7 +129,8 @@ pub(super) fn global(session: &Session) -> Result<Variables> {
     let (link, lag, log) = (&channel.link, &channel.lag, &channel.log);
     let of_source = |name| link.source_variables.get(name).map(String::as_str);
 
-    let repeated = FROM_SOURCE.iter().filter_map(|&(name, or)| Some((name, of_source(name).or(or)?)));
+    let repeated =
+        FROM_SOURCE.iter().filter_map(|&(name, or)| Some((name, of_source(name).or(or)?)));
     let shown = FIXED.iter().chain(SETTABLE).copied().chain(repeated);
     let mut all: Variables = shown.map(|(name, text)| (name, Variable::from_shown(text))).collect();
 

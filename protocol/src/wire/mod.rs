@@ -4,4 +4,6 @@ pub mod auth;
 pub mod command;
 pub mod handshake;
 pub mod packet;
+pub mod prepared;
 pub mod reply;
+pub mod result;

@@ -88,7 +88,8 @@ impl Session {
     /// All connections for an admin, and their own for other users.
     pub(in crate::sql) fn processlist(&self) -> Rows {
         let mut connections = self.context.control.connections();
-        connections.retain(|it| self.is_admin() || it.user.as_ref() == Some(&self.client.user.name));
+        connections
+            .retain(|it| self.is_admin() || it.user.as_ref() == Some(&self.client.user.name));
         connections.sort_by_key(|connection| connection.id);
         Rows::of(PROCESSLIST, connections)
     }

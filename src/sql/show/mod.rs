@@ -22,9 +22,9 @@ impl Session {
             Show::Databases => nothing(&["Database"]),
             Show::Tables => nothing(&["Tables"]),
             Show::Warnings => nothing(&["Level", "Code", "Message"]),
-            Show::Pipelines | Show::Conflicts(..) | Show::Subscriptions => {
-                Err(Code::UNSUPPORTED.error("not in this build"))
-            }
+            Show::Pipelines => Ok(self.pipelines()),
+            Show::Conflicts(pipeline, limit) => self.conflicts(pipeline.as_deref(), *limit),
+            Show::Subscriptions => Err(Code::UNSUPPORTED.error("not in this build")),
         }
     }
 

@@ -98,7 +98,13 @@ const LAG: &[Field<ChannelStatus>] = &[
     text("Semi_Sync", |c| semi_sync(&c.link).into()),
     text("Compression", |c| c.link.compression.to_string().into()),
     text("Skipped_Origins", |c| {
-        c.link.skipped_origins.iter().map(|&uuid| uuid.into()).collect::<Vec<String>>().join(",").into()
+        c.link
+            .skipped_origins
+            .iter()
+            .map(|&uuid| uuid.into())
+            .collect::<Vec<String>>()
+            .join(",")
+            .into()
     }),
     text("Upstream_Filter", |c| c.link.upstream_filter.as_deref().unwrap_or_default().into()),
     text("Log_Warnings", |c| c.log.warnings.join("\n").into()),

@@ -23,7 +23,8 @@ const COMPARISONS: &Operators = &[
 ];
 
 /// Words that end an expression, and so cannot name a column without quotes.
-const RESERVED: &str = "FROM|WHERE|LIMIT|FOR|AS|AND|OR|NOT|IN|IS|LIKE|SELECT|ORDER|GROUP|UNION|INTO";
+const RESERVED: &str =
+    "FROM|WHERE|LIMIT|FOR|AS|AND|OR|NOT|IN|IS|LIKE|SELECT|ORDER|GROUP|UNION|INTO";
 
 pub(super) fn expression(input: Tokens<'_>) -> Parsed<'_, Expr> {
     disjunction(input, 0)

@@ -3,6 +3,8 @@
 mod expression;
 mod pieces;
 mod statement;
+#[cfg(test)]
+mod tests;
 mod token;
 mod tree;
 
@@ -52,7 +54,9 @@ fn tokenize(text: &[u8]) -> Result<(&str, Vec<Token<'_>>)> {
 fn parse_tokens(text: &str, tokens: Tokens<'_>) -> Result<Vec<Statement>> {
     match script(tokens) {
         Ok((_, statements)) if !statements.is_empty() => Ok(statements),
-        Err(nom::Err::Error(stuck) | nom::Err::Failure(stuck)) => Err(explain(text, tokens, &stuck)),
+        Err(nom::Err::Error(stuck) | nom::Err::Failure(stuck)) => {
+            Err(explain(text, tokens, &stuck))
+        }
         _ => Err(Code::EMPTY_QUERY.error("Query was empty")),
     }
 }

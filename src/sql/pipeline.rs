@@ -1,0 +1,70 @@
+//! Statements about pipelines.
+
+use super::error::{Code, Result};
+use super::function::gtid_set;
+use super::rows::{Field, gtids, number, text};
+use super::syntax::{Limit, PipelineCommand};
+use super::time::{date_time, millis};
+use super::{Rows, Session};
+use crate::status::pipeline::{Conflict, PipelineAction, PipelineStatus};
+
+const PIPELINES: &[Field<PipelineStatus>] = &[
+    text("Name", |p| p.name.as_str().into()),
+    text("State", |p| p.state.name().into()),
+    text("Applied_Gtid_Set", |p| gtids(&p.applied)),
+    number("Lag_Ms", |p| millis(p.lag)),
+    number("Conflicts", |p| p.conflicts.into()),
+    text("Last_Error", |p| p.error.as_ref().map_or("", |error| &error.message).into()),
+    text("Channel_Name", |p| p.channel.as_str().into()),
+    text("Output", |p| p.output.into()),
+    text("Target", |p| p.target.as_str().into()),
+    number("Transactions_Behind", |p| p.transactions_behind.into()),
+];
+
+const CONFLICTS: &[Field<Conflict>] = &[
+    text("Pipeline", |c| c.pipeline.as_str().into()),
+    text("Time", |c| date_time(c.time)),
+    text("Table", |c| c.table.as_str().into()),
+    text("Key", |c| c.key.as_str().into()),
+    text("Rule", |c| c.rule.as_str().into()),
+    text("Winner_Site", |c| c.winner.site.as_str().into()),
+    text("Winner_Gtid", |c| c.winner.gtid.as_str().into()),
+    text("Winner_Row", |c| c.winner.row.as_ref().into()),
+    text("Loser_Site", |c| c.loser.site.as_str().into()),
+    text("Loser_Gtid", |c| c.loser.gtid.as_str().into()),
+    text("Loser_Row", |c| c.loser.row.as_ref().into()),
+];
+
+impl Session {
+    pub(super) fn pipelines(&self) -> Rows {
+        Rows::of(PIPELINES, self.context.control.pipelines())
+    }
+
+    pub(super) fn conflicts(&self, pipeline: Option<&str>, limit: Limit) -> Result<Rows> {
+        let control = &self.context.control;
+        let mut conflicts = control.conflicts()?;
+        if let Some(name) = pipeline {
+            if !control.pipelines().iter().any(|known| known.name == name) {
+                let message = format!("there is no pipeline '{name:.64}'; see SHOW PIPELINES");
+                return Err(Code::BAD_ARGUMENT.error(message));
+            }
+            conflicts.retain(|conflict| conflict.pipeline == name);
+        }
+        Ok(Rows::of(CONFLICTS, conflicts.into_iter().skip(limit.skip).take(limit.take)))
+    }
+
+    pub(super) fn steer_pipeline(&self, pipeline: &str, command: &PipelineCommand) -> Result<()> {
+        let action = match command {
+            PipelineCommand::Start => PipelineAction::Start,
+            PipelineCommand::Stop => PipelineAction::Stop,
+            PipelineCommand::Skip { gtid } => match gtid_set(&gtid.into())? {
+                none if none.is_empty() => {
+                    return Err(Code::BAD_GTID_SET.error("name the GTID that is to be skipped"));
+                }
+                gtids => PipelineAction::Skip(gtids),
+            },
+        };
+        tracing::info!(user = self.client.user.name, pipeline, ?action, "an admin acts");
+        Ok(self.context.control.act_on_pipeline(pipeline, action)?)
+    }
+}
