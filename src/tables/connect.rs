@@ -10,6 +10,9 @@ const LOGIN_TIMEOUT: Duration = Duration::from_secs(15);
 const KEEPALIVE: Duration = Duration::from_secs(15);
 /// The largest packet that any server can be set to send.
 const MAX_PACKET: usize = 1 << 30;
+/// The driver forgives a wrong name if the error's text has this word, which rustls no longer
+/// prints. It does print the name that was expected, and only once the chain has been verified.
+const ANY_NAME: &str = "NotValidForName.invalid";
 
 /// Logs in under the rules of `tls`. `adjust` sets whatever else the caller wants of the driver.
 ///
@@ -64,7 +67,8 @@ fn ssl_options(tls: &ClientTls) -> Option<SslOpts> {
         .with_client_identity(
             identity.map(|pair| ClientIdentity::new(pair.cert.into(), pair.key.into())),
         )
-        .with_danger_skip_domain_validation(tls.mode < SslMode::VerifyIdentity);
+        .with_danger_skip_domain_validation(tls.mode < SslMode::VerifyIdentity)
+        .with_danger_tls_hostname_override((tls.mode == SslMode::VerifyCa).then_some(ANY_NAME));
     let authorities = match (tls.mode, &tls.ca) {
         (SslMode::Disabled, _) => return None,
         (SslMode::Preferred | SslMode::Required, _) => {

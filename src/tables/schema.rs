@@ -147,7 +147,8 @@ async fn load_keys(
 ) -> Result<()> {
     let visible = if session.major_version() >= 8 { "is_visible" } else { "'YES'" };
     let sql = format!(
-        "SELECT table_schema, table_name, index_name, column_name, sub_part, collation, {visible} \
+        "SELECT table_schema, table_name, index_name, column_name, sub_part, collation, {visible}, \
+           index_type \
          FROM information_schema.statistics WHERE {only} AND non_unique = 0 \
          ORDER BY table_name, index_name <> 'PRIMARY', index_name, seq_in_index"
     );
@@ -168,8 +169,7 @@ async fn load_keys(
         };
         // A part that is an expression has no column.
         let Some(parts) = rows.iter().map(part).collect() else { continue };
-        // A hash index has no collation, which here means no order.
-        let in_order = |row: &&Row| row.text(4).is_empty() && !row.text(5).is_empty();
+        let in_order = |row: &&Row| row.text(4).is_empty() && row.text(7) == "BTREE";
         let key = Key { index, parts, ordered: rows.iter().take_while(in_order).count() };
         let usable = rows.iter().all(|row| row.text(6) == "YES")
             && key.columns().all(|column| !column.nullable);

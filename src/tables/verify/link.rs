@@ -159,6 +159,16 @@ impl Watch {
     }
 }
 
+impl Facts {
+    /// A channel that is still trying for its first login could be to anybody.
+    fn may_replicate_straight_from(&self, other: &Self) -> bool {
+        self.channels.iter().flatten().any(|channel| {
+            channel.source_uuid == other.uuid
+                || (channel.source_uuid.is_empty() && !channel.stopped)
+        })
+    }
+}
+
 impl Links {
     /// Finds out how the servers follow each other. `only` names the forward pipelines that matter.
     pub async fn detect(source: &Watch, target: &Watch, only: &[String]) -> Result<Self> {
@@ -175,7 +185,8 @@ impl Links {
         let (forward_origins, backward_origins) = (origins(&forward), origins(&backward));
         if let Some(link) = &mut backward {
             link.ignored = forward_origins;
-            link.known_origins_only = link.is_native();
+            link.known_origins_only =
+                link.is_native() && !source.may_replicate_straight_from(&target);
         }
         if let Some(link) = &mut forward {
             link.ignored = backward_origins;
@@ -205,7 +216,7 @@ impl Link {
         let related = has_leaders_origin(&follower.executed);
         let (native, stopped) = match &follower.channels {
             Some(channels) => (
-                channels.iter().any(|channel| related || channel.source_uuid == leader.uuid),
+                (related && !channels.is_empty()) || follower.may_replicate_straight_from(leader),
                 channels.iter().all(|channel| channel.stopped),
             ),
             None => (related, false),

@@ -87,10 +87,10 @@ impl Worker<'_> {
                 (Err(error), None) if Refusal::is_denial(&error) => left.append(&mut group),
                 (Err(error), _) => done = Err(error),
             }
-            release(&mut self.target).await?;
-            if writer.and_then(Repairer::next_gtid).is_some() {
-                self.target.run("SET gtid_next = AUTOMATIC").await?;
+            if writer.and_then(Repairer::link_uuid).is_some() {
+                self.target.run("ROLLBACK; SET gtid_next = AUTOMATIC").await?;
             }
+            release(&mut self.target).await?;
             done?;
         }
         Ok(left)

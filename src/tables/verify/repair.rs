@@ -186,6 +186,7 @@ impl Repairer {
         target.run("COMMIT").await?;
         if let Some((_, last)) = &self.logged_as {
             *last.lock() += 1;
+            target.run("SET gtid_next = AUTOMATIC").await?;
         }
         Ok(())
     }

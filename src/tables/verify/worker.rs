@@ -13,6 +13,8 @@ use crate::tables::session::{Disconnected, GROUP_CONCAT_LIMIT, Session};
 
 /// A chunk in which the target has this many more rows than the source is cut again.
 const LOPSIDED_ROWS: u64 = 100_000;
+/// Where one chunk differs more will, and each is read twice more, so they are kept small.
+const ROWS_ONCE_UNEQUAL: u64 = 10_000;
 
 pub(super) struct Worker<'a> {
     pub run: &'a Run<'a>,
@@ -88,6 +90,8 @@ impl<'a> Worker<'a> {
                 chunker.record(sums.source_rows, took);
                 if sums.void {
                     chunker.limit(sums.source_rows.max(sums.target_rows) / 2);
+                } else if !sums.equal {
+                    chunker.limit(ROWS_ONCE_UNEQUAL);
                 }
             }
             if sums.target_rows > sums.source_rows + LOPSIDED_ROWS
