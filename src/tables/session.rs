@@ -13,6 +13,8 @@ use crate::config::{ClientTls, Endpoint};
 
 /// The most that GROUP_CONCAT gathers before it cuts its result short, with a warning.
 pub(super) const GROUP_CONCAT_LIMIT: u64 = 32 << 20;
+/// How long a session may be idle, as one is while another scans a large table.
+pub(super) const IDLE_SECONDS: u64 = 7 * 86_400;
 
 /// A server, and what to call it in errors.
 #[derive(Debug, Clone)]
@@ -78,8 +80,9 @@ impl Session {
              SET character_set_results = binary, time_zone = '+00:00', autocommit = 1,
                sql_mode = 'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES', sql_auto_is_null = 0,
                sql_safe_updates = 0, sql_big_selects = 1, sql_select_limit = 18446744073709551615,
-               max_execution_time = 0, range_optimizer_max_mem_size = 0, wait_timeout = 86400,
-               innodb_lock_wait_timeout = 1, group_concat_max_len = {GROUP_CONCAT_LIMIT};
+               max_execution_time = 0, range_optimizer_max_mem_size = 0, innodb_lock_wait_timeout = 1,
+               wait_timeout = {IDLE_SECONDS}, group_concat_max_len = {GROUP_CONCAT_LIMIT}
+               /*!80030 , show_gipk_in_create_table_and_information_schema = ON */;
              SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ"
         );
         session.run(&settings).await.context("it must be MySQL 5.7 or later")?;

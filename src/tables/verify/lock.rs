@@ -22,9 +22,10 @@ use super::report::Outcome;
 use super::rows::{self, Difference, Rows};
 use super::worker::Worker;
 use crate::tables::schema::Table;
-use crate::tables::session::{Refusal, Session};
+use crate::tables::session::{IDLE_SECONDS, Refusal, Session};
 
-const TRIES_WHILE_BUSY: u32 = 20;
+/// If this process freezes or is cut off, the server frees its locks this long after the deadline.
+const ABANDONED_SECONDS: u64 = 10;
 const PAUSE_WHILE_BUSY: Duration = Duration::from_millis(5);
 
 const LOCK_WAIT_TIMEOUT: u16 = 1205;
@@ -36,6 +37,8 @@ enum Look {
     Clear(Vec<Difference>),
     /// A writer has one of the rows, and nobody has been held up.
     Busy,
+    /// A writer has kept one of the rows for long.
+    Taken,
     Late,
 }
 
@@ -51,8 +54,10 @@ impl Worker<'_> {
         let run = self.run;
         let writer = repairer.filter(|repairer| repairer.writes());
         let mut left = Vec::new();
-        let mut groups = vec![(suspects, 0)];
-        while let Some((mut group, tries)) = groups.pop().filter(|(group, _)| !group.is_empty()) {
+        let mut groups = vec![(suspects, None::<Instant>)];
+        while let Some((mut group, busy_since)) =
+            groups.pop().filter(|(group, _)| !group.is_empty())
+        {
             // One at a time, so that neither the application nor the applier is held up twice over.
             let _turn = run.lock_turn.lock().await;
             let in_the_way = match repairer {
@@ -60,6 +65,7 @@ impl Worker<'_> {
                 None => BTreeSet::new(),
             };
             let all: Vec<_> = group.iter().chain(&in_the_way).cloned().collect();
+            let started = Instant::now();
             let look = self.look(pair, &all, writer).await;
             release(&mut self.source).await?;
 
@@ -70,16 +76,18 @@ impl Worker<'_> {
                 }
                 (Ok(Look::Clear(rows)), None) => run.record(pair, &rows, differs.clone()),
                 (Ok(Look::Busy), _)
-                    if pair.source.key.is_some() && group.len() > 1 && tries > 0 =>
+                    if pair.source.key.is_some() && group.len() > 1 && busy_since.is_some() =>
                 {
                     let second_half = group.split_off(group.len() / 2);
-                    groups.extend([(second_half, 0), (group, 0)]);
+                    groups.extend([(second_half, None), (group, None)]);
                 }
-                (Ok(Look::Busy), _) if tries < TRIES_WHILE_BUSY => {
-                    sleep(PAUSE_WHILE_BUSY).await;
-                    groups.push((group, tries + 1));
+                (Ok(Look::Busy), _)
+                    if busy_since.is_none_or(|since| since.elapsed() < run.options.lock_time) =>
+                {
+                    sleep(PAUSE_WHILE_BUSY + started.elapsed()).await;
+                    groups.push((group, busy_since.or(Some(started))));
                 }
-                (Ok(Look::Busy), _) => left.append(&mut group),
+                (Ok(Look::Busy | Look::Taken), _) => left.append(&mut group),
                 (Ok(Look::Late), _) => {
                     left.append(&mut group);
                     left.extend(groups.drain(..).flat_map(|(group, _)| group));
@@ -129,7 +137,8 @@ impl Worker<'_> {
         };
         steps.await.or_else(|error| match Refusal::code(&error) {
             Some(LOCK_NOWAIT | DEADLOCK) => Ok(Look::Busy),
-            Some(LOCK_WAIT_TIMEOUT | QUERY_TIMEOUT) => Ok(Look::Late),
+            Some(LOCK_WAIT_TIMEOUT) => Ok(Look::Taken),
+            Some(QUERY_TIMEOUT) => Ok(Look::Late),
             _ => Err(error),
         })
     }
@@ -163,7 +172,8 @@ async fn read_locked(
             true => "BEGIN".into(),
             false => format!("LOCK TABLES {} {mode}", table.name.quoted()),
         };
-        session.run(&format!("SET lock_wait_timeout = 1; {begin}")).await?;
+        let idle = deadline.saturating_duration_since(Instant::now()).as_secs() + ABANDONED_SECONDS;
+        session.run(&format!("SET lock_wait_timeout = 1, wait_timeout = {idle}; {begin}")).await?;
     }
     let time = deadline.saturating_duration_since(Instant::now()).as_millis().max(1);
     let sql = format!(
@@ -174,5 +184,6 @@ async fn read_locked(
 }
 
 async fn release(session: &mut Session) -> Result<()> {
-    session.run("ROLLBACK; UNLOCK TABLES; SET lock_wait_timeout = DEFAULT").await
+    let settings = format!("lock_wait_timeout = DEFAULT, wait_timeout = {IDLE_SECONDS}");
+    session.run(&format!("ROLLBACK; UNLOCK TABLES; SET {settings}")).await
 }
