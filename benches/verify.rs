@@ -10,6 +10,8 @@ use binrelay_sandbox::{ADMIN, Mysql, PASSWORD, tool};
 
 const BINRELAY: &str = env!("CARGO_BIN_EXE_binrelay");
 const RUNS: usize = 3;
+/// A larger table is timed once.
+const MOST_ROWS_REPEATED: u64 = 1_000_000;
 const ROWS_PER_INSERT: u64 = 100_000;
 const DAMAGED_ROWS: u64 = 10;
 
@@ -32,7 +34,9 @@ fn main() {
     );
     replica.wait_for(&source.gtid_executed());
 
-    println!("Seconds: the median of {RUNS} runs, on rows like sysbench's.\n");
+    println!(
+        "Seconds, on rows like sysbench's. Up to {MOST_ROWS_REPEATED} rows, the median of {RUNS} runs.\n"
+    );
     println!("| Rows | Differing | pt-table-checksum | binrelay verify | Speed-up |");
     println!("|---:|---:|---:|---:|---:|");
     let mut filled = 0;
@@ -72,7 +76,7 @@ fn fill(server: &Mysql, done: u64, rows: u64) {
 
 fn compare(source: &Mysql, replica: &Mysql, rows: u64, differing: u64) {
     let (mut theirs, mut ours) = (Vec::new(), Vec::new());
-    for _ in 0..RUNS {
+    for _ in 0..if rows > MOST_ROWS_REPEATED { 1 } else { RUNS } {
         theirs.push(pt_table_checksum(source, rows, differing));
         ours.push(verify(source, replica, rows, differing));
     }
