@@ -1,5 +1,6 @@
 //! The file system, behind a trait so that tests can cut its power.
 
+pub(crate) mod data_dir;
 mod os;
 pub(crate) mod record;
 

@@ -196,6 +196,11 @@ impl Log {
         self.changes.notify();
     }
 
+    /// Waits for a rotation or purge that is under way. After [`Self::close`] no other begins.
+    pub fn quiesce(&self) {
+        drop((self.writer.lock(), self.purging.lock()));
+    }
+
     pub fn is_closed(&self) -> bool {
         self.closed.load(Ordering::Acquire)
     }

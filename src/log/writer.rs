@@ -4,9 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use binrelay_protocol::event::{
-    self, CHECKSUM_LEN, FormatDescription, GtidEvent, HEADER_LEN, Header,
-};
+use binrelay_protocol::event::{self, FormatDescription, GtidEvent, Header};
 use binrelay_protocol::gtid::GtidSet;
 use parking_lot::MutexGuard;
 
@@ -163,9 +161,8 @@ impl Appender<'_> {
         Ok(())
     }
 
-    /// As [`Self::event`], for a body that comes through [`Self::put`].
-    pub fn begin_event(&mut self, mut header: Header, body_len: u32) -> Result<()> {
-        header.size = body_len + (HEADER_LEN + CHECKSUM_LEN) as u32;
+    /// As [`Self::event`], for a body that comes through [`Self::put`]. The size must count a checksum.
+    pub fn begin_event(&mut self, mut header: Header) -> Result<()> {
         header.log_pos = (self.writer.offset() + u64::from(header.size)) as u32;
         self.writer.checksum.reset();
         self.put(&header.encode())

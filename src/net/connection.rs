@@ -126,6 +126,11 @@ impl Connection {
         Some(piece)
     }
 
+    /// Whether the last read ended inside a packet.
+    pub fn has_unread(&self) -> bool {
+        !self.unread.is_empty()
+    }
+
     /// The length that the next packet claims, and as much of it as has been read.
     pub fn unfinished_packet(&self) -> Option<(usize, &[u8])> {
         let unread = &self.input[self.unread.clone()];

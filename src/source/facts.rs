@@ -1,0 +1,292 @@
+//! Asking a source about itself, and judging whether it can be a source at all.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use binrelay_protocol::gtid::GtidSet;
+use binrelay_protocol::{Malformed, ServerVersion};
+use uuid::Uuid;
+
+use super::trouble::{Trouble, code};
+use crate::config::{self, ClientTls, Compression, Endpoint};
+use crate::net::{Client, ClientError, Row};
+use crate::status;
+
+/// Readers ask the hub for these, and mean the server that wrote the log.
+const PASSED_ON: &str = "version binlog_format binlog_row_image binlog_row_metadata binlog_row_value_options \
+    character_set_server collation_server lower_case_table_names sql_mode system_time_zone time_zone";
+const JUDGED: &str = "server_id server_uuid gtid_mode log_bin log_replica_updates log_slave_updates binrelay_version \
+    binrelay_filter rpl_semi_sync_master_enabled rpl_semi_sync_source_enabled";
+
+type Asked<T> = Result<T, ClientError>;
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Variables(BTreeMap<String, String>);
+
+impl Variables {
+    pub fn ask(client: &mut Client) -> Asked<Self> {
+        let names = PASSED_ON.split_whitespace().chain(JUDGED.split_whitespace()).collect::<Vec<_>>().join("','");
+        let rows = client.query(&format!("SHOW GLOBAL VARIABLES WHERE Variable_name IN ('{names}')"))?;
+        Ok(Self(rows.iter().filter_map(|row| Some((row.at(0)?.to_lowercase(), row.at(1)?.into()))).collect()))
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    fn is_on(&self, name: &str) -> bool {
+        matches!(self.get(name), Some("ON" | "1"))
+    }
+
+    pub fn uuid(&self) -> Option<Uuid> {
+        self.get("server_uuid")?.parse().ok()
+    }
+
+    pub fn is_hub(&self) -> bool {
+        self.get("binrelay_version").is_some()
+    }
+
+    pub fn filter(&self) -> Option<String> {
+        self.get("binrelay_filter").filter(|filter| !filter.is_empty()).map(String::from)
+    }
+
+    pub fn logs_replica_updates(&self) -> bool {
+        self.is_on("log_replica_updates") || self.is_on("log_slave_updates")
+    }
+
+    /// Which word the semi-sync plugin uses in its names, if it is installed.
+    pub fn semi_sync_plugin(&self) -> Option<&'static str> {
+        ["source", "master"].into_iter().find(|word| self.get(&format!("rpl_semi_sync_{word}_enabled")).is_some())
+    }
+
+    pub fn passed_on(&self) -> BTreeMap<String, String> {
+        PASSED_ON.split_whitespace().filter_map(|name| Some((name.into(), self.get(name)?.into()))).collect()
+    }
+}
+
+/// Where a source gets its own transactions from.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Above {
+    Nothing,
+    /// The account may not ask.
+    Hidden,
+    /// It replicates, and is this far behind.
+    Behind(Duration),
+    /// It should replicate and does not.
+    CutOff { why: String, stopped: bool },
+}
+
+impl Above {
+    /// `me` is the hub's UUID.
+    pub fn ask(client: &mut Client, me: Uuid) -> Asked<Self> {
+        let old_words = ServerVersion::parse(&client.version).is_some_and(|version| version < ServerVersion(8, 0, 22));
+        let (replica, source) = if old_words { ("Slave", "Master") } else { ("Replica", "Source") };
+        let rows = match client.query(&format!("SHOW {replica} STATUS")) {
+            Err(ClientError::Server(refusal)) if refusal.code == code::PRIVILEGE_NEEDED => return Ok(Self::Hidden),
+            rows => rows?,
+        };
+        let mut above = Self::Nothing;
+        for row in rows {
+            let field = |name: String| row.get(&name).unwrap_or_default();
+            let (receiver, applier) = (field(format!("{replica}_IO_Running")), field(format!("{replica}_SQL_Running")));
+            let behind = field(format!("Seconds_Behind_{source}")).parse().ok().map(Duration::from_secs);
+            above = match (behind.filter(|_| receiver == "Yes" && applier == "Yes"), above) {
+                // What it takes from this very hub is below us, not above.
+                (_, above) if field(format!("{source}_UUID")).parse() == Ok(me) => above,
+                (_, cut_off @ Self::CutOff { .. }) => cut_off,
+                (Some(behind), Self::Behind(other)) => Self::Behind(behind.max(other)),
+                (Some(behind), _) => Self::Behind(behind),
+                (None, _) => Self::CutOff {
+                    why: format!(
+                        "the source is a replica of {}:{} and is not following it; if it has been promoted, run \
+                         RESET {} ALL there",
+                        field(format!("{source}_Host")),
+                        field(format!("{source}_Port")),
+                        replica.to_uppercase(),
+                    ),
+                    stopped: receiver == "No" && applier == "No",
+                },
+            };
+        }
+        Ok(above)
+    }
+
+    pub fn is_replica(&self) -> bool {
+        matches!(self, Self::Behind(_) | Self::CutOff { .. })
+    }
+}
+
+/// What a source had at one moment.
+#[derive(Debug, Clone)]
+pub(super) struct Observation {
+    pub asked: Instant,
+    pub round_trip: Duration,
+    pub executed: GtidSet,
+    /// The first server's clock as the source knows it, in Unix microseconds.
+    pub clock: u64,
+    /// Ours, halfway through the round trip.
+    pub our_clock: u64,
+    pub read_only: bool,
+    pub above: Above,
+}
+
+impl Observation {
+    /// A hub reports on what is above it in the same answer; for a stock server, `above` is kept.
+    pub fn ask(client: &mut Client, is_hub: bool, above: Above) -> Asked<Self> {
+        let (asked, our_clock) = (Instant::now(), status::now());
+        // Short names, since this crosses the WAN every second.
+        let row = client.row(match is_hub {
+            true => "SELECT @@gtid_executed AS g, @@binrelay_clock_us AS c, @@binrelay_lag_us AS l",
+            false => "SELECT @@global.gtid_executed AS g, @@timestamp AS c, @@global.read_only AS r",
+        })?;
+        let round_trip = asked.elapsed();
+        let clock: f64 = row.at(1).and_then(|clock| clock.parse().ok()).ok_or(Malformed("clock"))?;
+        let above = match row.at(2).and_then(|lag| lag.parse().ok()) {
+            _ if !is_hub => above,
+            Some(micros) => Above::Behind(Duration::from_micros(micros)),
+            None => Above::CutOff { why: "the hub above does not know its own lag".into(), stopped: false },
+        };
+        Ok(Self {
+            asked,
+            round_trip,
+            executed: gtids(&row, 0)?,
+            clock: if is_hub { clock } else { clock * 1e6 } as u64,
+            our_clock: our_clock + round_trip.as_micros() as u64 / 2,
+            read_only: is_hub || row.at(2) != Some("0"),
+            above,
+        })
+    }
+
+    /// Lower is nearer to where the writes are.
+    pub fn rank(&self) -> u8 {
+        match (self.read_only, &self.above) {
+            (false, Above::Nothing | Above::Hidden) => 0,
+            (false, _) => 1,
+            (true, Above::Behind(_) | Above::Hidden) => 2,
+            (true, Above::Nothing) => 3,
+            (true, Above::CutOff { .. }) => 4,
+        }
+    }
+}
+
+fn gtids(row: &Row, column: usize) -> Result<GtidSet, Malformed> {
+    // An entry of gtid_owned ends in `#` and a thread id.
+    let mut in_thread_id = false;
+    let text: String = (row.at(column).unwrap_or_default().chars())
+        .filter(|&c| {
+            in_thread_id = c == '#' || (in_thread_id && c.is_ascii_digit());
+            !in_thread_id
+        })
+        .collect();
+    text.parse().map_err(|_| Malformed("GTID set"))
+}
+
+/// A source that is logged in to, and fit to be one.
+pub(super) struct Source {
+    pub endpoint: Endpoint,
+    pub client: Client,
+    pub server_id: u32,
+    pub uuid: Uuid,
+    pub variables: Variables,
+    pub seen: Observation,
+    /// Executed, or logged and waiting to commit, as under semi-sync.
+    pub has: GtidSet,
+    pub purged: GtidSet,
+}
+
+impl Source {
+    /// `me` is the hub's server id and UUID.
+    pub fn connect(endpoint: &Endpoint, tls: &ClientTls, compression: Compression, me: (u32, Uuid)) -> Result<Self, Trouble> {
+        let lost = |error| match error {
+            ClientError::Server(_) | ClientError::Malformed(_) => not_mysql(&error),
+            _ => Trouble::of_client(error, endpoint),
+        };
+        let mut client = Client::connect(endpoint, tls, compression).map_err(|error| Trouble::of_client(error, endpoint))?;
+        judge_version(&client.version)?;
+        let variables = Variables::ask(&mut client).map_err(lost)?;
+        judge_version(variables.get("version").unwrap_or(&client.version))?;
+        let (server_id, uuid) = judge_settings(&variables, me)?;
+
+        let above = if variables.is_hub() { Above::Hidden } else { Above::ask(&mut client, me.1).map_err(lost)? };
+        // In this order, so that a transaction that commits in between is in one of the two.
+        let owned = client.row("SELECT @@global.gtid_owned, @@global.gtid_purged").map_err(lost)?;
+        let seen = Observation::ask(&mut client, variables.is_hub(), above).map_err(lost)?;
+        let (has, purged) = (gtids(&owned, 0)?.union(&seen.executed), gtids(&owned, 1)?);
+
+        let may_be_replica = seen.above == Above::Hidden && purged.ranges().any(|(tsid, _)| tsid.uuid != uuid);
+        if !variables.logs_replica_updates() && (seen.above.is_replica() || may_be_replica) {
+            let unless = if may_be_replica { ". If it is no replica, grant REPLICATION CLIENT so that the hub can tell" } else { "" };
+            return Err(Trouble::unusable(format!(
+                "it is a replica with log_replica_updates (log_slave_updates) off, so what it replicates is not in its \
+                 binary log; restart it with log_replica_updates=ON, or point `source` at its primary{unless}"
+            )));
+        }
+        Ok(Self { endpoint: endpoint.clone(), client, server_id, uuid, variables, seen, has, purged })
+    }
+}
+
+pub(super) fn not_mysql(sign: &dyn std::fmt::Display) -> Trouble {
+    Trouble::unusable(format!(
+        "it logs in but cannot serve a binlog dump as MySQL does ({sign}); if it is a proxy or a look-alike, point \
+         `source` at the MySQL server itself"
+    ))
+}
+
+fn judge_version(version: &str) -> Result<(), Trouble> {
+    let problem = if version.contains("MariaDB") {
+        "it is MariaDB, whose GTIDs are of another kind"
+    } else if ServerVersion::parse(version).is_none_or(|version| version < ServerVersion(5, 7, 0)) {
+        "it is not a MySQL that can serve a GTID binlog dump"
+    } else {
+        return Ok(());
+    };
+    Err(Trouble::unusable(format!("{problem} (version {version}); point `source` at MySQL 5.7 or later")))
+}
+
+fn judge_settings(variables: &Variables, me: (u32, Uuid)) -> Result<(u32, Uuid), Trouble> {
+    let server_id = variables.get("server_id").and_then(|id| id.parse().ok());
+    let (Some(server_id), Some(uuid), Some(gtid_mode)) = (server_id, variables.uuid(), variables.get("gtid_mode")) else {
+        return Err(not_mysql(&"it has no server_id, server_uuid or gtid_mode"));
+    };
+    let mut problems = Vec::new();
+    if !variables.is_on("log_bin") {
+        problems.push("its binary log is off (log_bin): restart it with log_bin set and without skip-log-bin".into());
+    }
+    if gtid_mode != "ON" {
+        problems.push(format!(
+            "its gtid_mode is {gtid_mode}: set enforce_gtid_consistency=ON, then step gtid_mode through OFF_PERMISSIVE \
+             and ON_PERMISSIVE to ON"
+        ));
+    }
+    if uuid == me.1 {
+        problems.push("it has this hub's server_uuid: point `source` at another server, not at the hub or a copy of it".into());
+    } else if server_id == me.0 {
+        problems.push(format!("it has this hub's server_id, {server_id}: give the hub another `server_id`"));
+    }
+    if problems.is_empty() { Ok((server_id, uuid)) } else { Err(Trouble::unusable(problems.join("; and "))) }
+}
+
+impl Source {
+    /// Where the link will work, but not as well as `settings` ask.
+    pub fn warnings(&self, settings: &config::Channel) -> Vec<String> {
+        let (mut warnings, endpoint) = (self.client.warnings.clone(), &self.endpoint);
+        if self.seen.above == Above::Hidden {
+            warnings.push(format!(
+                "cannot ask {endpoint} whether it is a replica, so lag above it will not show; run GRANT REPLICATION \
+                 CLIENT ON *.* TO '{}' there",
+                endpoint.user
+            ));
+        }
+        let semi_sync_fix = match self.variables.semi_sync_plugin() {
+            _ if !settings.semi_sync => None,
+            None if self.variables.is_hub() => Some("it is a hub, which never waits for its readers".into()),
+            None => Some("install the semi-sync source plugin there".into()),
+            Some(word) => {
+                let enabled = format!("rpl_semi_sync_{word}_enabled");
+                (!self.variables.is_on(&enabled)).then(|| format!("set {enabled}=ON there"))
+            }
+        };
+        warnings.extend(semi_sync_fix.map(|fix| format!("semi_sync is set, but {endpoint} does not wait for the hub: {fix}")));
+        warnings
+    }
+}

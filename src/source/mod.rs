@@ -1,0 +1,237 @@
+//! The link upstream: one for each channel, which fills its log as a GTID replica would.
+//!
+//! While it runs, a link has a thread that chooses a source and takes its dump (`follow`), and
+//! beside each dump a second connection that asks the source what it has (`watch`).
+
+mod check;
+mod facts;
+mod failover;
+mod follow;
+mod history;
+mod intake;
+mod lag;
+mod links;
+mod origins;
+mod progress;
+mod record;
+mod token;
+mod trouble;
+mod view;
+mod watch;
+
+use std::io;
+use std::path::Path;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use binrelay_protocol::gtid::GtidSet;
+use parking_lot::{Condvar, Mutex};
+use uuid::Uuid;
+
+pub(crate) use check::{Finding, check};
+pub(crate) use links::Links;
+pub(crate) use origins::check_none_removed;
+
+use crate::config::{self, ClientTls, Endpoint};
+use crate::disk::Disk;
+use crate::log::{self, Log};
+use crate::status::{ChannelStatus, Identity, LinkState, Refusal, SourceChange};
+use record::{ChannelRecord, Repointed};
+use token::Token;
+use view::View;
+
+/// How long a status statement waits for the source to say what it has.
+const REFRESH_PATIENCE: Duration = Duration::from_millis(500);
+
+pub(crate) struct Link {
+    pub name: String,
+    pub log: Arc<Log>,
+    me: Identity,
+    siblings: Weak<Links>,
+    record: record::Stored,
+    settings: Mutex<Arc<config::Channel>>,
+    /// Held by whoever may append, with the source and file that the last transaction came from.
+    appending: Mutex<Option<intake::UpstreamFile>>,
+    /// Ends the present thread. `None` when stopped.
+    run: Mutex<Option<Arc<Token>>>,
+    view: Mutex<View>,
+    observed: Condvar,
+    delays: Arc<lag::Delays>,
+}
+
+impl Link {
+    /// Opens and recovers the channel's log. The link is stopped.
+    pub fn open(
+        disk: Arc<dyn Disk>,
+        data_dir: &Path,
+        settings: config::Channel,
+        me: Identity,
+        siblings: &Arc<Links>,
+    ) -> anyhow::Result<Arc<Self>> {
+        let dir = data_dir.join(&settings.name);
+        let record = record::Stored::load(disk.clone(), &dir)?;
+        let log = Log::open(disk, &dir, log::Options::of(&settings, me.server_id))?;
+        let delays = Arc::new(lag::Delays::default());
+        let (observer, syncer) = (delays.clone(), log.clone());
+        log.observe(move |served| observer.record(served));
+        let link = Arc::new(Self {
+            name: settings.name.clone(),
+            log,
+            me,
+            siblings: Arc::downgrade(siblings),
+            record,
+            view: Mutex::new(View::new(&settings.sources[0])),
+            settings: Mutex::new(Arc::new(settings)),
+            appending: Mutex::default(),
+            run: Mutex::default(),
+            observed: Condvar::new(),
+            delays,
+        });
+        spawn("sync", move || syncer.run_syncer())?;
+        Ok(link)
+    }
+
+    pub fn settings(&self) -> Arc<config::Channel> {
+        self.settings.lock().clone()
+    }
+
+    /// The sources to choose from, after any `CHANGE REPLICATION SOURCE TO`.
+    fn sources(&self) -> (Vec<Endpoint>, ClientTls) {
+        self.record.get().sources(&self.settings())
+    }
+
+    /// Starts following, or starts over if the link has halted.
+    pub fn start(self: &Arc<Self>) {
+        let mut run = self.run.lock();
+        if run.is_none() || self.state() == LinkState::Halted {
+            self.spawn_run(&mut run);
+        }
+    }
+
+    /// Starts, and accepts that the source lacks what the last error named.
+    pub fn force_start(self: &Arc<Self>) -> Result<(), Refusal> {
+        let waivable = self.view.lock().waivable.clone();
+        if !waivable.is_empty() {
+            self.record.update(|record| record.waived = record.waived.union(&waivable)).map_err(cannot_store)?;
+            tracing::warn!(channel = self.name, "told to follow a source that lacks, or differs in, {waivable}");
+            self.spawn_run(&mut self.run.lock());
+        }
+        self.start();
+        Ok(())
+    }
+
+    fn spawn_run(self: &Arc<Self>, run: &mut Option<Arc<Token>>) {
+        let token = Arc::new(Token::default());
+        if let Some(previous) = run.replace(token.clone()) {
+            previous.cancel();
+        }
+        self.view.lock().go_down(LinkState::Connecting);
+        let link = self.clone();
+        if let Err(error) = spawn("source", move || link.follow_sources(&token)) {
+            self.view.lock().report(&trouble::Trouble::halt(format!("cannot start a thread: {error}")));
+        }
+    }
+
+    /// Returns once nothing more will be appended, and all that was is synced.
+    pub fn stop(&self) {
+        let mut run = self.run.lock();
+        if let Some(token) = run.take() {
+            token.cancel();
+        }
+        drop(self.appending.lock());
+        self.view.lock().go_down(LinkState::Stopped);
+    }
+
+    /// Stops for good, and ends the log's readers.
+    pub fn close(&self) {
+        self.stop();
+        self.log.close();
+        // Waits out a rotation or a purge that began before the log closed.
+        self.log.quiesce();
+    }
+
+    fn restart_if_running(self: &Arc<Self>) {
+        let mut run = self.run.lock();
+        if run.is_some() {
+            self.spawn_run(&mut run);
+        }
+    }
+
+    pub fn state(&self) -> LinkState {
+        self.view.lock().state
+    }
+
+    /// Takes new settings, and dials again only if they change the link.
+    pub fn configure(self: &Arc<Self>, settings: config::Channel) {
+        self.log.set_options(log::Options::of(&settings, self.me.server_id));
+        let before = std::mem::replace(&mut *self.settings.lock(), Arc::new(settings.clone()));
+        let config::Channel { sync, segment_size, retain_for, retain_size, .. } = *before;
+        if *before != (config::Channel { sync, segment_size, retain_for, retain_size, ..settings }) {
+            self.restart_if_running();
+        }
+    }
+
+    pub fn change_source(self: &Arc<Self>, change: SourceChange) -> Result<(), Refusal> {
+        let (settings, current) = (self.settings(), self.view.lock().address.clone());
+        self.record
+            .update(|record| record.repointed = Some(Repointed::after(record, &settings, &current, change)))
+            .map_err(cannot_store)?;
+        self.restart_if_running();
+        let (sources, _) = self.sources();
+        tracing::info!(channel = self.name, "the source is now {}, until `source` is edited", sources[0]);
+        self.view.lock().aim_at(&sources[0]);
+        Ok(())
+    }
+
+    /// Gives a fresh log what is not about the log that it replaces.
+    pub fn inherit(&self, replaced: &Self) -> io::Result<()> {
+        let ChannelRecord { sources_seen, repointed, source_variables, .. } = (*replaced.record.get()).clone();
+        self.record.update(|record| *record = ChannelRecord { sources_seen, repointed, source_variables, ..Default::default() })
+    }
+
+    pub fn skipped_origins(&self) -> Vec<Uuid> {
+        self.record.get().skipped_origins.iter().copied().collect()
+    }
+
+    /// The source's version string, as it last gave it.
+    pub fn source_version(&self) -> Option<String> {
+        self.record.get().source_variables.get("version").cloned()
+    }
+
+    /// What the source last said that it has, skipped origins included.
+    pub fn source_executed(&self) -> GtidSet {
+        self.view.lock().observation.as_ref().map(|seen| seen.executed.clone()).unwrap_or_default()
+    }
+
+    /// Asks the source what it has now, and waits a moment for the answer.
+    pub fn refresh_lag(&self) {
+        let asked = std::time::Instant::now();
+        let mut view = self.view.lock();
+        let Some(dump) = view.dump.clone() else { return };
+        dump.nudge();
+        let is_stale = |view: &mut View| view.observation.as_ref().is_some_and(|seen| seen.asked < asked);
+        self.observed.wait_while_for(&mut view, is_stale, REFRESH_PATIENCE);
+    }
+
+    pub fn status(&self) -> ChannelStatus {
+        let (record, settings, (_, tls)) = (self.record.get(), self.settings(), self.sources());
+        // The view first: if the log moves on in between, the lag is then too low for an instant
+        // by what has really been served, and never too high.
+        let mut view = self.view.lock().clone();
+        view.progress.settle(self.log.served());
+        let mut log = self.log.status();
+        for set in [&mut log.received, &mut log.executed, &mut log.purged] {
+            *set = record.without_skipped(set);
+        }
+        let lag = lag::measure(&view, &log, &record, &self.delays);
+        ChannelStatus { name: self.name.clone(), link: view.into_status(&record, &settings, tls), lag, log }
+    }
+}
+
+fn cannot_store(error: io::Error) -> Refusal {
+    Refusal::new(trouble::code::CANNOT_WRITE, error.to_string())
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    std::thread::Builder::new().name(name.into()).spawn(work).map(drop)
+}

@@ -1,0 +1,153 @@
+//! What a link's threads tell the status.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use binrelay_protocol::gtid::GtidSet;
+use uuid::Uuid;
+
+use super::facts::{Above, Observation, Source};
+use super::lag::Clock;
+use super::progress::Progress;
+use super::record::ChannelRecord;
+use super::token::Token;
+use super::trouble::Trouble;
+use crate::config::{self, Address, ClientTls, Compression, Endpoint};
+use crate::status::{self, Fault, LinkState, LinkStatus};
+
+#[derive(Clone)]
+pub(super) struct View {
+    pub state: LinkState,
+    pub address: Address,
+    user: String,
+    error: Option<Fault>,
+    /// What `START REPLICA FORCE` would go on without.
+    pub waivable: GtidSet,
+    connects: u64,
+    source_id: u32,
+    source_uuid: Option<Uuid>,
+    source_is_hub: bool,
+    tls_version: Option<&'static str>,
+    compression: Compression,
+    pub semi_sync_active: bool,
+    /// Ends the present dump.
+    pub dump: Option<Arc<Token>>,
+    pub progress: Progress,
+    pub last_origin: Option<Uuid>,
+    pub heard: Option<Instant>,
+    /// Since when the link has been waiting for the source, and not for the disk.
+    pub listening: Option<Instant>,
+    pub observation: Option<Observation>,
+    /// By the first server's clock, the last moment at which the hub is known to have had everything.
+    pub caught_up_at: Option<u64>,
+    pub clock: Clock,
+}
+
+impl View {
+    pub fn new(source: &Endpoint) -> Self {
+        Self {
+            state: LinkState::Stopped,
+            address: source.address.clone(),
+            user: source.user.clone(),
+            error: None,
+            waivable: GtidSet::new(),
+            connects: 0,
+            source_id: 0,
+            source_uuid: None,
+            source_is_hub: false,
+            tls_version: None,
+            compression: Compression::None,
+            semi_sync_active: false,
+            dump: None,
+            progress: Progress::default(),
+            last_origin: None,
+            heard: None,
+            listening: None,
+            observation: None,
+            caught_up_at: None,
+            clock: Clock::default(),
+        }
+    }
+
+    pub fn aim_at(&mut self, source: &Endpoint) {
+        (self.address, self.user) = (source.address.clone(), source.user.clone());
+    }
+
+    pub fn begin_dump(&mut self, source: &Source, dump: Arc<Token>) {
+        self.aim_at(&source.endpoint);
+        (self.source_id, self.source_uuid) = (source.server_id, Some(source.uuid));
+        self.source_is_hub = source.variables.is_hub();
+        self.tls_version = source.client.connection.tls_version();
+        self.compression = source.client.connection.compression();
+        self.connects += 1;
+        self.dump = Some(dump);
+        self.clock = Clock::default();
+        self.observe(source.seen.clone());
+        self.listen();
+    }
+
+    pub fn observe(&mut self, seen: Observation) {
+        self.clock.adjust(&seen);
+        self.observation = Some(seen);
+    }
+
+    pub fn hear(&mut self) {
+        (self.heard, self.listening) = (Some(Instant::now()), None);
+    }
+
+    pub fn listen(&mut self) {
+        self.listening = Some(Instant::now());
+    }
+
+    pub fn come_up(&mut self) {
+        (self.state, self.error, self.waivable) = (LinkState::Streaming, None, GtidSet::new());
+    }
+
+    pub fn go_down(&mut self, state: LinkState) {
+        (self.state, self.dump, self.semi_sync_active) = (state, None, false);
+        (self.tls_version, self.compression) = (None, Compression::None);
+    }
+
+    /// Says whether this differs from the last trouble, and so is worth a line in the log.
+    pub fn report(&mut self, trouble: &Trouble) -> bool {
+        self.go_down(trouble.state);
+        self.waivable = trouble.waivable.clone();
+        let fault = Fault { code: trouble.code, message: trouble.message.clone(), time: status::now() };
+        self.error.replace(fault).is_none_or(|last| last.message != trouble.message)
+    }
+
+    /// What lies above the source, once allowance is made for a promotion that left its replica settings behind.
+    pub fn above(&self) -> Option<&Above> {
+        let seen = self.observation.as_ref()?;
+        let takes_writes = !seen.read_only && self.last_origin == self.source_uuid;
+        match seen.above {
+            Above::CutOff { stopped: true, .. } if takes_writes => Some(&Above::Nothing),
+            _ => Some(&seen.above),
+        }
+    }
+
+    pub fn into_status(self, record: &ChannelRecord, settings: &config::Channel, tls: ClientTls) -> LinkStatus {
+        let read_only = self.observation.as_ref().is_some_and(|seen| seen.read_only);
+        LinkStatus {
+            source_is_replica: !self.source_is_hub && (read_only || self.above().is_some_and(Above::is_replica)),
+            state: self.state,
+            address: self.address,
+            user: self.user,
+            tls,
+            tls_version: self.tls_version,
+            compression: self.compression,
+            source_id: self.source_id,
+            source_uuid: self.source_uuid,
+            source_is_hub: self.source_is_hub,
+            source_variables: record.source_variables.clone(),
+            semi_sync_wanted: settings.semi_sync,
+            semi_sync_active: self.semi_sync_active,
+            read: (&self.progress.read).into(),
+            served: (&self.progress.served).into(),
+            skipped_origins: record.skipped_origins.iter().copied().collect(),
+            upstream_filter: record.upstream_filter.clone(),
+            error: self.error,
+            connects: self.connects,
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! The second connection to a source. A dump cannot say what is still to come, or what is wrong
+//! further up, so the hub asks.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use binrelay_protocol::Malformed;
+use uuid::Uuid;
+
+use super::facts::{Above, Observation, Source, Variables};
+use super::intake::Plan;
+use super::token::Token;
+use super::{Link, origins};
+use crate::config::{Compression, Endpoint};
+use crate::net::{Client, ClientError};
+
+const ASK_EVERY: Duration = Duration::from_secs(1);
+// These answers are kilobytes long, and may cross the WAN.
+const ASK_REPLICA_EVERY: Duration = Duration::from_millis(1500);
+const ASK_SETTINGS_EVERY: Duration = Duration::from_millis(4500);
+const ASK_HUB_SETTINGS_EVERY: Duration = Duration::from_secs(30);
+
+pub(super) struct Watcher {
+    link: Arc<Link>,
+    dump: Arc<Token>,
+    endpoint: Endpoint,
+    uuid: Uuid,
+    variables: Variables,
+    above: Above,
+    semi_sync: bool,
+    skipped: BTreeSet<Uuid>,
+    asked_settings: Instant,
+    asked_above: Instant,
+}
+
+impl Watcher {
+    pub fn new(link: Arc<Link>, source: &Source, plan: &Plan, dump: Arc<Token>) -> Self {
+        link.delays.clock_offset.store(link.view.lock().clock.offset, Relaxed);
+        Self {
+            link,
+            dump,
+            endpoint: source.endpoint.clone(),
+            uuid: source.uuid,
+            variables: source.variables.clone(),
+            above: source.seen.above.clone(),
+            semi_sync: plan.semi_sync,
+            skipped: plan.skipped.clone(),
+            asked_settings: Instant::now(),
+            asked_above: Instant::now(),
+        }
+    }
+
+    /// Runs until the dump ends, and ends the dump if what it was planned on has changed.
+    pub fn run(mut self) {
+        let (mut client, mut failing) = (None, false);
+        loop {
+            let asked = client.take().map_or_else(|| self.connect(), Ok).and_then(|mut connected| {
+                self.ask(&mut connected)?;
+                client = Some(connected);
+                Ok(())
+            });
+            if let Some(change) = self.change() {
+                tracing::info!(channel = self.link.name, "dialling {} again, since {change}", self.endpoint);
+                self.dump.cancel();
+            }
+            if !self.dump.doze(ASK_EVERY) {
+                return;
+            }
+            // Only after the pause: if the source has died, the dump has ended by now and says so.
+            if let (Err(error), false) = (&asked, failing) {
+                tracing::warn!(channel = self.link.name, "cannot ask {} for its status, so lag is unknown: {error}", self.endpoint);
+            }
+            failing = asked.is_err();
+        }
+    }
+
+    fn connect(&self) -> Result<Client, ClientError> {
+        let compression = if self.variables.is_hub() { Compression::None } else { Compression::Zlib };
+        let mut client = Client::connect(&self.endpoint, &self.link.sources().1, compression)?;
+        // A load balancer may have given us another server.
+        if client.row("SELECT @@global.server_uuid")?.at(0) != Some(&self.uuid.to_string()) {
+            return Err(Malformed("server_uuid: it is not that of the server being followed").into());
+        }
+        Ok(client)
+    }
+
+    fn ask(&mut self, client: &mut Client) -> Result<(), ClientError> {
+        let is_hub = self.variables.is_hub();
+        if self.asked_settings.elapsed() > if is_hub { ASK_HUB_SETTINGS_EVERY } else { ASK_SETTINGS_EVERY } {
+            (self.variables, self.asked_settings) = (Variables::ask(client)?, Instant::now());
+            // They are only passed on, so a full disk is no reason to stop asking.
+            drop(self.link.record.update(|record| {
+                if !self.dump.is_cancelled() {
+                    record.source_variables = self.variables.passed_on();
+                }
+            }));
+        }
+        let above_every = if self.above.is_replica() { ASK_REPLICA_EVERY } else { ASK_SETTINGS_EVERY };
+        if !is_hub && self.asked_above.elapsed() > above_every {
+            (self.above, self.asked_above) = (Above::ask(client, self.link.me.server_uuid)?, Instant::now());
+        }
+        let semi_sync_active = match self.variables.semi_sync_plugin().filter(|_| self.semi_sync) {
+            Some(word) => client.row(&format!("SHOW GLOBAL STATUS LIKE 'Rpl_semi_sync_{word}_status'"))?.at(1) == Some("ON"),
+            None => false,
+        };
+        self.publish(Observation::ask(client, is_hub, self.above.clone())?, semi_sync_active);
+        Ok(())
+    }
+
+    fn publish(&self, seen: Observation, semi_sync_active: bool) {
+        let (record, executed) = (self.link.record.get(), self.link.log.executed());
+        let caught_up_at = |seen: &Observation| {
+            let above = if let Above::Behind(lag) = seen.above { lag.as_micros() as u64 } else { 0 };
+            record.without_skipped(&seen.executed).is_subset(&executed).then(|| seen.clock.saturating_sub(above))
+        };
+        let mut view = self.link.view.lock();
+        if self.dump.is_cancelled() {
+            return;
+        }
+        view.caught_up_at = caught_up_at(&seen).or(view.observation.as_ref().and_then(caught_up_at)).or(view.caught_up_at);
+        view.semi_sync_active = semi_sync_active;
+        view.observe(seen);
+        self.link.delays.clock_offset.store(view.clock.offset, Relaxed);
+        self.link.observed.notify_all();
+    }
+
+    fn change(&self) -> Option<&'static str> {
+        if self.dump.is_cancelled() {
+            None
+        } else if !origins::resolve(&self.link, self.uuid).is_ok_and(|skipped| skipped == self.skipped) {
+            Some("there is another origin to skip")
+        } else if self.above.is_replica() && !self.variables.logs_replica_updates() {
+            Some("it has become a replica")
+        } else if self.link.settings().semi_sync && !self.semi_sync && self.variables.semi_sync_plugin().is_some() {
+            Some("it now has the semi-sync plugin")
+        } else {
+            None
+        }
+    }
+}
