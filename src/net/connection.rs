@@ -27,6 +27,7 @@ pub(crate) struct Connection {
     /// Of the next packet out.
     sequence: u8,
     framer: Framer,
+    written: Instant,
 }
 
 impl Connection {
@@ -40,6 +41,7 @@ impl Connection {
             output: Vec::new(),
             sequence: 0,
             framer: Framer::new(0),
+            written: Instant::now(),
         })
     }
 
@@ -240,12 +242,20 @@ impl Connection {
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
+        if self.output.is_empty() {
+            return Ok(());
+        }
         let result = match &mut self.frames {
-            _ if self.output.is_empty() => Ok(()),
             Some(frames) => frames.write(&mut self.stream, &self.output),
             None => self.stream.write_all(&self.output),
         };
         self.output.clear();
+        self.written = Instant::now();
         result
+    }
+
+    /// When the socket last took anything.
+    pub fn written(&self) -> Instant {
+        self.written
     }
 }

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use uuid::Uuid;
 
 use super::pipeline::{Conflict, PipelineAction, PipelineStatus};
+use super::subscription::SubscriptionStatus;
 use super::{ChannelStatus, ConnectionStatus, Counters, ReaderStatus};
 use crate::config::{Secret, SslMode};
 
@@ -25,6 +26,7 @@ pub(crate) trait Control: Send + Sync {
     fn pipelines(&self) -> Vec<PipelineStatus>;
     fn act_on_pipeline(&self, name: &str, action: PipelineAction) -> Result<(), Refusal>;
     fn conflicts(&self) -> Result<Vec<Conflict>, Refusal>;
+    fn subscriptions(&self) -> Vec<SubscriptionStatus>;
 }
 
 #[derive(Debug, Clone)]

@@ -1,0 +1,103 @@
+//! Sending the log to a reader, as a primary's dump thread does.
+
+mod origin;
+mod start;
+mod stream;
+
+use std::io;
+use std::time::Duration;
+
+use binrelay_protocol::wire::reply::{EOF, ServerError};
+
+use super::Server;
+use super::reader::Reader;
+use super::sessions::Entry;
+use crate::filter::FilterError;
+use crate::log;
+use crate::net::Connection;
+pub(super) use origin::Doubts;
+
+/// A replica that gets this stops for good, so it is only for what retrying cannot cure.
+const FATAL_ERROR_READING_BINLOG: u16 = 1236;
+const SERVER_SHUTDOWN: u16 = 1053;
+/// How often an idle reader looks up from the log, to see whether its peer is still there.
+const LOOK_UP_EVERY: Duration = Duration::from_millis(250);
+
+/// Why a dump ends.
+enum End {
+    /// A non-blocking dump has had everything.
+    Finished,
+    /// The hub is stopping, or the channel was reset or removed.
+    Closed,
+    /// The reader is to ask again.
+    Reconnect,
+    /// The cause and the fix. A replica shows only the first 500 characters or so.
+    Refused(String),
+    Io(io::Error),
+}
+
+impl From<io::Error> for End {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+impl From<FilterError> for End {
+    fn from(error: FilterError) -> Self {
+        match error {
+            FilterError::Io(error) => Self::Io(error),
+            FilterError::Refused { .. } => Self::Refused(error.to_string()),
+        }
+    }
+}
+
+impl From<log::Error> for End {
+    fn from(error: log::Error) -> Self {
+        Self::Refused(match error {
+            log::Error::Closed => return Self::Closed,
+            log::Error::Purged(gtids) => format!(
+                "Cannot replicate because the source purged required binary logs. Seed the replica from a newer backup, \
+                 or raise retain_for and retain_size on the hub. The missing transactions are '{gtids}'"
+            ),
+            log::Error::NoSuchSegment(_) => start::UNKNOWN_FILE.into(),
+            _ => error.to_string(),
+        })
+    }
+}
+
+pub(super) fn serve(server: &Server, connection: &mut Connection, session: &Entry, reader: &Reader) -> io::Result<()> {
+    let (channel, user, address) = (&reader.user.channel, &reader.user.name, session.address);
+    let Err(end) = stream::run(server, connection, session, reader);
+    let last_packet = match end {
+        End::Io(error) => {
+            tracing::info!(channel, user, "the reader at {address} has gone: {error}");
+            return Ok(());
+        }
+        End::Reconnect => return connection.flush(),
+        End::Finished => EOF.to_vec(),
+        // To this reader an EOF would mean that it has had everything.
+        End::Closed if reader.request.non_blocking => {
+            ServerError::new(SERVER_SHUTDOWN, "The hub is stopping, or the channel was reset").with_state(b"08S01").encode()
+        }
+        End::Closed => EOF.to_vec(),
+        End::Refused(message) => {
+            tracing::warn!(channel, user, "refused the reader at {address}: {message}");
+            ServerError::new(FATAL_ERROR_READING_BINLOG, message).encode()
+        }
+    };
+    connection.send(&last_packet)?;
+    // Closing on unread input, such as a keep-alive ping, would reset the link and lose the end.
+    connection.discard_input()
+}
+
+/// Ends the dump if its peer has hung up or come back on another connection.
+fn check_wanted(connection: &mut Connection, reader: &Reader) -> Result<(), End> {
+    if reader.evicted().is_some() {
+        return Err(End::Refused(
+            "A replica with the same server_uuid/server_id as this replica has connected to the source; if there are two, \
+             give each its own"
+                .into(),
+        ));
+    }
+    Ok(connection.discard_input()?)
+}

@@ -1,0 +1,123 @@
+//! Keeping a replica's own transactions from coming back to it, without hiding any that it has lost.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use binrelay_protocol::gtid::{Gtid, GtidSet};
+use binrelay_protocol::link::link_site;
+use binrelay_protocol::transaction::Transaction;
+use parking_lot::Mutex;
+use uuid::Uuid;
+
+use super::End;
+use crate::server::reader::Reader;
+use crate::source::Link;
+
+/// Long enough for a commit that was under way at the replica to have finished.
+const SECOND_LOOK_AFTER: Duration = Duration::from_secs(1);
+const DOUBT_LASTS: Duration = Duration::from_secs(600);
+
+/// Transactions that a replica seemed to have lost, and since when.
+///
+/// A busy replica can commit one just after writing its request, and that can reach the hub first.
+/// So the first time it is only made to ask again, and is refused if it still lacks the same one.
+#[derive(Default)]
+pub(in crate::server) struct Doubts(Mutex<HashMap<(Uuid, Gtid), Instant>>);
+
+impl Doubts {
+    fn raise(&self, replica: Uuid, gtid: Gtid, refusal: String) -> End {
+        let mut doubts = self.0.lock();
+        doubts.retain(|_, since| since.elapsed() < DOUBT_LASTS);
+        let Some(age) = doubts.get(&(replica, gtid)).map(Instant::elapsed) else {
+            doubts.insert((replica, gtid), Instant::now());
+            return End::Reconnect;
+        };
+        drop(doubts);
+        match SECOND_LOOK_AFTER.checked_sub(age) {
+            None => End::Refused(refusal),
+            Some(left) => {
+                std::thread::sleep(left);
+                End::Reconnect
+            }
+        }
+    }
+}
+
+/// Refuses a reader to which a log with skipped origins would be half a history.
+pub(super) fn check_skipped(link: &Link, reader: &Reader, doubts: &Doubts) -> Result<(), End> {
+    let (skipped, channel) = (link.skipped_origins(), &link.name);
+    let had = reader.request.gtids.as_ref();
+    if let Some(own) = reader.uuid.filter(|uuid| skipped.contains(uuid)) {
+        let made = link.source_executed().filtered(|tsid| tsid.uuid == own);
+        let lost = had.map(|had| made.difference(had)).unwrap_or_default();
+        let Some((tsid, range)) = lost.ranges().next() else { return Ok(()) };
+        return Err(doubts.raise(own, Gtid::new(tsid, range.start), format!(
+            "This replica lacks its own transactions, and channel '{channel}' does not keep them (skip_origins). First give \
+             it another server_id and point it at a channel that keeps its origin, until it has {lost}"
+        )));
+    }
+    let knows_a_skipped_origin = had.is_some_and(|had| skipped.iter().any(|&origin| had.has_origin(origin)));
+    // A tool that asks for a file by name is not building a copy of the data.
+    let reads_files = had.is_none() && reader.uuid.is_none();
+    if skipped.is_empty() || knows_a_skipped_origin || reads_files {
+        return Ok(());
+    }
+    let origins = skipped.iter().map(Uuid::to_string).collect::<Vec<_>>().join(", ");
+    Err(End::Refused(format!(
+        "Channel '{channel}' is half a history: skip_origins leaves out some servers' transactions, and this reader has none \
+         of them. Use a channel that keeps every origin, or replicate from one of those servers as well: {origins}"
+    )))
+}
+
+/// What to do with each transaction, for one reader.
+pub(super) struct Sieve<'a> {
+    reader: &'a Reader,
+    doubts: &'a Doubts,
+    /// What the log had when the dump began.
+    at_start: GtidSet,
+}
+
+pub(super) enum Verdict {
+    Send,
+    /// The reader said that it has this one.
+    Had,
+    /// The reader's own, or of an origin that it declared.
+    Echo,
+}
+
+impl<'a> Sieve<'a> {
+    pub fn new(reader: &'a Reader, doubts: &'a Doubts, at_start: GtidSet) -> Self {
+        Self { reader, doubts, at_start }
+    }
+
+    #[inline]
+    pub fn judge(&self, transaction: &Transaction<'_>) -> Result<Verdict, End> {
+        let (reader, gtid) = (self.reader, transaction.gtid());
+        let (had, is_own) = (reader.request.gtids.as_ref(), reader.uuid == Some(gtid.origin()));
+        if reader.has_declared(gtid.origin()) || (is_own && !self.at_start.contains(&gtid)) {
+            return Ok(Verdict::Echo);
+        }
+        if had.is_some_and(|had| had.contains(&gtid)) {
+            return Ok(Verdict::Had);
+        }
+        if transaction.header.server_id == reader.request.server_id && had.is_some() {
+            self.check_own_server_id(gtid, is_own)?;
+        }
+        Ok(Verdict::Send)
+    }
+
+    /// A replica silently drops events that bear its server id, and never executes their GTIDs.
+    #[cold]
+    fn check_own_server_id(&self, gtid: Gtid, is_own: bool) -> Result<(), End> {
+        // What a pipeline has just written to this replica comes round under a link UUID.
+        let is_applied_here = link_site(gtid.origin()).is_some() && !self.at_start.contains(&gtid);
+        let Some(replica) = self.reader.uuid.filter(|_| (is_own || self.reader.is_mysqld()) && !is_applied_here) else {
+            return Ok(());
+        };
+        let id = self.reader.request.server_id;
+        Err(self.doubts.raise(replica, gtid, format!(
+            "This replica lacks {gtid}, which bears its own server_id, {id}, so it would silently drop it. Give the replica \
+             another server_id (SET GLOBAL server_id, and in its configuration), then START REPLICA"
+        )))
+    }
+}

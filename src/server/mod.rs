@@ -1,0 +1,144 @@
+//! The links downstream: a listener, and a thread for each connection.
+
+mod dump;
+mod login;
+mod reader;
+mod session;
+mod sessions;
+mod statement;
+
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use binrelay_protocol::wire::reply::ServerError;
+use parking_lot::RwLock;
+
+use crate::config::User;
+use crate::net::Connection;
+use crate::source::Links;
+use crate::sql;
+use crate::status::{ConnectionStatus, Counters, ReaderStatus};
+use sessions::Sessions;
+
+/// How long readers get to be told that the hub is stopping.
+const FAREWELL: Duration = Duration::from_millis(500);
+
+/// Who may connect, and how. Replaced whole at a reload.
+pub(crate) struct Access {
+    pub users: Vec<Arc<User>>,
+    pub tls: Arc<rustls::ServerConfig>,
+    pub requires_tls: bool,
+    pub max_connections: usize,
+}
+
+impl Access {
+    fn user(&self, name: &[u8]) -> Option<&Arc<User>> {
+        self.users.iter().find(|user| user.name.as_bytes() == name)
+    }
+
+    /// Whether a session that logged in as `user` still sees what it should. A new password is for new logins.
+    fn still_allows(&self, user: &User) -> bool {
+        self.user(user.name.as_bytes())
+            .is_some_and(|now| now.role == user.role && now.channel == user.channel && now.filter == user.filter)
+    }
+}
+
+pub(crate) struct Server {
+    server_id: u32,
+    links: Arc<Links>,
+    access: RwLock<Arc<Access>>,
+    sessions: Sessions,
+    doubts: dump::Doubts,
+    stopping: AtomicBool,
+}
+
+impl Server {
+    pub fn new(server_id: u32, links: Arc<Links>, access: Access) -> Arc<Self> {
+        let access = RwLock::new(Arc::new(access));
+        Arc::new(Self { server_id, links, access, sessions: Sessions::default(), doubts: Default::default(), stopping: false.into() })
+    }
+
+    pub fn access(&self) -> Arc<Access> {
+        self.access.read().clone()
+    }
+
+    /// Closes only the connections whose user is gone or has another role, channel or filter.
+    pub fn set_access(&self, access: Access) {
+        let access = Arc::new(access);
+        *self.access.write() = access.clone();
+        for session in self.sessions.all() {
+            if let Some(user) = session.user().filter(|user| !access.still_allows(user)) {
+                tracing::info!("closing the connection from {}, since user '{}' has changed", session.address, user.name);
+                session.socket.close();
+            }
+        }
+    }
+
+    /// Accepts connections for as long as the process lives.
+    pub fn listen(self: &Arc<Self>, listener: &TcpListener, context: &sql::Context) {
+        loop {
+            if let Err(error) = listener.accept().and_then(|(tcp, address)| self.admit(tcp, address, context)) {
+                tracing::warn!("cannot take a connection: {error}");
+                // Out of descriptors or threads, most likely, and spinning frees neither.
+                std::thread::sleep(Duration::from_millis(20));
+            }
+        }
+    }
+
+    fn admit(self: &Arc<Self>, tcp: TcpStream, address: SocketAddr, context: &sql::Context) -> std::io::Result<()> {
+        // This fails only if the peer has already gone.
+        let Ok(mut connection) = Connection::new(tcp) else { return Ok(()) };
+        if self.stopping.load(Relaxed) {
+            return Ok(());
+        }
+        let limit = self.access().max_connections;
+        let Some(session) = self.sessions.open(address, connection.closer(), limit) else {
+            let message = format!("Too many connections: the hub takes {limit}; close some, or raise max_connections");
+            drop(connection.send(&ServerError::new(1040, message).encode_as_greeting()));
+            return Ok(());
+        };
+        let (server, context) = (self.clone(), context.clone());
+        let serve = move || session::serve(&server, connection, &session, context);
+        std::thread::Builder::new().name("session".into()).spawn(serve).map(drop)
+    }
+
+    /// To be called every second or so.
+    pub fn tidy(&self) {
+        self.sessions.close_evicted();
+    }
+
+    /// Ends every connection. Close the logs first, so that readers get the end of their stream.
+    pub fn stop(&self) {
+        self.stopping.store(true, Relaxed);
+        let started = Instant::now();
+        while self.sessions.reader_count() > 0 && started.elapsed() < FAREWELL {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        self.sessions.all().iter().for_each(|session| session.socket.close());
+    }
+
+    pub fn kill(&self, id: u32) -> bool {
+        self.sessions.all().iter().find(|session| session.id == id).map(|session| session.socket.close()).is_some()
+    }
+
+    pub fn connections(&self) -> Vec<ConnectionStatus> {
+        self.sessions.all().iter().map(|session| session.status()).collect()
+    }
+
+    pub fn readers(&self) -> Vec<ReaderStatus> {
+        let links = self.links.all();
+        let channels: Vec<_> = links.iter().map(|link| (link, link.status())).collect();
+        let status = |session: &Arc<sessions::Entry>| {
+            let reader = session.reader()?;
+            let (link, channel) = channels.iter().find(|(link, _)| link.name == reader.user.channel)?;
+            Some(reader.status(session, &link.log, channel))
+        };
+        self.sessions.all().iter().filter_map(status).collect()
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.sessions.counters()
+    }
+}
