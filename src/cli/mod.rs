@@ -1,13 +1,62 @@
 //! The command line, one file per subcommand.
 
 mod check;
+mod hash_password;
 mod inspect;
+mod run;
 mod tail;
 mod verify;
 
+use std::io::Write;
 use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+const COULD_NOT_RUN: u8 = 2;
+
+const EXAMPLES: &str = "\
+Examples:
+  binrelay run --source mysql://repl:secret@db1:3306
+  binrelay check --config binrelay.toml
+  binrelay run --config binrelay.toml
+  binrelay inspect binrelay-data --check
+  binrelay tail mysql://repl:secret@hub:3307 --tables 'shop.*'
+  binrelay verify --source mysql://check@db1 --target mysql://check@db2 --tables 'shop.*'
+
+Exit status: 0 fine, 1 a finding (tables differ, damage), 2 could not run.";
+
+/// A MySQL replication hub: keeps the binlog and serves it to replicas, other hubs and CDC clients
+#[derive(Parser)]
+#[command(name = "binrelay", version, after_help = EXAMPLES)]
+enum Command {
+    /// Run the hub
+    Run(run::Args),
+    /// Compare the tables of two servers, and repair them
+    Verify(verify::Args),
+    /// Read a password from standard input, and print it as a `password_hash`
+    HashPassword,
+    /// Print a script that completes binrelay's commands in a shell
+    Completions { shell: clap_complete::Shell },
+}
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    ExitCode::from(2)
+    let result = match Command::parse() {
+        Command::Run(args) => run::run(args),
+        Command::Verify(args) => verify::run(args),
+        Command::HashPassword => hash_password::run(),
+        Command::Completions { shell } => completions(shell),
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("binrelay: {error:#}");
+        ExitCode::from(COULD_NOT_RUN)
+    })
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
+    // Through a buffer, since the generator panics if its output is closed.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "binrelay", &mut script);
+    std::io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
 }

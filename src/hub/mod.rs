@@ -1,0 +1,158 @@
+//! Starts, reloads and stops the parts. The only place that knows them all.
+
+mod access;
+mod control;
+
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use anyhow::Context;
+use parking_lot::Mutex;
+
+use crate::config::{self, Config};
+use crate::disk::{Disk, OsDisk, data_dir};
+use crate::log::Logs;
+use crate::monitor::Monitor;
+use crate::server::Server;
+use crate::source::{self, Link, Links};
+use crate::sql;
+use crate::status::{self, Identity};
+
+pub(crate) struct Hub {
+    /// Held throughout a reload or an admin's action, so that they happen one at a time.
+    config: Mutex<Config>,
+    identity: Identity,
+    disk: Arc<dyn Disk>,
+    links: Arc<Links>,
+    logs: Arc<Logs>,
+    server: Arc<Server>,
+    monitor: Mutex<Option<Monitor>>,
+    _lock: data_dir::Lock,
+}
+
+impl Hub {
+    /// Returns once every log is recovered and being served.
+    pub fn start(config: Config) -> anyhow::Result<Arc<Self>> {
+        let (lock, stored) = data_dir::claim(&config.data_dir, config.server_id, config.server_uuid)?;
+        let listen = &config.listen;
+        let listener = TcpListener::bind((listen.host.as_str(), listen.port))
+            .with_context(|| format!("cannot listen on {listen} (free that port, or choose another with `listen` or --listen)"))?;
+        let hostname = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let access = access::of(&config, &hostname)?;
+        let identity = Identity {
+            server_id: stored.server_id,
+            server_uuid: stored.server_uuid,
+            site: config.site.clone(),
+            hostname,
+            listen: listener.local_addr()?,
+            max_connections: access.max_connections,
+            requires_tls: access.requires_tls,
+            started: status::now(),
+        };
+        let links = Arc::new(Links::default());
+        let hub = Arc::new(Self {
+            config: Mutex::new(config.clone()),
+            disk: Arc::new(OsDisk),
+            logs: Arc::default(),
+            server: Server::new(identity.server_id, links.clone(), access),
+            identity,
+            links,
+            monitor: Mutex::default(),
+            _lock: lock,
+        });
+        let opened = hub.open_links(&config)?;
+        hub.install(&opened);
+        *hub.monitor.lock() = Some(Monitor::start(&config, hub.clone())?);
+        opened.iter().for_each(Link::start);
+
+        let (server, context) = (hub.server.clone(), sql::Context { control: hub.clone(), logs: hub.logs.clone() });
+        std::thread::Builder::new().name("listener".into()).spawn(move || server.listen(&listener, &context))?;
+        Ok(hub)
+    }
+
+    /// A link for each channel in `config`: the running one, or a new one that is still stopped.
+    fn open_links(&self, config: &Config) -> anyhow::Result<Vec<Arc<Link>>> {
+        for channel in &config.channels {
+            source::check_none_removed(&*self.disk, &config.data_dir, channel)?;
+        }
+        let mut links: Vec<Arc<Link>> = Vec::new();
+        for channel in &config.channels {
+            match self.links.get(&channel.name).map_or_else(|| self.open_link(config, channel), Ok) {
+                Ok(link) => links.push(link),
+                Err(error) => {
+                    links.iter().filter(|link| self.links.get(&link.name).is_none()).for_each(|link| link.close());
+                    return Err(error);
+                }
+            }
+        }
+        Ok(links)
+    }
+
+    fn open_link(&self, config: &Config, channel: &config::Channel) -> anyhow::Result<Arc<Link>> {
+        Link::open(self.disk.clone(), &config.data_dir, channel.clone(), self.identity.clone(), &self.links)
+            .with_context(|| format!("cannot open channel '{}'", channel.name))
+    }
+
+    fn install(&self, links: &[Arc<Link>]) {
+        for link in links {
+            self.logs.insert(&link.name, link.log.clone());
+        }
+        self.links.set(links.to_vec());
+    }
+
+    /// Applies `new`, or on an error changes nothing.
+    pub fn reload(&self, mut new: Config) -> anyhow::Result<()> {
+        let mut config = self.config.lock();
+        let mut needs_restart = Vec::new();
+        macro_rules! keep {
+            ($($key:ident),*) => {$(
+                if new.$key != config.$key {
+                    needs_restart.push(stringify!($key));
+                    new.$key.clone_from(&config.$key);
+                }
+            )*};
+        }
+        keep!(data_dir, listen, http, site, server_id, server_uuid, consul);
+        let access = access::of(&new, &self.identity.hostname)?;
+        let (before, links) = (self.links.all(), self.open_links(&new)?);
+
+        self.install(&links);
+        self.server.set_access(access);
+        for removed in before.iter().filter(|link| new.channel(&link.name).is_none()) {
+            self.logs.remove(&removed.name);
+            removed.close();
+            tracing::info!(channel = removed.name, "removed; its files stay in {}", removed.log.dir().display());
+        }
+        for (link, channel) in links.iter().zip(&new.channels) {
+            match config.channel(&channel.name) {
+                Some(_) => link.configure(channel.clone()),
+                None => link.start(),
+            }
+        }
+        if !needs_restart.is_empty() {
+            tracing::warn!("a change to {} takes effect only at a restart", needs_restart.join(", "));
+        }
+        *config = new;
+        Ok(())
+    }
+
+    /// To be called every second or so.
+    pub fn tidy(&self) {
+        self.server.tidy();
+        for link in self.links.all() {
+            link.log.enforce_retention(SystemTime::now());
+        }
+    }
+
+    /// Returns once all that was received is on disk.
+    pub fn stop(&self) {
+        // Out of Consul first, so that nobody is sent to a port that is closing.
+        if let Some(monitor) = self.monitor.lock().take() {
+            monitor.stop();
+        }
+        let _no_more_actions = self.config.lock();
+        self.links.all().iter().for_each(|link| link.close());
+        self.server.stop();
+    }
+}
