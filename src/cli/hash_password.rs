@@ -8,7 +8,10 @@ use binrelay_protocol::wire::auth::PasswordHash;
 
 pub(super) fn run() -> anyhow::Result<ExitCode> {
     let stdin = std::io::stdin();
-    ensure!(!stdin.is_terminal(), "pipe the password in, so that it is not shown: read -rs p; echo \"$p\" | binrelay hash-password");
+    ensure!(
+        !stdin.is_terminal(),
+        "pipe the password in, so that it is not shown: read -rs p; echo \"$p\" | binrelay hash-password"
+    );
     let mut line = String::new();
     stdin.read_line(&mut line)?;
     let password = line.trim_end_matches(['\r', '\n']);

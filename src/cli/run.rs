@@ -48,7 +48,13 @@ pub(super) struct Args {
     #[arg(long, value_name = "ADDRESS")]
     http: Option<Address>,
     /// How the hub writes its own messages to standard error
-    #[arg(long, value_name = "FORMAT", default_value = "text", ignore_case = true, env = "BINRELAY_LOG_FORMAT")]
+    #[arg(
+        long,
+        value_name = "FORMAT",
+        default_value = "text",
+        ignore_case = true,
+        env = "BINRELAY_LOG_FORMAT"
+    )]
     log_format: LogFormat,
 }
 
@@ -69,7 +75,12 @@ impl Args {
             !source.password.is_empty(),
             "--source has no password, and readers may not log in without one; put it in the URL or in BINRELAY_SOURCE_PASSWORD"
         );
-        let config = Config::for_source(source, self.start.clone(), self.listen.clone(), self.data_dir.clone());
+        let config = Config::for_source(
+            source,
+            self.start.clone(),
+            self.listen.clone(),
+            self.data_dir.clone(),
+        );
         Ok(Config { http: self.http.clone(), ..config })
     }
 }
@@ -101,9 +112,14 @@ fn start_logging(format: LogFormat) {
     let wanted = std::env::var("BINRELAY_LOG").or_else(|_| std::env::var("RUST_LOG"));
     let filter = EnvFilter::new(wanted.unwrap_or("binrelay=info".into()));
     // If nobody is reading standard error any more, the hub goes on without it.
-    let builder = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).log_internal_errors(false);
+    let builder = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .log_internal_errors(false);
     match format {
-        LogFormat::Text => builder.with_target(false).with_ansi(std::io::stderr().is_terminal()).init(),
+        LogFormat::Text => {
+            builder.with_target(false).with_ansi(std::io::stderr().is_terminal()).init()
+        }
         LogFormat::Json => builder.json().flatten_event(true).init(),
     }
 }
@@ -115,7 +131,8 @@ fn greet(hub: &Hub, config: &Config, format: LogFormat) {
 
     let can_read = config.users.iter().filter(|user| user.role >= Role::Replica);
     let Some(user) = can_read.min_by_key(|user| user.role).map(|user| &user.name) else { return };
-    let host = if me.listen.ip().is_unspecified() { me.hostname } else { me.listen.ip().to_string() };
+    let host =
+        if me.listen.ip().is_unspecified() { me.hostname } else { me.listen.ip().to_string() };
     let statement = format!(
         "CHANGE REPLICATION SOURCE TO SOURCE_HOST='{host}', SOURCE_PORT={}, SOURCE_USER='{user}', \
          SOURCE_PASSWORD='<password>', SOURCE_AUTO_POSITION=1; START REPLICA;",
@@ -124,8 +141,13 @@ fn greet(hub: &Hub, config: &Config, format: LogFormat) {
     if format == LogFormat::Json {
         return tracing::info!("on a replica, run: {statement}");
     }
-    let before_8_0_23 = statement.replace("REPLICATION SOURCE", "MASTER").replace("SOURCE_", "MASTER_").replace("REPLICA;", "SLAVE;");
-    let mut text = format!("\nOn a replica, run:\n\n    {statement}\n\nor, before MySQL 8.0.23:\n\n    {before_8_0_23}\n");
+    let before_8_0_23 = statement
+        .replace("REPLICATION SOURCE", "MASTER")
+        .replace("SOURCE_", "MASTER_")
+        .replace("REPLICA;", "SLAVE;");
+    let mut text = format!(
+        "\nOn a replica, run:\n\n    {statement}\n\nor, before MySQL 8.0.23:\n\n    {before_8_0_23}\n"
+    );
     if me.listen.ip().is_loopback() {
         text += "\nOnly this machine can connect. For replicas on others, listen on 0.0.0.0.\n";
     }

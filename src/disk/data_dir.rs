@@ -49,9 +49,12 @@ pub(crate) fn read_identity(dir: &Path) -> io::Result<Option<HubIdentity>> {
 /// The folders in `dir` that hold a log, by name. Those that `RESET REPLICA ALL` moved aside have a dot.
 pub(crate) fn channel_dirs(dir: &Path) -> io::Result<Vec<(String, PathBuf)>> {
     let is_channel = |path: &Path| {
-        OsDisk.list(path).is_ok_and(|names| names.iter().any(|name| name == CHANNEL_RECORD || name.starts_with("binlog.")))
+        OsDisk.list(path).is_ok_and(|names| {
+            names.iter().any(|name| name == CHANNEL_RECORD || name.starts_with("binlog."))
+        })
     };
-    let mut found: Vec<_> = OsDisk.list(dir)?.into_iter().map(|name| (name.clone(), dir.join(name))).collect();
+    let mut found: Vec<_> =
+        OsDisk.list(dir)?.into_iter().map(|name| (name.clone(), dir.join(name))).collect();
     found.retain(|(_, path)| is_channel(path));
     found.sort();
     Ok(found)
@@ -63,7 +66,11 @@ pub(crate) struct Lock {
 }
 
 /// Creates and locks `dir`. The id and UUID given replace those stored; what is not given is kept, or made.
-pub(crate) fn claim(dir: &Path, server_id: Option<u32>, server_uuid: Option<Uuid>) -> anyhow::Result<(Lock, HubIdentity)> {
+pub(crate) fn claim(
+    dir: &Path,
+    server_id: Option<u32>,
+    server_uuid: Option<Uuid>,
+) -> anyhow::Result<(Lock, HubIdentity)> {
     let name = dir.display();
     let directory = super::ensure_dir(&OsDisk, dir)
         .and_then(|()| fs::File::open(dir))
@@ -71,9 +78,13 @@ pub(crate) fn claim(dir: &Path, server_id: Option<u32>, server_uuid: Option<Uuid
     match directory.try_lock() {
         Ok(()) => {}
         Err(TryLockError::WouldBlock) => {
-            bail!("the data directory {name} is locked, in use by another binrelay; stop that one, or give this one its own")
+            bail!(
+                "the data directory {name} is locked, in use by another binrelay; stop that one, or give this one its own"
+            )
         }
-        Err(TryLockError::Error(error)) => return Err(error).with_context(|| format!("cannot lock {name}")),
+        Err(TryLockError::Error(error)) => {
+            return Err(error).with_context(|| format!("cannot lock {name}"));
+        }
     }
     let stored = read_identity(dir)?;
     // A folder that holds other things is not ours to close, and each file is private anyway.
@@ -83,8 +94,10 @@ pub(crate) fn claim(dir: &Path, server_id: Option<u32>, server_uuid: Option<Uuid
         tracing::warn!("cannot make {name} private to its owner: {error}");
     }
     let base = stored.unwrap_or_else(HubIdentity::random);
-    let identity =
-        HubIdentity { server_id: server_id.unwrap_or(base.server_id), server_uuid: server_uuid.unwrap_or(base.server_uuid) };
+    let identity = HubIdentity {
+        server_id: server_id.unwrap_or(base.server_id),
+        server_uuid: server_uuid.unwrap_or(base.server_uuid),
+    };
     if stored != Some(identity) {
         record::save(&OsDisk, &dir.join(HUB_RECORD), &identity)?;
     }

@@ -30,7 +30,8 @@ fn self_signed(config: &Config, hostname: &str) -> anyhow::Result<KeyPair> {
     let path = config.data_dir.join(SELF_SIGNED);
     if !path.exists() {
         let (certificate, key) = tls::self_signed(hostname)?;
-        disk::replace(&OsDisk, &path, (certificate + &key).as_bytes()).with_context(|| format!("cannot write {}", path.display()))?;
+        disk::replace(&OsDisk, &path, (certificate + &key).as_bytes())
+            .with_context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(KeyPair { cert: path.clone(), key: path })
 }
@@ -42,7 +43,9 @@ fn connections_within_file_limit(wanted: usize) -> usize {
     let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     let possible = files.saturating_sub(RESERVED_FILES).max(files / 2);
     if possible < wanted as u64 {
-        tracing::warn!("taking only {possible} connections, since the process may open only {files} files; raise ulimit -n");
+        tracing::warn!(
+            "taking only {possible} connections, since the process may open only {files} files; raise ulimit -n"
+        );
         return possible as usize;
     }
     wanted

@@ -11,7 +11,8 @@ use crate::source::Link;
 use crate::status::pipeline::{Conflict, PipelineAction, PipelineStatus};
 use crate::status::subscription::SubscriptionStatus;
 use crate::status::{
-    ChannelAction, ChannelStatus, ConnectionStatus, Control, Counters, Identity, LinkState, Purge, ReaderStatus, Refusal,
+    ChannelAction, ChannelStatus, ConnectionStatus, Control, Counters, Identity, LinkState, Purge,
+    ReaderStatus, Refusal,
 };
 
 const UNKNOWN_ERROR: u16 = 1105;
@@ -23,7 +24,11 @@ const CHANNEL_MUST_STOP: u16 = 3081;
 impl Control for Hub {
     fn identity(&self) -> Identity {
         let access = self.server.access();
-        Identity { max_connections: access.max_connections, requires_tls: access.requires_tls, ..self.identity.clone() }
+        Identity {
+            max_connections: access.max_connections,
+            requires_tls: access.requires_tls,
+            ..self.identity.clone()
+        }
     }
 
     fn channels(&self) -> Vec<ChannelStatus> {
@@ -55,7 +60,9 @@ impl Control for Hub {
     fn act(&self, channel: &str, action: ChannelAction) -> Result<(), Refusal> {
         let config = self.config.lock();
         let link = self.links.get(channel).filter(|link| !link.log.is_closed());
-        let link = link.ok_or_else(|| Refusal::new(NO_SUCH_CHANNEL, format!("there is no channel '{channel}'")))?;
+        let link = link.ok_or_else(|| {
+            Refusal::new(NO_SUCH_CHANNEL, format!("there is no channel '{channel}'"))
+        })?;
         match action {
             ChannelAction::Start { force: false } => link.start(),
             ChannelAction::Start { force: true } => link.force_start()?,
@@ -101,17 +108,32 @@ impl Hub {
     fn reset(&self, config: &Config, link: &Arc<Link>) -> Result<(), Refusal> {
         let (name, state) = (&link.name, link.state());
         if !matches!(state, LinkState::Stopped | LinkState::Halted) {
-            return Err(Refusal::new(CHANNEL_MUST_STOP, format!("channel '{name}' is running; run STOP REPLICA FOR CHANNEL '{name}' first")));
+            return Err(Refusal::new(
+                CHANNEL_MUST_STOP,
+                format!("channel '{name}' is running; run STOP REPLICA FOR CHANNEL '{name}' first"),
+            ));
         }
         link.close();
         let dir = link.log.dir();
-        let aside = disk::with_suffix(dir, &jiff::Timestamp::now().strftime(".reset-%Y%m%dT%H%M%S%.3fZ").to_string());
-        let moved = self.disk.rename(dir, &aside).map_err(|error| failed(format!("cannot move {} aside: {error}", dir.display())));
+        let aside = disk::with_suffix(
+            dir,
+            &jiff::Timestamp::now().strftime(".reset-%Y%m%dT%H%M%S%.3fZ").to_string(),
+        );
+        let moved = self
+            .disk
+            .rename(dir, &aside)
+            .map_err(|error| failed(format!("cannot move {} aside: {error}", dir.display())));
 
         // Even if the move failed, the channel needs an open log again.
-        let fresh = self.open_link(config, &link.settings()).map_err(|error| failed(format!("{error:#}; mend that and restart the hub")))?;
+        let fresh = self
+            .open_link(config, &link.settings())
+            .map_err(|error| failed(format!("{error:#}; mend that and restart the hub")))?;
         let inherited = moved.and_then(|()| fresh.inherit(link).map_err(failed));
-        let links = self.links.all().into_iter().map(|other| if other.name == *name { fresh.clone() } else { other });
+        let links = self
+            .links
+            .all()
+            .into_iter()
+            .map(|other| if other.name == *name { fresh.clone() } else { other });
         self.install(&links.collect::<Vec<_>>());
         inherited?;
         tracing::warn!(channel = name, "reset; the old log is in {}", aside.display());
@@ -123,14 +145,22 @@ impl Hub {
 }
 
 fn purge(link: &Link, purge: Purge) -> Result<(), Refusal> {
-    let unknown = || Refusal::new(UNKNOWN_TARGET_BINLOG, "Target log not found in binlog index; see SHOW BINARY LOGS");
+    let unknown = || {
+        Refusal::new(
+            UNKNOWN_TARGET_BINLOG,
+            "Target log not found in binlog index; see SHOW BINARY LOGS",
+        )
+    };
     let held = match purge {
         Purge::To(name) => link.log.purge_to(segment_number(&name).ok_or_else(unknown)?),
         Purge::Before(time) => link.log.purge_before(UNIX_EPOCH + Duration::from_micros(time)),
     };
     match held {
         Ok(None) => Ok(()),
-        Ok(Some(held)) => Err(Refusal::new(LOG_IN_USE, format!("{held}, so only what came before it was purged; let that catch up, or end it"))),
+        Ok(Some(held)) => Err(Refusal::new(
+            LOG_IN_USE,
+            format!("{held}, so only what came before it was purged; let that catch up, or end it"),
+        )),
         Err(log::Error::NoSuchSegment(_)) => Err(unknown()),
         Err(error) => Err(failed(error)),
     }

@@ -34,7 +34,8 @@ pub(crate) struct Hub {
 impl Hub {
     /// Returns once every log is recovered and being served.
     pub fn start(config: Config) -> anyhow::Result<Arc<Self>> {
-        let (lock, stored) = data_dir::claim(&config.data_dir, config.server_id, config.server_uuid)?;
+        let (lock, stored) =
+            data_dir::claim(&config.data_dir, config.server_id, config.server_uuid)?;
         let listen = &config.listen;
         let listener = TcpListener::bind((listen.host.as_str(), listen.port))
             .with_context(|| format!("cannot listen on {listen} (free that port, or choose another with `listen` or --listen)"))?;
@@ -66,8 +67,11 @@ impl Hub {
         *hub.monitor.lock() = Some(Monitor::start(&config, hub.clone())?);
         opened.iter().for_each(Link::start);
 
-        let (server, context) = (hub.server.clone(), sql::Context { control: hub.clone(), logs: hub.logs.clone() });
-        std::thread::Builder::new().name("listener".into()).spawn(move || server.listen(&listener, &context))?;
+        let (server, context) =
+            (hub.server.clone(), sql::Context { control: hub.clone(), logs: hub.logs.clone() });
+        std::thread::Builder::new()
+            .name("listener".into())
+            .spawn(move || server.listen(&listener, &context))?;
         Ok(hub)
     }
 
@@ -78,10 +82,14 @@ impl Hub {
         }
         let mut links: Vec<Arc<Link>> = Vec::new();
         for channel in &config.channels {
-            match self.links.get(&channel.name).map_or_else(|| self.open_link(config, channel), Ok) {
+            match self.links.get(&channel.name).map_or_else(|| self.open_link(config, channel), Ok)
+            {
                 Ok(link) => links.push(link),
                 Err(error) => {
-                    links.iter().filter(|link| self.links.get(&link.name).is_none()).for_each(|link| link.close());
+                    links
+                        .iter()
+                        .filter(|link| self.links.get(&link.name).is_none())
+                        .for_each(|link| link.close());
                     return Err(error);
                 }
             }
@@ -90,8 +98,14 @@ impl Hub {
     }
 
     fn open_link(&self, config: &Config, channel: &config::Channel) -> anyhow::Result<Arc<Link>> {
-        Link::open(self.disk.clone(), &config.data_dir, channel.clone(), self.identity.clone(), &self.links)
-            .with_context(|| format!("cannot open channel '{}'", channel.name))
+        Link::open(
+            self.disk.clone(),
+            &config.data_dir,
+            channel.clone(),
+            self.identity.clone(),
+            &self.links,
+        )
+        .with_context(|| format!("cannot open channel '{}'", channel.name))
     }
 
     fn install(&self, links: &[Arc<Link>]) {
@@ -122,7 +136,11 @@ impl Hub {
         for removed in before.iter().filter(|link| new.channel(&link.name).is_none()) {
             self.logs.remove(&removed.name);
             removed.close();
-            tracing::info!(channel = removed.name, "removed; its files stay in {}", removed.log.dir().display());
+            tracing::info!(
+                channel = removed.name,
+                "removed; its files stay in {}",
+                removed.log.dir().display()
+            );
         }
         for (link, channel) in links.iter().zip(&new.channels) {
             match config.channel(&channel.name) {
@@ -131,7 +149,10 @@ impl Hub {
             }
         }
         if !needs_restart.is_empty() {
-            tracing::warn!("a change to {} takes effect only at a restart", needs_restart.join(", "));
+            tracing::warn!(
+                "a change to {} takes effect only at a restart",
+                needs_restart.join(", ")
+            );
         }
         *config = new;
         Ok(())

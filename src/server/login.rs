@@ -20,8 +20,12 @@ const TIME_TO_LOG_IN: Duration = Duration::from_secs(10);
 const MAX_LOGIN_PACKET: usize = 128 << 10;
 const WRONG_PASSWORD_DELAY: Duration = Duration::from_millis(500);
 const MULTI_STATEMENTS: u32 = 1 << 16;
-const OFFERED: u32 =
-    capability::BASE | capability::CONNECT_WITH_DB | capability::SSL | capability::ZLIB | capability::ZSTD | MULTI_STATEMENTS;
+const OFFERED: u32 = capability::BASE
+    | capability::CONNECT_WITH_DB
+    | capability::SSL
+    | capability::ZLIB
+    | capability::ZSTD
+    | MULTI_STATEMENTS;
 /// Higher levels would let one reader cost the hub much memory and time, for little gain.
 const MAX_ZSTD_LEVEL: u8 = 9;
 
@@ -44,10 +48,14 @@ enum Failure {
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         match error.kind() {
-            io::ErrorKind::FileTooLarge => refuse(1153, b"08S01", format!("Packet too large: before login, {error}")),
-            _ if net::is_timeout(&error) => {
-                refuse(1159, b"08S01", format!("Timeout: a login must finish within {} s", TIME_TO_LOG_IN.as_secs()))
+            io::ErrorKind::FileTooLarge => {
+                refuse(1153, b"08S01", format!("Packet too large: before login, {error}"))
             }
+            _ if net::is_timeout(&error) => refuse(
+                1159,
+                b"08S01",
+                format!("Timeout: a login must finish within {} s", TIME_TO_LOG_IN.as_secs()),
+            ),
             _ => Self::Io(error),
         }
     }
@@ -58,7 +66,11 @@ fn refuse(code: u16, state: &[u8; 5], message: impl Into<String>) -> Failure {
 }
 
 /// Returns `None` if the client was refused or went away; it has then been told, and that logged.
-pub(super) fn log_in(server: &Server, connection: &mut Connection, session: &Entry) -> Option<Peer> {
+pub(super) fn log_in(
+    server: &Server,
+    connection: &mut Connection,
+    session: &Entry,
+) -> Option<Peer> {
     let address = session.address;
     match exchange(server, connection, session) {
         Ok(peer) => return Some(peer),
@@ -82,7 +94,11 @@ pub(super) fn log_in(server: &Server, connection: &mut Connection, session: &Ent
     None
 }
 
-fn exchange(server: &Server, connection: &mut Connection, session: &Entry) -> Result<Peer, Failure> {
+fn exchange(
+    server: &Server,
+    connection: &mut Connection,
+    session: &Entry,
+) -> Result<Peer, Failure> {
     connection.set_timeout(Some(TIME_TO_LOG_IN))?;
     connection.set_deadline(Some(Instant::now() + TIME_TO_LOG_IN));
     let nonce = nonce()?;
@@ -98,13 +114,19 @@ fn exchange(server: &Server, connection: &mut Connection, session: &Entry) -> Re
     let mut packet = connection.read_packet(MAX_LOGIN_PACKET)?;
     let access = server.access();
     if Login::is_tls_request(&packet) {
-        let tls = rustls::ServerConnection::new(access.tls.clone()).map_err(|error| Failure::Tls(io::Error::other(error)))?;
+        let tls = rustls::ServerConnection::new(access.tls.clone())
+            .map_err(|error| Failure::Tls(io::Error::other(error)))?;
         connection.start_tls(tls).map_err(Failure::Tls)?;
         packet = connection.read_packet(MAX_LOGIN_PACKET)?;
     } else if access.requires_tls {
-        return Err(refuse(3159, b"HY000", "This hub requires TLS: use --ssl-mode=REQUIRED, or SOURCE_SSL=1 on a replica"));
+        return Err(refuse(
+            3159,
+            b"HY000",
+            "This hub requires TLS: use --ssl-mode=REQUIRED, or SOURCE_SSL=1 on a replica",
+        ));
     }
-    let login = Login::parse(&packet).map_err(|_| refuse(1043, b"08S01", "Bad handshake: the hub needs MySQL's 4.1 protocol"))?;
+    let login = Login::parse(&packet)
+        .map_err(|_| refuse(1043, b"08S01", "Bad handshake: the hub needs MySQL's 4.1 protocol"))?;
     let user = authenticate(connection, &access, &login, &nonce, session)?;
     session.set_user(user.clone());
     // A reload in the meantime could not have seen this session's user.
@@ -118,10 +140,15 @@ fn exchange(server: &Server, connection: &mut Connection, session: &Entry) -> Re
         flags if flags & capability::ZSTD != 0 => Compression::Zstd,
         _ => Compression::None,
     };
-    connection.start_compression(compression, login.zstd_level.unwrap_or(3).clamp(1, MAX_ZSTD_LEVEL))?;
+    connection
+        .start_compression(compression, login.zstd_level.unwrap_or(3).clamp(1, MAX_ZSTD_LEVEL))?;
     connection.set_deadline(None);
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    let program = login.attributes.iter().find(|(name, _)| *name == b"program_name").map(|(_, value)| text(value));
+    let program = login
+        .attributes
+        .iter()
+        .find(|(name, _)| *name == b"program_name")
+        .map(|(_, value)| text(value));
     Ok(Peer {
         user,
         database: login.database.map(text),
@@ -144,7 +171,10 @@ fn authenticate(
     let password = user.map_or(&decoy, |user| &user.password);
 
     let named = login.plugin.map_or(Some(Plugin::Native), Plugin::from_name);
-    let usable = named.into_iter().chain([Plugin::CachingSha2, Plugin::Native]).find(|&plugin| password.supports(plugin));
+    let usable = named
+        .into_iter()
+        .chain([Plugin::CachingSha2, Plugin::Native])
+        .find(|&plugin| password.supports(plugin));
     let plugin = usable.unwrap_or(Plugin::CachingSha2);
     // A client that did not expect the greeting's plugin names its own, with no proof.
     let scramble = if named == Some(plugin) && !login.scramble.is_empty() {
@@ -159,7 +189,10 @@ fn authenticate(
         std::thread::sleep(WRONG_PASSWORD_DELAY);
         let name = String::from_utf8_lossy(&login.user[..login.user.len().min(64)]);
         let (host, given) = (session.address.ip(), if scramble.len() > 1 { "YES" } else { "NO" });
-        let message = format!("Access denied for user '{}'@'{host}' (using password: {given})", name.escape_debug());
+        let message = format!(
+            "Access denied for user '{}'@'{host}' (using password: {given})",
+            name.escape_debug()
+        );
         return Err(refuse(1045, b"28000", message));
     };
     if plugin == Plugin::CachingSha2 {
@@ -178,7 +211,8 @@ fn nonce() -> io::Result<[u8; NONCE_LEN]> {
 /// The user is not known yet, so this is the highest of all sources: a replica that is greeted as
 /// 8.0 leaves its tagged GTIDs out of its request.
 fn version(server: &Server) -> String {
-    let known = server.links.all().into_iter().map(|link| ServerVersion::parse(&link.source_version()?));
+    let known =
+        server.links.all().into_iter().map(|link| ServerVersion::parse(&link.source_version()?));
     let unknown = ServerVersion(8, 4, 0);
     format!("{}-binrelay", known.map(|version| version.unwrap_or(unknown)).max().unwrap_or(unknown))
 }

@@ -40,8 +40,9 @@ impl Access {
 
     /// Whether a session that logged in as `user` still sees what it should. A new password is for new logins.
     fn still_allows(&self, user: &User) -> bool {
-        self.user(user.name.as_bytes())
-            .is_some_and(|now| now.role == user.role && now.channel == user.channel && now.filter == user.filter)
+        self.user(user.name.as_bytes()).is_some_and(|now| {
+            now.role == user.role && now.channel == user.channel && now.filter == user.filter
+        })
     }
 }
 
@@ -57,7 +58,14 @@ pub(crate) struct Server {
 impl Server {
     pub fn new(server_id: u32, links: Arc<Links>, access: Access) -> Arc<Self> {
         let access = RwLock::new(Arc::new(access));
-        Arc::new(Self { server_id, links, access, sessions: Sessions::default(), doubts: Default::default(), stopping: false.into() })
+        Arc::new(Self {
+            server_id,
+            links,
+            access,
+            sessions: Sessions::default(),
+            doubts: Default::default(),
+            stopping: false.into(),
+        })
     }
 
     pub fn access(&self) -> Arc<Access> {
@@ -70,7 +78,11 @@ impl Server {
         *self.access.write() = access.clone();
         for session in self.sessions.all() {
             if let Some(user) = session.user().filter(|user| !access.still_allows(user)) {
-                tracing::info!("closing the connection from {}, since user '{}' has changed", session.address, user.name);
+                tracing::info!(
+                    "closing the connection from {}, since user '{}' has changed",
+                    session.address,
+                    user.name
+                );
                 session.socket.close();
             }
         }
@@ -79,7 +91,9 @@ impl Server {
     /// Accepts connections for as long as the process lives.
     pub fn listen(self: &Arc<Self>, listener: &TcpListener, context: &sql::Context) {
         loop {
-            if let Err(error) = listener.accept().and_then(|(tcp, address)| self.admit(tcp, address, context)) {
+            if let Err(error) =
+                listener.accept().and_then(|(tcp, address)| self.admit(tcp, address, context))
+            {
                 tracing::warn!("cannot take a connection: {error}");
                 // Out of descriptors or threads, most likely, and spinning frees neither.
                 std::thread::sleep(Duration::from_millis(20));
@@ -87,7 +101,12 @@ impl Server {
         }
     }
 
-    fn admit(self: &Arc<Self>, tcp: TcpStream, address: SocketAddr, context: &sql::Context) -> std::io::Result<()> {
+    fn admit(
+        self: &Arc<Self>,
+        tcp: TcpStream,
+        address: SocketAddr,
+        context: &sql::Context,
+    ) -> std::io::Result<()> {
         // This fails only if the peer has already gone.
         let Ok(mut connection) = Connection::new(tcp) else { return Ok(()) };
         if self.stopping.load(Relaxed) {
@@ -95,7 +114,9 @@ impl Server {
         }
         let limit = self.access().max_connections;
         let Some(session) = self.sessions.open(address, connection.closer(), limit) else {
-            let message = format!("Too many connections: the hub takes {limit}; close some, or raise max_connections");
+            let message = format!(
+                "Too many connections: the hub takes {limit}; close some, or raise max_connections"
+            );
             drop(connection.send(&ServerError::new(1040, message).encode_as_greeting()));
             return Ok(());
         };
@@ -120,7 +141,12 @@ impl Server {
     }
 
     pub fn kill(&self, id: u32) -> bool {
-        self.sessions.all().iter().find(|session| session.id == id).map(|session| session.socket.close()).is_some()
+        self.sessions
+            .all()
+            .iter()
+            .find(|session| session.id == id)
+            .map(|session| session.socket.close())
+            .is_some()
     }
 
     pub fn connections(&self) -> Vec<ConnectionStatus> {
@@ -132,7 +158,8 @@ impl Server {
         let channels: Vec<_> = links.iter().map(|link| (link, link.status())).collect();
         let status = |session: &Arc<sessions::Entry>| {
             let reader = session.reader()?;
-            let (link, channel) = channels.iter().find(|(link, _)| link.name == reader.user.channel)?;
+            let (link, channel) =
+                channels.iter().find(|(link, _)| link.name == reader.user.channel)?;
             Some(reader.status(session, &link.log, channel))
         };
         self.sessions.all().iter().filter_map(status).collect()

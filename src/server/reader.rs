@@ -45,11 +45,20 @@ pub(super) struct Sent {
 }
 
 impl Reader {
-    pub fn new(request: Dump, peer: &Peer, sql: &sql::Session, registered: Option<Register>, connection: &Connection) -> Arc<Self> {
-        let variable = |names: [&str; 2]| names.into_iter().find_map(|name| sql.user_variable(name));
-        let nanoseconds = variable(["source_heartbeat_period", "master_heartbeat_period"]).and_then(|n| n.parse::<f64>().ok());
+    pub fn new(
+        request: Dump,
+        peer: &Peer,
+        sql: &sql::Session,
+        registered: Option<Register>,
+        connection: &Connection,
+    ) -> Arc<Self> {
+        let variable =
+            |names: [&str; 2]| names.into_iter().find_map(|name| sql.user_variable(name));
+        let nanoseconds = variable(["source_heartbeat_period", "master_heartbeat_period"])
+            .and_then(|n| n.parse::<f64>().ok());
         let claimed = request.gtids.iter().flat_map(GtidSet::ranges);
-        let declared = claimed.filter(|(tsid, range)| tsid.tag.is_empty() && *range == (1..MAX_NUMBER + 1));
+        let declared =
+            claimed.filter(|(tsid, range)| tsid.tag.is_empty() && *range == (1..MAX_NUMBER + 1));
         Arc::new(Self {
             user: peer.user.clone(),
             uuid: variable(["replica_uuid", "slave_uuid"]).and_then(|uuid| uuid.parse().ok()),
@@ -112,7 +121,10 @@ impl Reader {
             channel: channel.name.clone(),
             server_id: self.request.server_id,
             server_uuid: self.uuid,
-            registered: self.registered.as_ref().map(|register| (register.host.clone(), register.port)),
+            registered: self
+                .registered
+                .as_ref()
+                .map(|register| (register.host.clone(), register.port)),
             is_hub: self.is_hub(),
             auto_position: self.request.gtids.is_some(),
             tls_version: self.tls_version,
@@ -130,8 +142,14 @@ impl Reader {
     }
 
     /// What of `executed` is still to be sent, and the commit time of the first of it.
-    fn owed(&self, log: &Arc<Log>, executed: &GtidSet, position: Option<Position>) -> (GtidSet, Option<u64>) {
-        let wanted = executed.filtered(|tsid| Some(tsid.uuid) != self.uuid && !self.has_declared(tsid.uuid));
+    fn owed(
+        &self,
+        log: &Arc<Log>,
+        executed: &GtidSet,
+        position: Option<Position>,
+    ) -> (GtidSet, Option<u64>) {
+        let wanted =
+            executed.filtered(|tsid| Some(tsid.uuid) != self.uuid && !self.has_declared(tsid.uuid));
         let wanted = wanted.difference(self.request.gtids.as_ref().unwrap_or(&GtidSet::new()));
         if log.end().is_some_and(|(end, _)| Some(end) == position) {
             return (GtidSet::new(), None);

@@ -20,7 +20,12 @@ const MAX_PACKET: usize = 16 << 20;
 /// MySQL's default `wait_timeout`.
 const IDLE_TIMEOUT: Duration = Duration::from_hours(8);
 
-pub(super) fn serve(server: &Server, mut connection: Connection, listed: &Listed, context: sql::Context) {
+pub(super) fn serve(
+    server: &Server,
+    mut connection: Connection,
+    listed: &Listed,
+    context: sql::Context,
+) {
     let Some(peer) = login::log_in(server, &mut connection, listed) else { return };
     let socket = listed.socket.clone();
     let client = sql::Client {
@@ -37,7 +42,8 @@ pub(super) fn serve(server: &Server, mut connection: Connection, listed: &Listed
     let mut session = Session { server, connection, listed, peer, sql, registered: None };
     match session.take_commands() {
         Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
-            let refusal = ServerError::new(1153, format!("Got a packet bigger than the hub takes: {error}"));
+            let refusal =
+                ServerError::new(1153, format!("Got a packet bigger than the hub takes: {error}"));
             drop(session.connection.write_packet(&refusal.with_state(b"08S01").encode()));
             session.connection.linger(Duration::from_secs(2));
         }
@@ -63,11 +69,13 @@ impl Session<'_> {
             let packet = self.connection.read_packet(MAX_PACKET)?;
             let refusal = match packet.first().copied() {
                 Some(command::QUIT) => return Ok(()),
-                Some(command::REGISTER_REPLICA | command::BINLOG_DUMP | command::BINLOG_DUMP_GTID)
-                    if self.peer.user.role < Role::Replica =>
-                {
+                Some(
+                    command::REGISTER_REPLICA | command::BINLOG_DUMP | command::BINLOG_DUMP_GTID,
+                ) if self.peer.user.role < Role::Replica => {
                     let name = &self.peer.user.name;
-                    let message = format!("Access denied: user '{name}' has the monitor role; reading the log needs role = \"replica\"");
+                    let message = format!(
+                        "Access denied: user '{name}' has the monitor role; reading the log needs role = \"replica\""
+                    );
                     ServerError::new(1227, message).with_state(b"42000")
                 }
                 Some(command::REGISTER_REPLICA) => match Register::parse(&packet[1..]) {
@@ -78,10 +86,12 @@ impl Session<'_> {
                     }
                     Err(error) => malformed(error),
                 },
-                Some(command::BINLOG_DUMP | command::BINLOG_DUMP_GTID) => match Dump::parse(&packet) {
-                    Ok(request) => return self.dump(request),
-                    Err(error) => malformed(error),
-                },
+                Some(command::BINLOG_DUMP | command::BINLOG_DUMP_GTID) => {
+                    match Dump::parse(&packet) {
+                        Ok(request) => return self.dump(request),
+                        Err(error) => malformed(error),
+                    }
+                }
                 _ => {
                     self.listed.set_command("Query");
                     self.server.sessions.statements.fetch_add(1, Relaxed);
@@ -94,10 +104,15 @@ impl Session<'_> {
     }
 
     fn dump(&mut self, request: Dump) -> io::Result<()> {
-        self.listed.set_command(if request.gtids.is_some() { "Binlog Dump GTID" } else { "Binlog Dump" });
+        self.listed.set_command(if request.gtids.is_some() {
+            "Binlog Dump GTID"
+        } else {
+            "Binlog Dump"
+        });
         // A replica may stop reading for as long as its relay log is full; TCP finds the dead ones.
         self.connection.set_timeout(None)?;
-        let reader = Reader::new(request, &self.peer, &self.sql, self.registered.take(), &self.connection);
+        let reader =
+            Reader::new(request, &self.peer, &self.sql, self.registered.take(), &self.connection);
         self.server.sessions.start_reading(self.listed, &reader);
         dump::serve(self.server, &mut self.connection, self.listed, &reader)
     }

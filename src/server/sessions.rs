@@ -58,7 +58,12 @@ impl Sessions {
         }
         let ids = std::iter::repeat_with(|| (self.opened.fetch_add(1, Relaxed) + 1) as u32);
         let id = ids.into_iter().find(|id| *id != 0 && !table.contains_key(id))?;
-        let activity = Mutex::new(Activity { user: None, command: "Connect", since: Instant::now(), reader: None });
+        let activity = Mutex::new(Activity {
+            user: None,
+            command: "Connect",
+            since: Instant::now(),
+            reader: None,
+        });
         let entry = Arc::new(Entry { id, address, socket, activity });
         table.insert(id, entry.clone());
         Some(Listed { entry, table: self.table.clone(), readers: self.readers.clone() })
@@ -88,7 +93,11 @@ impl Sessions {
     /// Frees the threads of evicted readers that are stuck writing to a dead peer.
     pub fn close_evicted(&self) {
         for session in self.all() {
-            if session.reader().and_then(|reader| reader.evicted()).is_some_and(|when| when.elapsed() > EVICTION_GRACE) {
+            if session
+                .reader()
+                .and_then(|reader| reader.evicted())
+                .is_some_and(|when| when.elapsed() > EVICTION_GRACE)
+            {
                 session.socket.close();
             }
         }

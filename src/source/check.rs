@@ -23,22 +23,39 @@ pub(crate) struct Finding {
 }
 
 /// `hub` is the hub's server id and UUID, if it has them yet. A running hub is not disturbed.
-pub(crate) fn check(channel: &config::Channel, hub: Option<(u32, Uuid)>, data_dir: &Path) -> Vec<Finding> {
+pub(crate) fn check(
+    channel: &config::Channel,
+    hub: Option<(u32, Uuid)>,
+    data_dir: &Path,
+) -> Vec<Finding> {
     let dir = data_dir.join(&channel.name);
-    let record = match check_none_removed(&OsDisk, data_dir, channel).and_then(|()| Ok(ChannelRecord::load(&OsDisk, &dir)?)) {
+    let record = match check_none_removed(&OsDisk, data_dir, channel)
+        .and_then(|()| Ok(ChannelRecord::load(&OsDisk, &dir)?))
+    {
         Ok(record) => record,
         Err(error) => {
-            return vec![Finding { address: channel.sources[0].address.clone(), is_error: true, message: error.to_string() }];
+            return vec![Finding {
+                address: channel.sources[0].address.clone(),
+                is_error: true,
+                message: error.to_string(),
+            }];
         }
     };
     let (sources, tls) = record.sources(channel);
     let mut findings = Vec::new();
     for endpoint in sources {
-        let mut note = |is_error, message| findings.push(Finding { address: endpoint.address.clone(), is_error, message });
+        let mut note = |is_error, message| {
+            findings.push(Finding { address: endpoint.address.clone(), is_error, message })
+        };
         if record.repointed(channel).is_some() {
             note(false, "CHANGE REPLICATION SOURCE TO set this source; edit `source` to go back to the file's".into());
         }
-        let tried = Source::connect(&endpoint, &tls, channel.compression, hub.unwrap_or((u32::MAX, Uuid::nil())));
+        let tried = Source::connect(
+            &endpoint,
+            &tls,
+            channel.compression,
+            hub.unwrap_or((u32::MAX, Uuid::nil())),
+        );
         let tried = tried.and_then(|mut source| {
             source.warnings(channel).into_iter().for_each(|warning| note(false, warning));
             check_server_id(&mut source, hub)?;
@@ -56,14 +73,27 @@ fn check_server_id(source: &mut Source, hub: Option<(u32, Uuid)>) -> Result<(), 
     let Some((id, uuid)) = hub else { return Ok(()) };
     let client = &mut source.client;
     // Without the privilege to list replicas, the dump will fail too, and say so.
-    let replicas = client.query("SHOW REPLICAS").or_else(|_| client.query("SHOW SLAVE HOSTS")).unwrap_or_default();
-    match replicas.iter().find(|row| row.at(0) == Some(&id.to_string()) && row.at(4) != Some(&uuid.to_string())) {
-        Some(_) => Err(Trouble::unusable(format!("another of its replicas has server_id {id}; give the hub another `server_id`"))),
+    let replicas = client
+        .query("SHOW REPLICAS")
+        .or_else(|_| client.query("SHOW SLAVE HOSTS"))
+        .unwrap_or_default();
+    match replicas
+        .iter()
+        .find(|row| row.at(0) == Some(&id.to_string()) && row.at(4) != Some(&uuid.to_string()))
+    {
+        Some(_) => Err(Trouble::unusable(format!(
+            "another of its replicas has server_id {id}; give the hub another `server_id`"
+        ))),
         None => Ok(()),
     }
 }
 
-fn check_log(source: &Source, channel: &config::Channel, record: &ChannelRecord, dir: &Path) -> Result<(), Trouble> {
+fn check_log(
+    source: &Source,
+    channel: &config::Channel,
+    record: &ChannelRecord,
+    dir: &Path,
+) -> Result<(), Trouble> {
     let mut skipped = record.skipped_origins.clone();
     for origin in &channel.skip_origins {
         match origin {
@@ -75,7 +105,10 @@ fn check_log(source: &Source, channel: &config::Channel, record: &ChannelRecord,
     }
     let report = log::inspect::describe(&OsDisk, dir, false).unwrap_or_default();
     // A running hub may have moved on since the source answered, so what it has beyond that is left out.
-    let executed = report.segments.last().map(|last| last.previous.union(&last.gtids).intersection(&source.has));
+    let executed = report
+        .segments
+        .last()
+        .map(|last| last.previous.union(&last.gtids).intersection(&source.has));
     failover::admit(source, executed, channel, record, &skipped).map(drop)
 }
 
@@ -83,7 +116,10 @@ fn check_log(source: &Source, channel: &config::Channel, record: &ChannelRecord,
 fn try_dump(source: &mut Source) -> Result<(), Trouble> {
     let lost = |error| Trouble::of_client(error, &source.endpoint);
     source.client.query("SET @master_binlog_checksum = 'CRC32'").map_err(lost)?;
-    let first = source.client.command(&Dump::after(0, source.seen.executed.clone()).encode()).map_err(lost)?;
+    let first = source
+        .client
+        .command(&Dump::after(0, source.seen.executed.clone()).encode())
+        .map_err(lost)?;
     if first.len() <= binrelay_protocol::event::HEADER_LEN {
         return Err(not_mysql(&"it answered the request with something that is no event"));
     }

@@ -25,9 +25,18 @@ pub(super) struct Variables(BTreeMap<String, String>);
 
 impl Variables {
     pub fn ask(client: &mut Client) -> Asked<Self> {
-        let names = PASSED_ON.split_whitespace().chain(JUDGED.split_whitespace()).collect::<Vec<_>>().join("','");
-        let rows = client.query(&format!("SHOW GLOBAL VARIABLES WHERE Variable_name IN ('{names}')"))?;
-        Ok(Self(rows.iter().filter_map(|row| Some((row.at(0)?.to_lowercase(), row.at(1)?.into()))).collect()))
+        let names = PASSED_ON
+            .split_whitespace()
+            .chain(JUDGED.split_whitespace())
+            .collect::<Vec<_>>()
+            .join("','");
+        let rows =
+            client.query(&format!("SHOW GLOBAL VARIABLES WHERE Variable_name IN ('{names}')"))?;
+        Ok(Self(
+            rows.iter()
+                .filter_map(|row| Some((row.at(0)?.to_lowercase(), row.at(1)?.into())))
+                .collect(),
+        ))
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
@@ -56,11 +65,16 @@ impl Variables {
 
     /// Which word the semi-sync plugin uses in its names, if it is installed.
     pub fn semi_sync_plugin(&self) -> Option<&'static str> {
-        ["source", "master"].into_iter().find(|word| self.get(&format!("rpl_semi_sync_{word}_enabled")).is_some())
+        ["source", "master"]
+            .into_iter()
+            .find(|word| self.get(&format!("rpl_semi_sync_{word}_enabled")).is_some())
     }
 
     pub fn passed_on(&self) -> BTreeMap<String, String> {
-        PASSED_ON.split_whitespace().filter_map(|name| Some((name.into(), self.get(name)?.into()))).collect()
+        PASSED_ON
+            .split_whitespace()
+            .filter_map(|name| Some((name.into(), self.get(name)?.into())))
+            .collect()
     }
 }
 
@@ -73,23 +87,31 @@ pub(super) enum Above {
     /// It replicates, and is this far behind.
     Behind(Duration),
     /// It should replicate and does not.
-    CutOff { why: String, stopped: bool },
+    CutOff {
+        why: String,
+        stopped: bool,
+    },
 }
 
 impl Above {
     /// `me` is the hub's UUID.
     pub fn ask(client: &mut Client, me: Uuid) -> Asked<Self> {
-        let old_words = ServerVersion::parse(&client.version).is_some_and(|version| version < ServerVersion(8, 0, 22));
+        let old_words = ServerVersion::parse(&client.version)
+            .is_some_and(|version| version < ServerVersion(8, 0, 22));
         let (replica, source) = if old_words { ("Slave", "Master") } else { ("Replica", "Source") };
         let rows = match client.query(&format!("SHOW {replica} STATUS")) {
-            Err(ClientError::Server(refusal)) if refusal.code == code::PRIVILEGE_NEEDED => return Ok(Self::Hidden),
+            Err(ClientError::Server(refusal)) if refusal.code == code::PRIVILEGE_NEEDED => {
+                return Ok(Self::Hidden);
+            }
             rows => rows?,
         };
         let mut above = Self::Nothing;
         for row in rows {
             let field = |name: String| row.get(&name).unwrap_or_default();
-            let (receiver, applier) = (field(format!("{replica}_IO_Running")), field(format!("{replica}_SQL_Running")));
-            let behind = field(format!("Seconds_Behind_{source}")).parse().ok().map(Duration::from_secs);
+            let (receiver, applier) =
+                (field(format!("{replica}_IO_Running")), field(format!("{replica}_SQL_Running")));
+            let behind =
+                field(format!("Seconds_Behind_{source}")).parse().ok().map(Duration::from_secs);
             above = match (behind.filter(|_| receiver == "Yes" && applier == "Yes"), above) {
                 // What it takes from this very hub is below us, not above.
                 (_, above) if field(format!("{source}_UUID")).parse() == Ok(me) => above,
@@ -137,14 +159,20 @@ impl Observation {
         // Short names, since this crosses the WAN every second.
         let row = client.row(match is_hub {
             true => "SELECT @@gtid_executed AS g, @@binrelay_clock_us AS c, @@binrelay_lag_us AS l",
-            false => "SELECT @@global.gtid_executed AS g, @@timestamp AS c, @@global.read_only AS r",
+            false => {
+                "SELECT @@global.gtid_executed AS g, @@timestamp AS c, @@global.read_only AS r"
+            }
         })?;
         let round_trip = asked.elapsed();
-        let clock: f64 = row.at(1).and_then(|clock| clock.parse().ok()).ok_or(Malformed("clock"))?;
+        let clock: f64 =
+            row.at(1).and_then(|clock| clock.parse().ok()).ok_or(Malformed("clock"))?;
         let above = match row.at(2).and_then(|lag| lag.parse().ok()) {
             _ if !is_hub => above,
             Some(micros) => Above::Behind(Duration::from_micros(micros)),
-            None => Above::CutOff { why: "the hub above does not know its own lag".into(), stopped: false },
+            None => Above::CutOff {
+                why: "the hub above does not know its own lag".into(),
+                stopped: false,
+            },
         };
         Ok(Self {
             asked,
@@ -196,32 +224,56 @@ pub(super) struct Source {
 
 impl Source {
     /// `me` is the hub's server id and UUID.
-    pub fn connect(endpoint: &Endpoint, tls: &ClientTls, compression: Compression, me: (u32, Uuid)) -> Result<Self, Trouble> {
+    pub fn connect(
+        endpoint: &Endpoint,
+        tls: &ClientTls,
+        compression: Compression,
+        me: (u32, Uuid),
+    ) -> Result<Self, Trouble> {
         let lost = |error| match error {
             ClientError::Server(_) | ClientError::Malformed(_) => not_mysql(&error),
             _ => Trouble::of_client(error, endpoint),
         };
-        let mut client = Client::connect(endpoint, tls, compression).map_err(|error| Trouble::of_client(error, endpoint))?;
+        let mut client = Client::connect(endpoint, tls, compression)
+            .map_err(|error| Trouble::of_client(error, endpoint))?;
         judge_version(&client.version)?;
         let variables = Variables::ask(&mut client).map_err(lost)?;
         judge_version(variables.get("version").unwrap_or(&client.version))?;
         let (server_id, uuid) = judge_settings(&variables, me)?;
 
-        let above = if variables.is_hub() { Above::Hidden } else { Above::ask(&mut client, me.1).map_err(lost)? };
+        let above = if variables.is_hub() {
+            Above::Hidden
+        } else {
+            Above::ask(&mut client, me.1).map_err(lost)?
+        };
         // In this order, so that a transaction that commits in between is in one of the two.
         let owned = client.row("SELECT @@global.gtid_owned, @@global.gtid_purged").map_err(lost)?;
         let seen = Observation::ask(&mut client, variables.is_hub(), above).map_err(lost)?;
         let (has, purged) = (gtids(&owned, 0)?.union(&seen.executed), gtids(&owned, 1)?);
 
-        let may_be_replica = seen.above == Above::Hidden && purged.ranges().any(|(tsid, _)| tsid.uuid != uuid);
+        let may_be_replica =
+            seen.above == Above::Hidden && purged.ranges().any(|(tsid, _)| tsid.uuid != uuid);
         if !variables.logs_replica_updates() && (seen.above.is_replica() || may_be_replica) {
-            let unless = if may_be_replica { ". If it is no replica, grant REPLICATION CLIENT so that the hub can tell" } else { "" };
+            let unless = if may_be_replica {
+                ". If it is no replica, grant REPLICATION CLIENT so that the hub can tell"
+            } else {
+                ""
+            };
             return Err(Trouble::unusable(format!(
                 "it is a replica with log_replica_updates (log_slave_updates) off, so what it replicates is not in its \
                  binary log; restart it with log_replica_updates=ON, or point `source` at its primary{unless}"
             )));
         }
-        Ok(Self { endpoint: endpoint.clone(), client, server_id, uuid, variables, seen, has, purged })
+        Ok(Self {
+            endpoint: endpoint.clone(),
+            client,
+            server_id,
+            uuid,
+            variables,
+            seen,
+            has,
+            purged,
+        })
     }
 }
 
@@ -240,17 +292,24 @@ fn judge_version(version: &str) -> Result<(), Trouble> {
     } else {
         return Ok(());
     };
-    Err(Trouble::unusable(format!("{problem} (version {version}); point `source` at MySQL 5.7 or later")))
+    Err(Trouble::unusable(format!(
+        "{problem} (version {version}); point `source` at MySQL 5.7 or later"
+    )))
 }
 
 fn judge_settings(variables: &Variables, me: (u32, Uuid)) -> Result<(u32, Uuid), Trouble> {
     let server_id = variables.get("server_id").and_then(|id| id.parse().ok());
-    let (Some(server_id), Some(uuid), Some(gtid_mode)) = (server_id, variables.uuid(), variables.get("gtid_mode")) else {
+    let (Some(server_id), Some(uuid), Some(gtid_mode)) =
+        (server_id, variables.uuid(), variables.get("gtid_mode"))
+    else {
         return Err(not_mysql(&"it has no server_id, server_uuid or gtid_mode"));
     };
     let mut problems = Vec::new();
     if !variables.is_on("log_bin") {
-        problems.push("its binary log is off (log_bin): restart it with log_bin set and without skip-log-bin".into());
+        problems.push(
+            "its binary log is off (log_bin): restart it with log_bin set and without skip-log-bin"
+                .into(),
+        );
     }
     if gtid_mode != "ON" {
         problems.push(format!(
@@ -261,9 +320,15 @@ fn judge_settings(variables: &Variables, me: (u32, Uuid)) -> Result<(u32, Uuid),
     if uuid == me.1 {
         problems.push("it has this hub's server_uuid: point `source` at another server, not at the hub or a copy of it".into());
     } else if server_id == me.0 {
-        problems.push(format!("it has this hub's server_id, {server_id}: give the hub another `server_id`"));
+        problems.push(format!(
+            "it has this hub's server_id, {server_id}: give the hub another `server_id`"
+        ));
     }
-    if problems.is_empty() { Ok((server_id, uuid)) } else { Err(Trouble::unusable(problems.join("; and "))) }
+    if problems.is_empty() {
+        Ok((server_id, uuid))
+    } else {
+        Err(Trouble::unusable(problems.join("; and ")))
+    }
 }
 
 impl Source {
@@ -279,14 +344,18 @@ impl Source {
         }
         let semi_sync_fix = match self.variables.semi_sync_plugin() {
             _ if !settings.semi_sync => None,
-            None if self.variables.is_hub() => Some("it is a hub, which never waits for its readers".into()),
+            None if self.variables.is_hub() => {
+                Some("it is a hub, which never waits for its readers".into())
+            }
             None => Some("install the semi-sync source plugin there".into()),
             Some(word) => {
                 let enabled = format!("rpl_semi_sync_{word}_enabled");
                 (!self.variables.is_on(&enabled)).then(|| format!("set {enabled}=ON there"))
             }
         };
-        warnings.extend(semi_sync_fix.map(|fix| format!("semi_sync is set, but {endpoint} does not wait for the hub: {fix}")));
+        warnings.extend(semi_sync_fix.map(|fix| {
+            format!("semi_sync is set, but {endpoint} does not wait for the hub: {fix}")
+        }));
         warnings
     }
 }

@@ -35,7 +35,10 @@ impl Link {
         for endpoint in sources.iter().take_while(|_| !run.is_cancelled()) {
             match self.consider(endpoint) {
                 Ok(found) if found.source.seen.rank() == 0 => return Ok(found),
-                Ok(found) if best.as_ref().is_some_and(|best| best.source.seen.rank() <= found.source.seen.rank()) => {}
+                Ok(found)
+                    if best.as_ref().is_some_and(|best| {
+                        best.source.seen.rank() <= found.source.seen.rank()
+                    }) => {}
                 Ok(found) => best = Some(found),
                 Err(trouble) => troubles.push(trouble.at(endpoint)),
             }
@@ -48,7 +51,8 @@ impl Link {
         let executed = self.log.is_started().then(|| self.log.executed());
         let (settings, record) = (self.settings(), self.record.get());
         let me = (self.me.server_id, self.me.server_uuid);
-        let source = Source::connect(endpoint, &record.sources(&settings).1, settings.compression, me)?;
+        let source =
+            Source::connect(endpoint, &record.sources(&settings).1, settings.compression, me)?;
         let skipped = origins::resolve(self, source.uuid)?;
         let had = admit(&source, executed, &settings, &record, &skipped)?;
         Ok(Candidate { source, had, skipped })
@@ -63,8 +67,13 @@ impl Link {
             };
             let (sources, _) = self.sources();
             let mut others = sources.iter().filter(|source| rank > 0 && source.address != current);
-            if let Some(better) = others.find(|other| self.consider(other).is_ok_and(|found| found.source.seen.rank() < rank)) {
-                tracing::info!(channel = self.name, "leaving {current} for {better}, which is nearer to the writes");
+            if let Some(better) = others.find(|other| {
+                self.consider(other).is_ok_and(|found| found.source.seen.rank() < rank)
+            }) {
+                tracing::info!(
+                    channel = self.name,
+                    "leaving {current} for {better}, which is nearer to the writes"
+                );
                 dump.cancel();
             }
         }
@@ -78,8 +87,13 @@ fn combine(troubles: Vec<Trouble>) -> Trouble {
         LinkState::Connecting => 1,
         _ => 0,
     };
-    let leading = troubles.iter().min_by_key(precedence).cloned().unwrap_or_else(|| Trouble::wait("stopping"));
-    let message = troubles.iter().map(|trouble| trouble.message.as_str()).collect::<Vec<_>>().join(". ");
+    let leading = troubles
+        .iter()
+        .min_by_key(precedence)
+        .cloned()
+        .unwrap_or_else(|| Trouble::wait("stopping"));
+    let message =
+        troubles.iter().map(|trouble| trouble.message.as_str()).collect::<Vec<_>>().join(". ");
     Trouble { message, ..leading }
 }
 

@@ -65,8 +65,12 @@ impl Link {
             let is_news = view.report(&trouble);
             drop(view);
             match trouble.state {
-                LinkState::Halted => return tracing::error!(channel = self.name, "{}", trouble.message),
-                LinkState::Waiting if is_news => tracing::warn!(channel = self.name, "{}", trouble.message),
+                LinkState::Halted => {
+                    return tracing::error!(channel = self.name, "{}", trouble.message);
+                }
+                LinkState::Waiting if is_news => {
+                    tracing::warn!(channel = self.name, "{}", trouble.message)
+                }
                 _ if is_news => tracing::error!(channel = self.name, "{}", trouble.message),
                 _ => {}
             }
@@ -123,12 +127,16 @@ impl Link {
     }
 
     /// Stores what this dump will mean for the log, and works out the set to request.
-    fn plan(&self, Candidate { source, had, skipped }: Candidate) -> Result<(Source, Plan, GtidSet), Trouble> {
+    fn plan(
+        &self,
+        Candidate { source, had, skipped }: Candidate,
+    ) -> Result<(Source, Plan, GtidSet), Trouble> {
         let is_new = !self.log.is_started();
         self.record
             .update(|record| {
                 if is_new {
-                    (record.start, record.upstream_filter) = (had.clone(), source.variables.filter());
+                    (record.start, record.upstream_filter) =
+                        (had.clone(), source.variables.filter());
                 }
                 record.source_is_hub = source.variables.is_hub();
                 record.sources_seen.extend((!record.source_is_hub).then_some(source.uuid));
@@ -158,9 +166,18 @@ impl Link {
         Ok((source, plan, request))
     }
 
-    fn request_dump(&self, source: &mut Source, plan: &Plan, request: GtidSet) -> Result<(), Trouble> {
+    fn request_dump(
+        &self,
+        source: &mut Source,
+        plan: &Plan,
+        request: GtidSet,
+    ) -> Result<(), Trouble> {
         let (uuid, period) = (self.me.server_uuid, HEARTBEAT_PERIOD.as_nanos());
-        let semi_sync = if plan.semi_sync { ", @rpl_semi_sync_slave = 1, @rpl_semi_sync_replica = 1" } else { "" };
+        let semi_sync = if plan.semi_sync {
+            ", @rpl_semi_sync_slave = 1, @rpl_semi_sync_replica = 1"
+        } else {
+            ""
+        };
         let Source { client, endpoint, .. } = source;
         let lost = |error| Trouble::of_client(error, endpoint);
         // Every version honours the old names.
@@ -168,7 +185,11 @@ impl Link {
             "SET @master_binlog_checksum = 'CRC32', @master_heartbeat_period = {period}, @slave_uuid = '{uuid}'{semi_sync}"
         );
         client.query(&settings).map_err(lost)?;
-        let register = Register { server_id: self.me.server_id, host: self.me.hostname.clone(), port: self.me.listen.port() };
+        let register = Register {
+            server_id: self.me.server_id,
+            host: self.me.hostname.clone(),
+            port: self.me.listen.port(),
+        };
         client.command(&register.encode()).map_err(|error| match error {
             // The login worked, so this denial is for want of a privilege.
             ClientError::Server(refusal) if refusal.code == code::ACCESS_DENIED => {
@@ -176,11 +197,22 @@ impl Link {
             }
             _ => lost(error),
         })?;
-        client.connection.set_timeout(Some(LONGEST_PATIENCE)).map_err(|error| lost(error.into()))?;
-        client.connection.send_command(&Dump::after(self.me.server_id, request).encode()).map_err(|error| lost(error.into()))
+        client
+            .connection
+            .set_timeout(Some(LONGEST_PATIENCE))
+            .map_err(|error| lost(error.into()))?;
+        client
+            .connection
+            .send_command(&Dump::after(self.me.server_id, request).encode())
+            .map_err(|error| lost(error.into()))
     }
 
-    fn spawn_helpers(self: &Arc<Self>, source: &Source, plan: &Plan, dump: &Arc<Token>) -> Result<(), Trouble> {
+    fn spawn_helpers(
+        self: &Arc<Self>,
+        source: &Source,
+        plan: &Plan,
+        dump: &Arc<Token>,
+    ) -> Result<(), Trouble> {
         let failed = |error| Trouble::unusable(format!("cannot start a thread: {error}"));
         let watcher = watch::Watcher::new(self.clone(), source, plan, dump.clone());
         spawn("watch", move || watcher.run()).map_err(failed)?;
@@ -192,26 +224,38 @@ impl Link {
     }
 
     /// Takes the dump until something ends it.
-    fn stream(&self, source: &mut Source, mut intake: Intake<'_>, run: &Token, pace: &mut Pace) -> Result<(), Trouble> {
+    fn stream(
+        &self,
+        source: &mut Source,
+        mut intake: Intake<'_>,
+        run: &Token,
+        pace: &mut Pace,
+    ) -> Result<(), Trouble> {
         let (served_before, mut announced) = (self.log.served(), false);
         let was_doubted = std::mem::take(&mut pace.relapsed);
         loop {
             let connection = &mut source.client.connection;
             connection.set_deadline(Some(Instant::now() + pace.patience));
-            let count = connection.fill_in_bulk().map_err(|error| match net::is_timeout(&error) {
-                true => fell_silent(pace),
-                false => Trouble::of_client(error.into(), &source.endpoint),
-            })?;
+            let count =
+                connection.fill_in_bulk().map_err(|error| match net::is_timeout(&error) {
+                    true => fell_silent(pace),
+                    false => Trouble::of_client(error.into(), &source.endpoint),
+                })?;
             self.view.lock().hear();
-            let ticket = self.take_in(connection, &mut intake).inspect_err(|_| pace.relapsed = intake.is_described())?;
+            let ticket = self
+                .take_in(connection, &mut intake)
+                .inspect_err(|_| pace.relapsed = intake.is_described())?;
 
-            let is_backlog = count >= BACKLOG_READ && (intake.is_mid_transaction() || connection.has_unread());
+            let is_backlog =
+                count >= BACKLOG_READ && (intake.is_mid_transaction() || connection.has_unread());
             self.log.commit_soon(!is_backlog)?;
             let mut view = self.view.lock();
             let ack = view.progress.settle(self.log.served());
             view.listen();
             let is_working = ticket > served_before || intake.heartbeats > 1;
-            let is_up = !announced && (is_working || (intake.is_described() && !was_doubted)) && !run.is_cancelled();
+            let is_up = !announced
+                && (is_working || (intake.is_described() && !was_doubted))
+                && !run.is_cancelled();
             if is_up {
                 view.come_up();
             }
@@ -219,7 +263,9 @@ impl Link {
 
             if let Some(place) = ack {
                 let ack = command::semi_sync_ack(place.file.as_bytes(), place.offset);
-                connection.send_command(&ack).map_err(|error| Trouble::of_client(error.into(), &source.endpoint))?;
+                connection
+                    .send_command(&ack)
+                    .map_err(|error| Trouble::of_client(error.into(), &source.endpoint))?;
             }
             if is_up {
                 announced = true;
@@ -235,7 +281,11 @@ impl Link {
     }
 
     /// Appends what has been read, and returns what `Log::served` will be once it is served.
-    fn take_in(&self, connection: &mut Connection, intake: &mut Intake<'_>) -> Result<u64, Trouble> {
+    fn take_in(
+        &self,
+        connection: &mut Connection,
+        intake: &mut Intake<'_>,
+    ) -> Result<u64, Trouble> {
         let mut appender = self.log.appender();
         while let Some(piece) = connection.next_piece() {
             intake.feed(piece, &mut appender)?;
@@ -258,7 +308,12 @@ impl Link {
             false if source.seen.rank() > 0 => "a replica",
             false => "a primary",
         };
-        tracing::info!(channel, "following {endpoint}, {kind} (version {}, {})", source.client.version, source.uuid);
+        tracing::info!(
+            channel,
+            "following {endpoint}, {kind} (version {}, {})",
+            source.client.version,
+            source.uuid
+        );
         for warning in source.warnings(&self.settings()) {
             tracing::warn!(channel, "{warning}");
         }
@@ -268,5 +323,8 @@ impl Link {
 fn fell_silent(pace: &mut Pace) -> Trouble {
     let silence = pace.patience.as_secs();
     pace.patience = (pace.patience * 2).min(LONGEST_PATIENCE);
-    Trouble::retry(code::CONNECTION_LOST, format!("nothing has come for {silence} s, not even a heartbeat; dialling again"))
+    Trouble::retry(
+        code::CONNECTION_LOST,
+        format!("nothing has come for {silence} s, not even a heartbeat; dialling again"),
+    )
 }

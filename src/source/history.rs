@@ -44,7 +44,9 @@ impl Content {
 pub(super) fn witnesses(log: &Arc<Log>, source: &Source, waived: &GtidSet) -> Vec<Witness> {
     let executed = log.executed();
     let ahead = source.has.difference(&executed);
-    let own = executed.entries().filter(|(tsid, _)| tsid.uuid == source.uuid && ahead.has_origin(source.uuid));
+    let own = executed
+        .entries()
+        .filter(|(tsid, _)| tsid.uuid == source.uuid && ahead.has_origin(source.uuid));
     let own_last = own.filter_map(|(tsid, ranges)| {
         let is_continued = ahead.entries().any(|(other, _)| other == tsid);
         ranges.last().filter(|_| is_continued).map(|last| Gtid::new(*tsid, last.end - 1))
@@ -53,17 +55,22 @@ pub(super) fn witnesses(log: &Arc<Log>, source: &Source, waived: &GtidSet) -> Ve
     let mut gtids: Vec<_> = own_last.chain(log.last_gtid().ok().flatten()).collect();
     gtids.sort();
     gtids.dedup();
-    gtids.retain(|gtid| source.has.contains(gtid) && !source.purged.contains(gtid) && !waived.contains(gtid));
+    gtids.retain(|gtid| {
+        source.has.contains(gtid) && !source.purged.contains(gtid) && !waived.contains(gtid)
+    });
     gtids.into_iter().filter_map(|gtid| Witness::read(log, gtid, source).ok().flatten()).collect()
 }
 
 impl Witness {
     fn read(log: &Arc<Log>, gtid: Gtid, source: &Source) -> log::Result<Option<Self>> {
         let Some(mut cursor) = log.find(gtid)? else { return Ok(None) };
-        let Some(stored) = cursor.next()?.filter(|stored| stored.transaction.gtid() == gtid) else { return Ok(None) };
+        let Some(stored) = cursor.next()?.filter(|stored| stored.transaction.gtid() == gtid) else {
+            return Ok(None);
+        };
         let (transaction, source_is_origin) = (stored.transaction, gtid.origin() == source.uuid);
         let commit_time = transaction.opening.original_commit_time;
-        let came_from_source = source_is_origin && stored.segment.format.header().server_id == source.server_id;
+        let came_from_source =
+            source_is_origin && stored.segment.format.header().server_id == source.server_id;
         let content = (came_from_source && commit_time.is_none()).then(|| {
             let mut content = Content::default();
             for event in transaction.events().skip(1) {
@@ -72,11 +79,20 @@ impl Witness {
             }
             content.0.finalize()
         });
-        Ok(Some(Self { gtid, server_id: transaction.header.server_id, commit_time, content, source_is_origin }))
+        Ok(Some(Self {
+            gtid,
+            server_id: transaction.header.server_id,
+            commit_time,
+            content,
+            source_is_origin,
+        }))
     }
 
     pub fn compare_opening(&self, header: &Header, opening: &GtidEvent) -> Result<(), Trouble> {
-        let same_time = self.commit_time.zip(opening.original_commit_time).is_none_or(|(ours, theirs)| ours == theirs);
+        let same_time = self
+            .commit_time
+            .zip(opening.original_commit_time)
+            .is_none_or(|(ours, theirs)| ours == theirs);
         self.verdict(same_time && header.server_id == self.server_id)
     }
 
@@ -96,8 +112,10 @@ impl Witness {
         );
         Err(match self.source_is_origin {
             true => Trouble::halt(message),
-            false => Trouble::halt(format!("{message}, or, if that GTID was filled in by hand there, run START REPLICA FORCE"))
-                .waivable(GtidSet::from_iter([self.gtid])),
+            false => Trouble::halt(format!(
+                "{message}, or, if that GTID was filled in by hand there, run START REPLICA FORCE"
+            ))
+            .waivable(GtidSet::from_iter([self.gtid])),
         })
     }
 }

@@ -115,7 +115,10 @@ impl<'a> Intake<'a> {
 
     /// The commit time of a new transaction that is half received.
     pub fn arriving(&self) -> Option<u64> {
-        self.transaction.as_ref().filter(|arriving| arriving.fate.stores()).map(|arriving| arriving.commit_time)
+        self.transaction
+            .as_ref()
+            .filter(|arriving| arriving.fate.stores())
+            .map(|arriving| arriving.commit_time)
     }
 
     /// Sums up what has come since the last call.
@@ -134,9 +137,12 @@ impl<'a> Intake<'a> {
 
     /// Catches a damaged packet length, which heartbeats would otherwise take hours to fill.
     pub fn check_unfinished(&self, claimed_len: usize, start: &[u8]) -> Taken {
-        let header = start.get(self.prefix_len()..).and_then(<[u8]>::first_chunk).map(Header::decode);
+        let header =
+            start.get(self.prefix_len()..).and_then(<[u8]>::first_chunk).map(Header::decode);
         match header.filter(|_| self.large.is_none() && start[0] == 0) {
-            Some(header) if (self.prefix_len() + header.size as usize).min(MAX_LEN) != claimed_len => {
+            Some(header)
+                if (self.prefix_len() + header.size as usize).min(MAX_LEN) != claimed_len =>
+            {
                 Err(Malformed("packet length").into())
             }
             _ => Ok(()),
@@ -153,9 +159,14 @@ impl<'a> Intake<'a> {
             (true, [0, SEMI_SYNC_MAGIC, flags, event @ ..]) => (flags & 1 != 0, event),
             _ => return Err(self.not_an_event(piece.bytes)),
         };
-        let header = bytes.first_chunk().map(Header::decode).ok_or_else(|| self.not_an_event(piece.bytes))?;
+        let header = bytes
+            .first_chunk()
+            .map(Header::decode)
+            .ok_or_else(|| self.not_an_event(piece.bytes))?;
         let body_len = (header.size as usize).checked_sub(HEADER_LEN + self.trailer_len());
-        let body_len = body_len.filter(|_| !piece.ends || bytes.len() == header.size as usize).ok_or(Malformed("event size"))?;
+        let body_len = body_len
+            .filter(|_| !piece.ends || bytes.len() == header.size as usize)
+            .ok_or(Malformed("event size"))?;
         if !piece.ends {
             return self.begin_large(header, wants_ack, body_len, bytes, log);
         }
@@ -174,15 +185,23 @@ impl<'a> Intake<'a> {
     fn not_an_event(&self, payload: &[u8]) -> Trouble {
         match ServerError::parse(payload) {
             Some(error) => Trouble::of_client(ClientError::Server(error), &self.plan.source),
-            None if !self.described => not_mysql(&"it answered the request with something that is no event"),
-            None if reply::is_eof(payload) => Trouble::retry(code::CONNECTION_LOST, "it ended the dump, as at a shutdown; dialling again"),
+            None if !self.described => {
+                not_mysql(&"it answered the request with something that is no event")
+            }
+            None if reply::is_eof(payload) => Trouble::retry(
+                code::CONNECTION_LOST,
+                "it ended the dump, as at a shutdown; dialling again",
+            ),
             None => Malformed("packet").into(),
         }
     }
 
     #[cold]
     fn bad_checksum(&self) -> Trouble {
-        Trouble::damaged(format_args!("an event with a wrong checksum after {}:{}", self.read.file, self.read.offset))
+        Trouble::damaged(format_args!(
+            "an event with a wrong checksum after {}:{}",
+            self.read.file, self.read.offset
+        ))
     }
 
     #[inline]
@@ -191,7 +210,9 @@ impl<'a> Intake<'a> {
             self.heartbeats += 1;
             return Ok(());
         }
-        let Some(transaction) = &mut self.transaction else { return self.between_transactions(header, body, log) };
+        let Some(transaction) = &mut self.transaction else {
+            return self.between_transactions(header, body, log);
+        };
         let ends = transaction.boundary.ends_with(&header, body)?;
         match &mut transaction.fate {
             Fate::Store | Fate::StoreAndMeasure(..) => log.event(header, body)?,
@@ -204,12 +225,22 @@ impl<'a> Intake<'a> {
         if ends { self.end_transaction(log) } else { Ok(()) }
     }
 
-    fn between_transactions(&mut self, header: Header, body: &[u8], log: &mut Appender<'_>) -> Taken {
+    fn between_transactions(
+        &mut self,
+        header: Header,
+        body: &[u8],
+        log: &mut Appender<'_>,
+    ) -> Taken {
         match header.kind {
-            EventType::GTID | EventType::GTID_TAGGED if self.described => self.begin_transaction(header, body, log),
+            EventType::GTID | EventType::GTID_TAGGED if self.described => {
+                self.begin_transaction(header, body, log)
+            }
             EventType::ROTATE => {
                 let rotate = Rotate::parse(body)?;
-                self.read = Place { file: String::from_utf8_lossy(rotate.file).into(), offset: rotate.offset };
+                self.read = Place {
+                    file: String::from_utf8_lossy(rotate.file).into(),
+                    offset: rotate.offset,
+                };
                 Ok(())
             }
             _ => self.pass_over(&header),
@@ -220,14 +251,22 @@ impl<'a> Intake<'a> {
     fn pass_over(&self, header: &Header) -> Taken {
         let Place { file, offset } = &self.read;
         let problem = match header.kind {
-            _ if !self.described => return Err(not_mysql(&"its stream does not begin with a Format_description")),
+            _ if !self.described => {
+                return Err(not_mysql(&"its stream does not begin with a Format_description"));
+            }
             EventType::PREVIOUS_GTIDS | EventType::STOP => return Ok(()),
             _ if header.flags & Header::IGNORABLE != 0 => return Ok(()),
-            EventType::ANONYMOUS_GTID => "a transaction without a GTID, from when gtid_mode was not ON".into(),
-            EventType::INCIDENT => "an incident, which says that changes are missing from its log".into(),
+            EventType::ANONYMOUS_GTID => {
+                "a transaction without a GTID, from when gtid_mode was not ON".into()
+            }
+            EventType::INCIDENT => {
+                "an incident, which says that changes are missing from its log".into()
+            }
             kind => format!("an event of type {} outside any transaction", kind.0),
         };
-        Err(Trouble::halt(format!("{file} holds, after offset {offset}, {problem}. The log can only start again after that place")))
+        Err(Trouble::halt(format!(
+            "{file} holds, after offset {offset}, {problem}. The log can only start again after that place"
+        )))
     }
 
     fn describe(&mut self, bytes: &[u8], log: &mut Appender<'_>) -> Taken {
@@ -236,7 +275,11 @@ impl<'a> Intake<'a> {
         // One flipped bit must not turn checksums off for the rest of the file.
         let with_checksums = format.clone().with_checksums();
         let mut as_if_on = Vec::new();
-        event::append(&mut as_if_on, event.header(), Event::first(&with_checksums.at_top())?.body());
+        event::append(
+            &mut as_if_on,
+            event.header(),
+            Event::first(&with_checksums.at_top())?.body(),
+        );
         if format.has_checksums() != as_if_on.ends_with(&bytes[bytes.len() - CHECKSUM_LEN..]) {
             return Err(self.bad_checksum());
         }
@@ -247,14 +290,17 @@ impl<'a> Intake<'a> {
             return Ok(());
         }
         // A restart must be passed on even if the file that it began held no transaction.
-        let created = self.format.as_ref().map_or(0, FormatDescription::created).max(format.created());
+        let created =
+            self.format.as_ref().map_or(0, FormatDescription::created).max(format.created());
         self.format = Some(with_checksums.with_created(created));
         Ok(())
     }
 
     fn begin_transaction(&mut self, header: Header, body: &[u8], log: &mut Appender<'_>) -> Taken {
         let opening = GtidEvent::parse(header.kind, body)?;
-        let fate = if let Some(at) = self.plan.witnesses.iter().position(|witness| witness.gtid == opening.gtid) {
+        let fate = if let Some(at) =
+            self.plan.witnesses.iter().position(|witness| witness.gtid == opening.gtid)
+        {
             let witness = self.plan.witnesses.swap_remove(at);
             witness.compare_opening(&header, &opening)?;
             // The log has heard of any restart before this transaction.
@@ -266,12 +312,19 @@ impl<'a> Intake<'a> {
             self.store_opening(header, body, &opening, log)?
         };
         self.last_origin = Some(opening.gtid.origin());
-        let (boundary, commit_time) = (Boundary::after(&opening, header.size), opening.commit_time(&header));
+        let (boundary, commit_time) =
+            (Boundary::after(&opening, header.size), opening.commit_time(&header));
         self.transaction = Some(Arriving { boundary, commit_time, fate });
         Ok(())
     }
 
-    fn store_opening(&mut self, header: Header, body: &[u8], opening: &GtidEvent, log: &mut Appender<'_>) -> Taken<Fate> {
+    fn store_opening(
+        &mut self,
+        header: Header,
+        body: &[u8],
+        opening: &GtidEvent,
+        log: &mut Appender<'_>,
+    ) -> Taken<Fate> {
         if let Some(format) = self.format.take() {
             let file = Some((self.plan.source_uuid, self.read.file.clone()));
             if std::mem::replace(self.last_file, file.clone()) != file {
@@ -289,14 +342,19 @@ impl<'a> Intake<'a> {
     }
 
     fn end_transaction(&mut self, log: &mut Appender<'_>) -> Taken {
-        let Some(Arriving { fate, commit_time, .. }) = self.transaction.take() else { return Ok(()) };
+        let Some(Arriving { fate, commit_time, .. }) = self.transaction.take() else {
+            return Ok(());
+        };
         match fate {
             Fate::Drop => return Ok(()),
             Fate::Compare(witness, content) => return witness.compare_content(content),
             Fate::Store => {}
             Fate::StoreAndMeasure(header, body) => {
                 let following = log.arrived() - event::size_with(&body) as u64;
-                log.replace_opening(header, &GtidEvent::fixed_size_body_for(header.kind, &body, following)?)?;
+                log.replace_opening(
+                    header,
+                    &GtidEvent::fixed_size_body_for(header.kind, &body, following)?,
+                )?;
             }
         }
         log.end();
@@ -311,7 +369,11 @@ impl<'a> Intake<'a> {
             // An event has only the low 32 bits of its position.
             let offset = self.read.offset;
             let next = offset + u64::from(header.size);
-            self.read.offset = if next as u32 == header.log_pos { next } else { offset >> 32 << 32 | u64::from(header.log_pos) };
+            self.read.offset = if next as u32 == header.log_pos {
+                next
+            } else {
+                offset >> 32 << 32 | u64::from(header.log_pos)
+            };
         }
         if self.transaction.is_none() {
             self.whole_offset = self.read.offset;
@@ -321,21 +383,38 @@ impl<'a> Intake<'a> {
         }
     }
 
-    fn begin_large(&mut self, header: Header, wants_ack: bool, body_len: usize, bytes: &[u8], log: &mut Appender<'_>) -> Taken {
+    fn begin_large(
+        &mut self,
+        header: Header,
+        wants_ack: bool,
+        body_len: usize,
+        bytes: &[u8],
+        log: &mut Appender<'_>,
+    ) -> Taken {
         let (head, rest) = bytes.split_at(HEADER_LEN);
-        let stored_len = u32::try_from(body_len + HEADER_LEN + CHECKSUM_LEN).map_err(|_| Malformed("event size"))?;
+        let stored_len = u32::try_from(body_len + HEADER_LEN + CHECKSUM_LEN)
+            .map_err(|_| Malformed("event size"))?;
         let mut ends_transaction = false;
         if let Some(transaction) = &mut self.transaction {
             ends_transaction = transaction.boundary.ends_with(&header, rest)?;
             match &mut transaction.fate {
-                Fate::Store | Fate::StoreAndMeasure(..) => log.begin_event(Header { size: stored_len, ..header })?,
+                Fate::Store | Fate::StoreAndMeasure(..) => {
+                    log.begin_event(Header { size: stored_len, ..header })?
+                }
                 Fate::Drop => {}
                 Fate::Compare(_, content) => content.begin_event(&header),
             }
         }
         let mut checksum = crc32fast::Hasher::new();
         checksum.update(head);
-        self.large = Some(Large { header, wants_ack, ends_transaction, body_left: body_len, checksum, trailer: Vec::new() });
+        self.large = Some(Large {
+            header,
+            wants_ack,
+            ends_transaction,
+            body_left: body_len,
+            checksum,
+            trailer: Vec::new(),
+        });
         self.continue_large(rest, false, log)
     }
 
@@ -344,7 +423,9 @@ impl<'a> Intake<'a> {
         let large = self.large.as_mut().ok_or(Malformed("packet"))?;
         let (body, trailer) = bytes.split_at(bytes.len().min(large.body_left));
         let trailer_so_far = large.trailer.len() + trailer.len();
-        if trailer_so_far > trailer_len || (ends && (body.len() < large.body_left || trailer_so_far < trailer_len)) {
+        if trailer_so_far > trailer_len
+            || (ends && (body.len() < large.body_left || trailer_so_far < trailer_len))
+        {
             return Err(Malformed("event size").into());
         }
         large.body_left -= body.len();

@@ -18,9 +18,18 @@ const TRUSTED_FOR: Duration = Duration::from_millis(3500);
 const WINDOW_SECONDS: u64 = 60;
 const SLICE_SECONDS: u64 = 5;
 
-pub(super) fn measure(view: &View, log: &LogStatus, record: &ChannelRecord, delays: &Delays) -> Lag {
-    let fresh = view.observation.as_ref().filter(|seen| view.dump.is_some() && seen.asked.elapsed() < TRUSTED_FOR);
-    let missing = fresh.map(|seen| record.without_skipped(&seen.executed).difference(&log.executed));
+pub(super) fn measure(
+    view: &View,
+    log: &LogStatus,
+    record: &ChannelRecord,
+    delays: &Delays,
+) -> Lag {
+    let fresh = view
+        .observation
+        .as_ref()
+        .filter(|seen| view.dump.is_some() && seen.asked.elapsed() < TRUSTED_FOR);
+    let missing =
+        fresh.map(|seen| record.without_skipped(&seen.executed).difference(&log.executed));
     let current = current(view, log, missing.as_ref().map(|missing| missing.is_empty()));
     let [p50, p99, max] = delays.percentiles();
     Lag {
@@ -43,7 +52,8 @@ fn current(view: &View, log: &LogStatus, has_all: Option<bool>) -> Result<Durati
     if view.listening.is_some_and(|since| since.elapsed() > TRUSTED_FOR) {
         return Err("the link has gone silent".into());
     }
-    let has_all = has_all.ok_or("the source does not say what it has; the hub needs a second connection for that")?;
+    let has_all = has_all
+        .ok_or("the source does not say what it has; the hub needs a second connection for that")?;
     let above = match view.above() {
         Some(Above::CutOff { why, .. }) => return Err(why.clone()),
         Some(Above::Behind(lag)) => *lag,
@@ -53,7 +63,9 @@ fn current(view: &View, log: &LogStatus, has_all: Option<bool>) -> Result<Durati
         Some(commit_time) => commit_time,
         None if has_all => return Ok(above),
         // It has not begun to arrive, but cannot be older than either of these.
-        None => log.newest_commit.max(view.caught_up_at).ok_or("the source has sent nothing yet")?,
+        None => {
+            log.newest_commit.max(view.caught_up_at).ok_or("the source has sent nothing yet")?
+        }
     };
     let now = status::now().saturating_add_signed(view.clock.offset);
     Ok(above.max(Duration::from_micros(now.saturating_sub(oldest_unserved))))
@@ -73,7 +85,9 @@ impl Clock {
         let sample = (seen.clock as i64).saturating_sub(seen.our_clock as i64);
         let error = seen.round_trip.as_micros() as i64 / 2;
         // Two samples that cannot both be right mean that a clock was set, or has drifted.
-        let keeps_best = |(best, best_error): (i64, i64)| best_error < error && sample.abs_diff(best) <= (error + best_error) as u64;
+        let keeps_best = |(best, best_error): (i64, i64)| {
+            best_error < error && sample.abs_diff(best) <= (error + best_error) as u64
+        };
         if !self.best.is_some_and(keeps_best) {
             self.best = Some((sample, error));
             self.offset = if sample.unsigned_abs() > error as u64 { sample } else { 0 };
@@ -102,7 +116,7 @@ impl Delays {
         let now = now.saturating_add_signed(self.clock_offset.load(Relaxed));
         for transaction in served {
             // The histogram grows to fit, so this cannot fail.
-            drop(histogram.record(now.saturating_sub(transaction.commit_time)));
+            let _ = histogram.record(now.saturating_sub(transaction.commit_time));
         }
     }
 
@@ -110,10 +124,17 @@ impl Delays {
     fn percentiles(&self) -> [Option<Duration>; 3] {
         let slice = status::now() / 1_000_000 / SLICE_SECONDS;
         let slices = self.slices.lock();
-        let recent = slices.iter().filter(|(older, _)| is_recent(*older, slice)).map(|(_, histogram)| histogram);
-        let all = recent.fold(None::<Histogram<u64>>, |all, next| Some(all.map_or_else(|| next.clone(), |all| all + next)));
+        let recent = slices
+            .iter()
+            .filter(|(older, _)| is_recent(*older, slice))
+            .map(|(_, histogram)| histogram);
+        let all = recent.fold(None::<Histogram<u64>>, |all, next| {
+            Some(all.map_or_else(|| next.clone(), |all| all + next))
+        });
         drop(slices);
-        [0.5, 0.99, 1.0].map(|quantile| all.as_ref().map(|all| Duration::from_micros(all.value_at_quantile(quantile))))
+        [0.5, 0.99, 1.0].map(|quantile| {
+            all.as_ref().map(|all| Duration::from_micros(all.value_at_quantile(quantile)))
+        })
     }
 }
 

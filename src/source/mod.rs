@@ -112,8 +112,13 @@ impl Link {
     pub fn force_start(self: &Arc<Self>) -> Result<(), Refusal> {
         let waivable = self.view.lock().waivable.clone();
         if !waivable.is_empty() {
-            self.record.update(|record| record.waived = record.waived.union(&waivable)).map_err(cannot_store)?;
-            tracing::warn!(channel = self.name, "told to follow a source that lacks, or differs in, {waivable}");
+            self.record
+                .update(|record| record.waived = record.waived.union(&waivable))
+                .map_err(cannot_store)?;
+            tracing::warn!(
+                channel = self.name,
+                "told to follow a source that lacks, or differs in, {waivable}"
+            );
             self.spawn_run(&mut self.run.lock());
         }
         self.start();
@@ -128,7 +133,9 @@ impl Link {
         self.view.lock().go_down(LinkState::Connecting);
         let link = self.clone();
         if let Err(error) = spawn("source", move || link.follow_sources(&token)) {
-            self.view.lock().report(&trouble::Trouble::halt(format!("cannot start a thread: {error}")));
+            self.view
+                .lock()
+                .report(&trouble::Trouble::halt(format!("cannot start a thread: {error}")));
         }
     }
 
@@ -166,7 +173,8 @@ impl Link {
         self.log.set_options(log::Options::of(&settings, self.me.server_id));
         let before = std::mem::replace(&mut *self.settings.lock(), Arc::new(settings.clone()));
         let config::Channel { sync, segment_size, retain_for, retain_size, .. } = *before;
-        if *before != (config::Channel { sync, segment_size, retain_for, retain_size, ..settings }) {
+        if *before != (config::Channel { sync, segment_size, retain_for, retain_size, ..settings })
+        {
             self.restart_if_running();
         }
     }
@@ -174,19 +182,29 @@ impl Link {
     pub fn change_source(self: &Arc<Self>, change: SourceChange) -> Result<(), Refusal> {
         let (settings, current) = (self.settings(), self.view.lock().address.clone());
         self.record
-            .update(|record| record.repointed = Some(Repointed::after(record, &settings, &current, change)))
+            .update(|record| {
+                record.repointed = Some(Repointed::after(record, &settings, &current, change))
+            })
             .map_err(cannot_store)?;
         self.restart_if_running();
         let (sources, _) = self.sources();
-        tracing::info!(channel = self.name, "the source is now {}, until `source` is edited", sources[0]);
+        tracing::info!(
+            channel = self.name,
+            "the source is now {}, until `source` is edited",
+            sources[0]
+        );
         self.view.lock().aim_at(&sources[0]);
         Ok(())
     }
 
     /// Gives a fresh log what is not about the log that it replaces.
     pub fn inherit(&self, replaced: &Self) -> io::Result<()> {
-        let ChannelRecord { sources_seen, repointed, source_variables, .. } = (*replaced.record.get()).clone();
-        self.record.update(|record| *record = ChannelRecord { sources_seen, repointed, source_variables, ..Default::default() })
+        let ChannelRecord { sources_seen, repointed, source_variables, .. } =
+            (*replaced.record.get()).clone();
+        self.record.update(|record| {
+            *record =
+                ChannelRecord { sources_seen, repointed, source_variables, ..Default::default() }
+        })
     }
 
     pub fn skipped_origins(&self) -> Vec<Uuid> {
@@ -209,7 +227,8 @@ impl Link {
         let mut view = self.view.lock();
         let Some(dump) = view.dump.clone() else { return };
         dump.nudge();
-        let is_stale = |view: &mut View| view.observation.as_ref().is_some_and(|seen| seen.asked < asked);
+        let is_stale =
+            |view: &mut View| view.observation.as_ref().is_some_and(|seen| seen.asked < asked);
         self.observed.wait_while_for(&mut view, is_stale, REFRESH_PATIENCE);
     }
 
@@ -224,7 +243,12 @@ impl Link {
             *set = record.without_skipped(set);
         }
         let lag = lag::measure(&view, &log, &record, &self.delays);
-        ChannelStatus { name: self.name.clone(), link: view.into_status(&record, &settings, tls), lag, log }
+        ChannelStatus {
+            name: self.name.clone(),
+            link: view.into_status(&record, &settings, tls),
+            lag,
+            log,
+        }
     }
 }
 

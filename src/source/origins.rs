@@ -53,7 +53,11 @@ pub(super) fn declaration(skipped: &BTreeSet<Uuid>, known: &GtidSet) -> GtidSet 
 }
 
 /// Refuses settings that would stop skipping an origin whose past the log lacks.
-pub(crate) fn check_none_removed(disk: &dyn Disk, data_dir: &Path, channel: &config::Channel) -> anyhow::Result<()> {
+pub(crate) fn check_none_removed(
+    disk: &dyn Disk,
+    data_dir: &Path,
+    channel: &config::Channel,
+) -> anyhow::Result<()> {
     let dir = data_dir.join(&channel.name);
     let mut removed = ChannelRecord::load(disk, &dir)?.skipped_origins;
     for origin in &channel.skip_origins {

@@ -48,19 +48,26 @@ impl ChannelRecord {
 
     /// What `CHANGE REPLICATION SOURCE TO` set, unless `source` has been edited since.
     pub fn repointed(&self, settings: &config::Channel) -> Option<&Repointed> {
-        self.repointed.as_ref().filter(|set| set.configured == outline(settings, set.password.is_some()))
+        self.repointed
+            .as_ref()
+            .filter(|set| set.configured == outline(settings, set.password.is_some()))
     }
 
     /// The sources to choose from, and the TLS to use with them.
     pub fn sources(&self, settings: &config::Channel) -> (Vec<Endpoint>, ClientTls) {
-        let Some(set) = self.repointed(settings) else { return (settings.sources.clone(), settings.tls.clone()) };
+        let Some(set) = self.repointed(settings) else {
+            return (settings.sources.clone(), settings.tls.clone());
+        };
         let configured = settings.sources.get(set.password_of).map(|source| &source.password);
         let endpoint = Endpoint {
             address: Address { host: set.host.clone(), port: set.port },
             user: set.user.clone(),
             password: set.password.as_ref().or(configured).cloned().unwrap_or_default(),
         };
-        (vec![endpoint], ClientTls { mode: set.ssl_mode.unwrap_or(settings.tls.mode), ..settings.tls.clone() })
+        (
+            vec![endpoint],
+            ClientTls { mode: set.ssl_mode.unwrap_or(settings.tls.mode), ..settings.tls.clone() },
+        )
     }
 }
 
@@ -79,11 +86,26 @@ pub(super) struct Repointed {
 
 impl Repointed {
     /// What `change` makes of the source at `current`.
-    pub fn after(record: &ChannelRecord, settings: &config::Channel, current: &Address, change: SourceChange) -> Self {
+    pub fn after(
+        record: &ChannelRecord,
+        settings: &config::Channel,
+        current: &Address,
+        change: SourceChange,
+    ) -> Self {
         let before = record.repointed(settings).cloned().unwrap_or_else(|| {
-            let password_of = settings.sources.iter().position(|source| source.address == *current).unwrap_or(0);
-            let Endpoint { address: Address { host, port }, user, .. } = settings.sources[password_of].clone();
-            Self { configured: Vec::new(), host, port, user, password: None, password_of, ssl_mode: None }
+            let password_of =
+                settings.sources.iter().position(|source| source.address == *current).unwrap_or(0);
+            let Endpoint { address: Address { host, port }, user, .. } =
+                settings.sources[password_of].clone();
+            Self {
+                configured: Vec::new(),
+                host,
+                port,
+                user,
+                password: None,
+                password_of,
+                ssl_mode: None,
+            }
         });
         let password = change.password.or(before.password);
         Self {
@@ -102,7 +124,11 @@ impl Repointed {
 /// otherwise be ignored: rotating one must not send the hub back to a failed primary.
 fn outline(settings: &config::Channel, with_passwords: bool) -> Vec<String> {
     let outline = |source: &Endpoint| {
-        let sign = if with_passwords { crc32fast::hash(source.password.expose().as_bytes()) as u16 } else { 0 };
+        let sign = if with_passwords {
+            crc32fast::hash(source.password.expose().as_bytes()) as u16
+        } else {
+            0
+        };
         format!("{}@{source}/{sign}", source.user)
     };
     settings.sources.iter().map(outline).collect()

@@ -47,7 +47,11 @@ impl Token {
     /// As [`Self::sleep`], but [`Self::nudge`] cuts it short.
     pub fn doze(&self, duration: Duration) -> bool {
         let mut state = self.state.lock();
-        self.changed.wait_while_for(&mut state, |state| !state.cancelled && !state.nudged, duration);
+        self.changed.wait_while_for(
+            &mut state,
+            |state| !state.cancelled && !state.nudged,
+            duration,
+        );
         state.nudged = false;
         !state.cancelled
     }

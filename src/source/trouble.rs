@@ -35,7 +35,12 @@ pub(super) struct Trouble {
 
 impl Trouble {
     pub fn retry(code: u16, message: impl Into<String>) -> Self {
-        Self { state: LinkState::Connecting, code, message: message.into(), waivable: GtidSet::new() }
+        Self {
+            state: LinkState::Connecting,
+            code,
+            message: message.into(),
+            waivable: GtidSet::new(),
+        }
     }
 
     /// The source is set up in a way that cannot work. It is tried again, so that mending it is enough.
@@ -99,11 +104,17 @@ impl Trouble {
 
     fn of_disk(is_full: bool, error: &dyn std::fmt::Display) -> Self {
         let (state, message) = match is_full {
-            true => (LinkState::Paused, format!(
-                "the disk is full ({error}). The hub serves what it has and goes on by itself once there is room: \
+            true => (
+                LinkState::Paused,
+                format!(
+                    "the disk is full ({error}). The hub serves what it has and goes on by itself once there is room: \
                  free some space, run PURGE BINARY LOGS, or set `retain_size`"
-            )),
-            false => (LinkState::Halted, format!("{error}. Check the disk, then run START REPLICA or restart the hub")),
+                ),
+            ),
+            false => (
+                LinkState::Halted,
+                format!("{error}. Check the disk, then run START REPLICA or restart the hub"),
+            ),
         };
         Self { state, ..Self::retry(code::RELAY_LOG_WRITE, message) }
     }
@@ -119,7 +130,9 @@ pub(super) fn grant(user: &str) -> String {
 impl From<log::Error> for Trouble {
     fn from(error: log::Error) -> Self {
         match error {
-            log::Error::Duplicate(_) => Self::halt(format!("{error}, so it is using a GTID a second time")),
+            log::Error::Duplicate(_) => {
+                Self::halt(format!("{error}, so it is using a GTID a second time"))
+            }
             _ => Self::of_disk(error.is_disk_full(), &error),
         }
     }

@@ -112,7 +112,8 @@ impl View {
     pub fn report(&mut self, trouble: &Trouble) -> bool {
         self.go_down(trouble.state);
         self.waivable = trouble.waivable.clone();
-        let fault = Fault { code: trouble.code, message: trouble.message.clone(), time: status::now() };
+        let fault =
+            Fault { code: trouble.code, message: trouble.message.clone(), time: status::now() };
         self.error.replace(fault).is_none_or(|last| last.message != trouble.message)
     }
 
@@ -126,10 +127,16 @@ impl View {
         }
     }
 
-    pub fn into_status(self, record: &ChannelRecord, settings: &config::Channel, tls: ClientTls) -> LinkStatus {
+    pub fn into_status(
+        self,
+        record: &ChannelRecord,
+        settings: &config::Channel,
+        tls: ClientTls,
+    ) -> LinkStatus {
         let read_only = self.observation.as_ref().is_some_and(|seen| seen.read_only);
         LinkStatus {
-            source_is_replica: !self.source_is_hub && (read_only || self.above().is_some_and(Above::is_replica)),
+            source_is_replica: !self.source_is_hub
+                && (read_only || self.above().is_some_and(Above::is_replica)),
             state: self.state,
             address: self.address,
             user: self.user,

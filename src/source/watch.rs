@@ -56,13 +56,18 @@ impl Watcher {
     pub fn run(mut self) {
         let (mut client, mut failing) = (None, false);
         loop {
-            let asked = client.take().map_or_else(|| self.connect(), Ok).and_then(|mut connected| {
-                self.ask(&mut connected)?;
-                client = Some(connected);
-                Ok(())
-            });
+            let asked =
+                client.take().map_or_else(|| self.connect(), Ok).and_then(|mut connected| {
+                    self.ask(&mut connected)?;
+                    client = Some(connected);
+                    Ok(())
+                });
             if let Some(change) = self.change() {
-                tracing::info!(channel = self.link.name, "dialling {} again, since {change}", self.endpoint);
+                tracing::info!(
+                    channel = self.link.name,
+                    "dialling {} again, since {change}",
+                    self.endpoint
+                );
                 self.dump.cancel();
             }
             if !self.dump.doze(ASK_EVERY) {
@@ -70,25 +75,34 @@ impl Watcher {
             }
             // Only after the pause: if the source has died, the dump has ended by now and says so.
             if let (Err(error), false) = (&asked, failing) {
-                tracing::warn!(channel = self.link.name, "cannot ask {} for its status, so lag is unknown: {error}", self.endpoint);
+                tracing::warn!(
+                    channel = self.link.name,
+                    "cannot ask {} for its status, so lag is unknown: {error}",
+                    self.endpoint
+                );
             }
             failing = asked.is_err();
         }
     }
 
     fn connect(&self) -> Result<Client, ClientError> {
-        let compression = if self.variables.is_hub() { Compression::None } else { Compression::Zlib };
+        let compression =
+            if self.variables.is_hub() { Compression::None } else { Compression::Zlib };
         let mut client = Client::connect(&self.endpoint, &self.link.sources().1, compression)?;
         // A load balancer may have given us another server.
         if client.row("SELECT @@global.server_uuid")?.at(0) != Some(&self.uuid.to_string()) {
-            return Err(Malformed("server_uuid: it is not that of the server being followed").into());
+            return Err(
+                Malformed("server_uuid: it is not that of the server being followed").into()
+            );
         }
         Ok(client)
     }
 
     fn ask(&mut self, client: &mut Client) -> Result<(), ClientError> {
         let is_hub = self.variables.is_hub();
-        if self.asked_settings.elapsed() > if is_hub { ASK_HUB_SETTINGS_EVERY } else { ASK_SETTINGS_EVERY } {
+        if self.asked_settings.elapsed()
+            > if is_hub { ASK_HUB_SETTINGS_EVERY } else { ASK_SETTINGS_EVERY }
+        {
             (self.variables, self.asked_settings) = (Variables::ask(client)?, Instant::now());
             // They are only passed on, so a full disk is no reason to stop asking.
             drop(self.link.record.update(|record| {
@@ -97,12 +111,17 @@ impl Watcher {
                 }
             }));
         }
-        let above_every = if self.above.is_replica() { ASK_REPLICA_EVERY } else { ASK_SETTINGS_EVERY };
+        let above_every =
+            if self.above.is_replica() { ASK_REPLICA_EVERY } else { ASK_SETTINGS_EVERY };
         if !is_hub && self.asked_above.elapsed() > above_every {
-            (self.above, self.asked_above) = (Above::ask(client, self.link.me.server_uuid)?, Instant::now());
+            (self.above, self.asked_above) =
+                (Above::ask(client, self.link.me.server_uuid)?, Instant::now());
         }
         let semi_sync_active = match self.variables.semi_sync_plugin().filter(|_| self.semi_sync) {
-            Some(word) => client.row(&format!("SHOW GLOBAL STATUS LIKE 'Rpl_semi_sync_{word}_status'"))?.at(1) == Some("ON"),
+            Some(word) => {
+                client.row(&format!("SHOW GLOBAL STATUS LIKE 'Rpl_semi_sync_{word}_status'"))?.at(1)
+                    == Some("ON")
+            }
             None => false,
         };
         self.publish(Observation::ask(client, is_hub, self.above.clone())?, semi_sync_active);
@@ -112,14 +131,20 @@ impl Watcher {
     fn publish(&self, seen: Observation, semi_sync_active: bool) {
         let (record, executed) = (self.link.record.get(), self.link.log.executed());
         let caught_up_at = |seen: &Observation| {
-            let above = if let Above::Behind(lag) = seen.above { lag.as_micros() as u64 } else { 0 };
-            record.without_skipped(&seen.executed).is_subset(&executed).then(|| seen.clock.saturating_sub(above))
+            let above =
+                if let Above::Behind(lag) = seen.above { lag.as_micros() as u64 } else { 0 };
+            record
+                .without_skipped(&seen.executed)
+                .is_subset(&executed)
+                .then(|| seen.clock.saturating_sub(above))
         };
         let mut view = self.link.view.lock();
         if self.dump.is_cancelled() {
             return;
         }
-        view.caught_up_at = caught_up_at(&seen).or(view.observation.as_ref().and_then(caught_up_at)).or(view.caught_up_at);
+        view.caught_up_at = caught_up_at(&seen)
+            .or(view.observation.as_ref().and_then(caught_up_at))
+            .or(view.caught_up_at);
         view.semi_sync_active = semi_sync_active;
         view.observe(seen);
         self.link.delays.clock_offset.store(view.clock.offset, Relaxed);
@@ -129,11 +154,16 @@ impl Watcher {
     fn change(&self) -> Option<&'static str> {
         if self.dump.is_cancelled() {
             None
-        } else if !origins::resolve(&self.link, self.uuid).is_ok_and(|skipped| skipped == self.skipped) {
+        } else if !origins::resolve(&self.link, self.uuid)
+            .is_ok_and(|skipped| skipped == self.skipped)
+        {
             Some("there is another origin to skip")
         } else if self.above.is_replica() && !self.variables.logs_replica_updates() {
             Some("it has become a replica")
-        } else if self.link.settings().semi_sync && !self.semi_sync && self.variables.semi_sync_plugin().is_some() {
+        } else if self.link.settings().semi_sync
+            && !self.semi_sync
+            && self.variables.semi_sync_plugin().is_some()
+        {
             Some("it now has the semi-sync plugin")
         } else {
             None

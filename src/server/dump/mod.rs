@@ -65,7 +65,12 @@ impl From<log::Error> for End {
     }
 }
 
-pub(super) fn serve(server: &Server, connection: &mut Connection, session: &Entry, reader: &Reader) -> io::Result<()> {
+pub(super) fn serve(
+    server: &Server,
+    connection: &mut Connection,
+    session: &Entry,
+    reader: &Reader,
+) -> io::Result<()> {
     let (channel, user, address) = (&reader.user.channel, &reader.user.name, session.address);
     let Err(end) = stream::run(server, connection, session, reader);
     let last_packet = match end {
@@ -77,7 +82,9 @@ pub(super) fn serve(server: &Server, connection: &mut Connection, session: &Entr
         End::Finished => EOF.to_vec(),
         // To this reader an EOF would mean that it has had everything.
         End::Closed if reader.request.non_blocking => {
-            ServerError::new(SERVER_SHUTDOWN, "The hub is stopping, or the channel was reset").with_state(b"08S01").encode()
+            ServerError::new(SERVER_SHUTDOWN, "The hub is stopping, or the channel was reset")
+                .with_state(b"08S01")
+                .encode()
         }
         End::Closed => EOF.to_vec(),
         End::Refused(message) => {

@@ -56,7 +56,8 @@ pub(super) fn check_skipped(link: &Link, reader: &Reader, doubts: &Doubts) -> Re
              it another server_id and point it at a channel that keeps its origin, until it has {lost}"
         )));
     }
-    let knows_a_skipped_origin = had.is_some_and(|had| skipped.iter().any(|&origin| had.has_origin(origin)));
+    let knows_a_skipped_origin =
+        had.is_some_and(|had| skipped.iter().any(|&origin| had.has_origin(origin)));
     // A tool that asks for a file by name is not building a copy of the data.
     let reads_files = had.is_none() && reader.uuid.is_none();
     if skipped.is_empty() || knows_a_skipped_origin || reads_files {
@@ -111,7 +112,9 @@ impl<'a> Sieve<'a> {
     fn check_own_server_id(&self, gtid: Gtid, is_own: bool) -> Result<(), End> {
         // What a pipeline has just written to this replica comes round under a link UUID.
         let is_applied_here = link_site(gtid.origin()).is_some() && !self.at_start.contains(&gtid);
-        let Some(replica) = self.reader.uuid.filter(|_| (is_own || self.reader.is_mysqld()) && !is_applied_here) else {
+        let Some(replica) =
+            self.reader.uuid.filter(|_| (is_own || self.reader.is_mysqld()) && !is_applied_here)
+        else {
             return Ok(());
         };
         let id = self.reader.request.server_id;

@@ -47,16 +47,22 @@ pub(super) fn find(log: &Arc<Log>, reader: &Reader, skipped: &[uuid::Uuid]) -> R
         name => segment_number(name).ok_or(End::Refused(UNKNOWN_FILE.into()))?,
     };
     let (offset, position) = (request.offset, Position { segment, offset: request.offset });
-    let refuse = |problem: &str| End::Refused(format!("Client requested source to start replication from {problem}"));
+    let refuse = |problem: &str| {
+        End::Refused(format!("Client requested source to start replication from {problem}"))
+    };
     if offset < top {
         return Err(refuse("position < 4"));
     }
     let (mut cursor, _) = log.locate(position).map_err(|error| match error {
-        log::Error::NotAnEvent(_) => refuse(&format!("position > file size, at {position}; see SHOW BINARY LOGS on the hub")),
+        log::Error::NotAnEvent(_) => {
+            refuse(&format!("position > file size, at {position}; see SHOW BINARY LOGS on the hub"))
+        }
         _ => error.into(),
     })?;
     if !is_event_boundary(&mut cursor, offset)? {
-        return Err(refuse(&format!("{position}, in the middle of an event; see SHOW BINLOG EVENTS on the hub")));
+        return Err(refuse(&format!(
+            "{position}, in the middle of an event; see SHOW BINLOG EVENTS on the hub"
+        )));
     }
     Ok(Start { cursor, offset })
 }
@@ -73,7 +79,9 @@ fn is_event_boundary(cursor: &mut Cursor, offset: u64) -> log::Result<bool> {
     let (segment, from) = (cursor.segment().clone(), cursor.position().offset);
     Ok(match cursor.peek() {
         _ if offset == from => true,
-        _ if offset < segment.start => is_boundary(&segment.head()[MAGIC.len()..], MAGIC.len() as u64),
+        _ if offset < segment.start => {
+            is_boundary(&segment.head()[MAGIC.len()..], MAGIC.len() as u64)
+        }
         next => match next? {
             Some(transaction) => is_boundary(transaction.bytes(), from),
             None => offset == segment.size(),

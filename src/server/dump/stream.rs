@@ -27,7 +27,12 @@ const PROMPT_READERS: usize = 8;
 const REST_PER_READER: Duration = Duration::from_micros(40);
 const LONGEST_REST: Duration = Duration::from_millis(10);
 
-pub(super) fn run(server: &Server, connection: &mut Connection, session: &Entry, reader: &Reader) -> Result<Infallible, End> {
+pub(super) fn run(
+    server: &Server,
+    connection: &mut Connection,
+    session: &Entry,
+    reader: &Reader,
+) -> Result<Infallible, End> {
     start::check_request(reader)?;
     let link = server.links.get(&reader.user.channel).ok_or(End::Closed)?;
     let log = &link.log;
@@ -53,13 +58,20 @@ pub(super) fn run(server: &Server, connection: &mut Connection, session: &Entry,
         has_skipped: false,
         sent: Sent::default(),
     };
-    let first_has_checksum = reader.checksum.as_ref().is_some_and(|name| name.eq_ignore_ascii_case("CRC32"));
+    let first_has_checksum =
+        reader.checksum.as_ref().is_some_and(|name| name.eq_ignore_ascii_case("CRC32"));
     stream.open_segment(&mut cursor, offset, first_has_checksum)?;
     stream.finish_transaction(&mut cursor)?;
     // Even a hub is told at once where it stands.
     stream.mend_position(cursor.position().offset)?;
     let (channel, user) = (&link.name, &reader.user.name);
-    tracing::info!(channel, user, "serving the reader at {} from {}", session.address, cursor.position());
+    tracing::info!(
+        channel,
+        user,
+        "serving the reader at {} from {}",
+        session.address,
+        cursor.position()
+    );
     stream.follow(&mut cursor)
 }
 
@@ -150,7 +162,9 @@ impl Stream<'_> {
         if self.has_skipped && !self.reader.is_hub() {
             self.mend_position(offset)?;
         }
-        let Some(filter) = &mut self.filter else { return Ok(self.out.stored_events(transaction.bytes())?) };
+        let Some(filter) = &mut self.filter else {
+            return Ok(self.out.stored_events(transaction.bytes())?);
+        };
         let outcome = filter.apply(transaction, &mut self.out)?;
         outcome.count(&mut self.sent.filtered);
         if outcome == Outcome::Keep {
@@ -167,10 +181,15 @@ impl Stream<'_> {
 
     /// Sends the rest of the transaction that the reader's position is inside, if it is inside one.
     fn finish_transaction(&mut self, cursor: &mut Cursor) -> Result<(), End> {
-        let Some(had @ 1..) = self.out.offset.checked_sub(cursor.position().offset) else { return Ok(()) };
+        let Some(had @ 1..) = self.out.offset.checked_sub(cursor.position().offset) else {
+            return Ok(());
+        };
         let Some(transaction) = cursor.peek()? else { return Ok(()) };
         if self.filter.is_some() {
-            return Err(End::Refused("A filtered stream cannot start inside a transaction; use auto-position alone".into()));
+            return Err(End::Refused(
+                "A filtered stream cannot start inside a transaction; use auto-position alone"
+                    .into(),
+            ));
         }
         let len = transaction.bytes().len();
         self.out.stored_events(transaction.bytes().get(had as usize..).unwrap_or_default())?;
@@ -185,7 +204,12 @@ impl Stream<'_> {
         self.out.connection.write_event(&rotate.artificial(self.server.server_id, with_checksum))
     }
 
-    fn open_segment(&mut self, cursor: &mut Cursor, offset: u64, with_checksum: bool) -> Result<(), End> {
+    fn open_segment(
+        &mut self,
+        cursor: &mut Cursor,
+        offset: u64,
+        with_checksum: bool,
+    ) -> Result<(), End> {
         self.segment = cursor.segment().clone();
         self.announce(offset, with_checksum)?;
         let (format, top) = (self.segment.format.clone(), MAGIC.len() as u64);
@@ -196,8 +220,13 @@ impl Stream<'_> {
             let had = self.reader.request.gtids.as_ref();
             let has_been_here = format.created() != 0
                 && (cursor.position().offset > self.segment.start
-                    || cursor.peek()?.zip(had).is_some_and(|(first, had)| had.contains(&first.gtid())));
-            self.out.stored_events(&if has_been_here { format.with_created(0) } else { format }.at_top())?;
+                    || cursor
+                        .peek()?
+                        .zip(had)
+                        .is_some_and(|(first, had)| had.contains(&first.gtid())));
+            self.out.stored_events(
+                &if has_been_here { format.with_created(0) } else { format }.at_top(),
+            )?;
         }
         let head = self.segment.head();
         self.out.stored_events(head.get(self.out.offset as usize..).unwrap_or_default())?;
@@ -222,11 +251,17 @@ impl Stream<'_> {
     fn heartbeat(&mut self, offset: u64) -> io::Result<()> {
         self.out.offset = self.out.offset.max(offset);
         self.has_skipped = false;
-        self.out.connection.write_event(&event::heartbeat(self.server.server_id, self.segment.name().as_bytes(), self.out.offset))
+        self.out.connection.write_event(&event::heartbeat(
+            self.server.server_id,
+            self.segment.name().as_bytes(),
+            self.out.offset,
+        ))
     }
 
     fn until_heartbeat(&self) -> Option<Duration> {
-        self.reader.heartbeat_period.map(|period| period.saturating_sub(self.out.connection.written().elapsed()))
+        self.reader
+            .heartbeat_period
+            .map(|period| period.saturating_sub(self.out.connection.written().elapsed()))
     }
 
     /// Publishes progress, and beats if nothing has gone out for a period, as in a long skip.
@@ -263,7 +298,9 @@ impl Stream<'_> {
         }
         loop {
             self.keep_alive(position)?;
-            if cursor.wait(self.until_heartbeat().map_or(LOOK_UP_EVERY, |until| until.min(LOOK_UP_EVERY))) {
+            if cursor.wait(
+                self.until_heartbeat().map_or(LOOK_UP_EVERY, |until| until.min(LOOK_UP_EVERY)),
+            ) {
                 return Ok(());
             }
             check_wanted(self.out.connection, self.reader)?;
