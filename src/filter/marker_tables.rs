@@ -32,6 +32,7 @@ impl SkipMarkerTables {
     fn starts_with_a_mark(&self, walk: &mut Walk<'_>) -> Result<bool, Problem> {
         // A statement maps every table that it might change, so it is the rows that count.
         let mut marker_ids = Vec::new();
+        let name_case = walk.name_case;
         walk.start()?;
         while let Some(event) = walk.next()? {
             match Content::of(&event)? {
@@ -39,15 +40,20 @@ impl SkipMarkerTables {
                     marker_ids.push(id);
                 }
                 Content::Rows(rows) => return Ok(marker_ids.contains(&rows.table_id)),
-                Content::Statement(body) => match classify(&Query::parse(&body)?) {
-                    frame
-                        if matches!(frame.kind, Kind::Begin | Kind::XaStart | Kind::Savepoint) => {}
-                    other => {
-                        let mut tables = other.changes.iter();
-                        return Ok(other.kind == Kind::Dml
-                            && tables.all(|name| self.is_marker(&name.database, &name.table)));
+                Content::Statement(body) => {
+                    match classify(&Query::parse(&body)?).in_case(name_case) {
+                        frame
+                            if matches!(
+                                frame.kind,
+                                Kind::Begin | Kind::XaStart | Kind::Savepoint
+                            ) => {}
+                        other => {
+                            let mut tables = other.changes.iter();
+                            return Ok(other.kind == Kind::Dml
+                                && tables.all(|name| self.is_marker(&name.database, &name.table)));
+                        }
                     }
-                },
+                }
                 _ => {}
             }
         }

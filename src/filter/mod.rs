@@ -25,6 +25,7 @@ use crate::log::unpack::Unpacker;
 use crate::status::Filtered;
 pub(crate) use fingerprint::fingerprint;
 use plan::Plan;
+use statement::NameCase;
 use tables::Selection;
 pub(crate) use tables::{Verdict, judge};
 use walk::Walk;
@@ -136,6 +137,7 @@ impl Problem {
 pub(crate) struct Filter {
     rules: Vec<Box<dyn Rule>>,
     audience: Audience,
+    name_case: NameCase,
     // These two are kept for their buffers.
     plan: Plan,
     unpacker: Unpacker,
@@ -148,9 +150,15 @@ impl Filter {
         (!rules.is_empty()).then(|| Self {
             rules,
             audience,
+            name_case: NameCase::default(),
             plan: Plan::default(),
             unpacker: Unpacker::default(),
         })
+    }
+
+    #[must_use]
+    pub fn with_name_case(self, name_case: NameCase) -> Self {
+        Self { name_case, ..self }
     }
 
     /// Unless the outcome is [`Outcome::Keep`], writes what takes the transaction's place.
@@ -161,7 +169,11 @@ impl Filter {
     ) -> Result<Outcome, FilterError> {
         let outcome = self.decide(transaction).map_err(|problem| problem.with(transaction))?;
         if outcome != Outcome::Keep {
-            rewrite::write(Walk::new(transaction, &mut self.unpacker), &self.plan, sink)?;
+            rewrite::write(
+                Walk::new(transaction, self.name_case, &mut self.unpacker),
+                &self.plan,
+                sink,
+            )?;
         }
         Ok(outcome)
     }
@@ -173,7 +185,7 @@ impl Filter {
         &mut self,
         transaction: &Transaction<'_>,
     ) -> Result<Option<Reason>, FilterError> {
-        let walk = &mut Walk::new(transaction, &mut self.unpacker);
+        let walk = &mut Walk::new(transaction, self.name_case, &mut self.unpacker);
         Ok(match first_reach(&self.rules, walk).map_err(|p| p.with(transaction))? {
             Some((reason, Reach::Everything)) => Some(reason),
             _ => None,
@@ -181,7 +193,7 @@ impl Filter {
     }
 
     fn decide(&mut self, transaction: &Transaction<'_>) -> Result<Outcome, Problem> {
-        let walk = &mut Walk::new(transaction, &mut self.unpacker);
+        let walk = &mut Walk::new(transaction, self.name_case, &mut self.unpacker);
         let Some((reason, reach)) = first_reach(&self.rules, walk)? else {
             return Ok(Outcome::Keep);
         };

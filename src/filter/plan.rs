@@ -3,7 +3,7 @@
 use binrelay_protocol::event::{self, Query, Rows};
 
 use super::Problem;
-use super::statement::{Kind, classify};
+use super::statement::{Kind, NameCase, classify};
 use super::tables::{Selection, Verdict};
 use super::walk::{Content, Walk};
 use crate::log::unpack::Unpacked;
@@ -54,6 +54,7 @@ pub(super) struct Plan {
     keeps_a_change: bool,
     removes_a_change: bool,
     is_xa: bool,
+    name_case: NameCase,
     /// The table ids of the current statement, and whether each is wanted.
     tables: Vec<(u64, bool)>,
     /// Maps of wanted tables. They go out only if rows do, or the statement would have no end.
@@ -84,6 +85,7 @@ impl Plan {
 
     pub fn make(&mut self, walk: &mut Walk<'_>, selection: Selection<'_>) -> Result<(), Problem> {
         self.reset();
+        self.name_case = walk.name_case;
         walk.start()?;
         let mut index = 0;
         while let Some(event) = walk.next()? {
@@ -179,7 +181,7 @@ impl Plan {
         selection: Selection<'_>,
     ) -> Result<(), Problem> {
         let query = &Query::parse(body)?;
-        let statement = classify(query);
+        let statement = classify(query).in_case(self.name_case);
         let context = self.waiting_context.take();
         match selection.judge(query, &statement).map_err(Problem)? {
             Verdict::Remove => {

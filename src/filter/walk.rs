@@ -6,6 +6,7 @@ use binrelay_protocol::Malformed;
 use binrelay_protocol::event::{EventType, Header, Rows, TableMap};
 use binrelay_protocol::transaction::Transaction;
 
+use super::statement::NameCase;
 use crate::log::unpack::{UnpackError, Unpacked, Unpacker};
 
 /// Execute_load_query is a Query event with these bytes of its body put in.
@@ -14,12 +15,17 @@ const LOAD_FIELDS: std::ops::Range<usize> = 13..26;
 /// The events after the GTID event.
 pub(super) struct Walk<'a> {
     pub transaction: &'a Transaction<'a>,
+    pub name_case: NameCase,
     unpacker: &'a mut Unpacker,
 }
 
 impl<'a> Walk<'a> {
-    pub fn new(transaction: &'a Transaction<'a>, unpacker: &'a mut Unpacker) -> Self {
-        Self { transaction, unpacker }
+    pub fn new(
+        transaction: &'a Transaction<'a>,
+        name_case: NameCase,
+        unpacker: &'a mut Unpacker,
+    ) -> Self {
+        Self { transaction, name_case, unpacker }
     }
 
     /// Goes to the first event. Each pass begins with it.

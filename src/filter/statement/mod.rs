@@ -10,6 +10,7 @@ mod session;
 mod tests;
 mod tokens;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 
@@ -65,6 +66,23 @@ pub(crate) enum Object {
     Event,
 }
 
+/// How a source takes the names in a statement, which it logs as they were typed.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum NameCase {
+    #[default]
+    AsWritten,
+    Lower,
+}
+
+impl NameCase {
+    pub fn of(source_variables: &BTreeMap<String, String>) -> Self {
+        match source_variables.get("lower_case_table_names").map(String::as_str) {
+            Some("1") => Self::Lower,
+            _ => Self::AsWritten,
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct TableName {
     pub database: String,
@@ -118,6 +136,17 @@ pub(crate) fn classify(query: &Query<'_>) -> Statement {
 }
 
 impl Statement {
+    /// With the names that the source's tables really have, which are those in its rows events.
+    #[must_use]
+    pub fn in_case(mut self, case: NameCase) -> Self {
+        if case == NameCase::Lower {
+            let tables = self.changes.iter_mut().chain(&mut self.reads);
+            let names = tables.flat_map(|name| [&mut name.database, &mut name.table]);
+            names.chain(&mut self.database).for_each(|name| *name = name.to_lowercase());
+        }
+        self
+    }
+
     fn unnamed_among(&self, databases: &[&[u8]]) -> Vec<String> {
         let is_named = |database: &String| {
             let mut named = self.changes.iter().chain(&self.reads);
