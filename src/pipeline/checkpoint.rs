@@ -1,0 +1,106 @@
+//! A pipeline's position, which an output stores together with the changes that it covers.
+
+use binrelay_protocol::gtid::GtidSet;
+use serde::{Deserialize, Serialize};
+
+use super::Failure;
+use crate::change::{Cell, Image, Table, Undecided};
+use crate::disk::record::as_text;
+
+/// The database in which a MySQL output keeps its tables. No pipeline applies changes to it.
+pub(super) const DATABASE: &str = "binrelay";
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Checkpoint {
+    /// All that is dealt with: applied, filtered, skipped or before the start.
+    #[serde(with = "as_text")]
+    pub applied: GtidSet,
+    #[serde(flatten)]
+    pub details: Details,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Details {
+    /// XA prepares in `applied` whose changes wait for their commit.
+    #[serde(default, skip_serializing_if = "Undecided::is_empty")]
+    pub undecided: Undecided,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u64,
+    #[serde(flatten)]
+    content: T,
+}
+
+impl Checkpoint {
+    /// The version that this code writes, and the newest that it reads.
+    pub const FORMAT: u64 = 1;
+
+    pub fn encode(&self) -> String {
+        let versioned = Versioned { format: Self::FORMAT, content: self };
+        serde_json::to_string(&versioned).unwrap_or_default()
+    }
+
+    pub fn decode(text: &str) -> Result<Self, Failure> {
+        let versioned: Versioned<serde_json::Value> =
+            serde_json::from_str(text).map_err(Self::damaged)?;
+        Self::check_format(versioned.format)?;
+        serde_json::from_value(versioned.content).map_err(Self::damaged)
+    }
+
+    pub(super) fn check_format(format: u64) -> Result<(), Failure> {
+        match format > Self::FORMAT {
+            true => Err(Failure::halt(format!(
+                "its checkpoint has format {format}, from a newer binrelay; run the newer one"
+            ))),
+            false => Ok(()),
+        }
+    }
+
+    pub(super) fn damaged(cause: impl std::fmt::Display) -> Failure {
+        Failure::halt(format!("its checkpoint is damaged ({cause}); restore it from a backup"))
+    }
+
+    /// What the log need not keep for this pipeline.
+    pub(super) fn finished(&self) -> GtidSet {
+        self.applied.difference(&self.details.undecided.prepares().collect())
+    }
+}
+
+/// A row of `binrelay.checkpoint` that another pipeline wrote, as the log has it.
+#[derive(Clone, Copy)]
+pub(super) struct LoggedRow<'a>(pub Image<'a>);
+
+impl LoggedRow<'_> {
+    /// The places of the columns, which later formats keep.
+    const IDLE: usize = 4;
+
+    pub fn is_in(table: &Table) -> bool {
+        table.database == DATABASE && table.name == "checkpoint"
+    }
+
+    /// Whether its transaction applied nothing.
+    pub fn is_idle(self) -> bool {
+        self.0.cell(Self::IDLE) == Cell::Value(&[1])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_checkpoint_reads_back_unless_it_is_from_a_newer_version() {
+        let uuid = "3e11fa47-71ca-11e1-9e33-c80aa9429562";
+        let undecided = format!("X'61',X'',1={uuid}:7").parse().unwrap();
+        let mut checkpoint = Checkpoint::default();
+        (checkpoint.applied, checkpoint.details.undecided) =
+            (format!("{uuid}:1-9").parse().unwrap(), undecided);
+
+        assert_eq!(Checkpoint::decode(&checkpoint.encode()), Ok(checkpoint.clone()));
+        assert_eq!(checkpoint.finished().to_string(), format!("{uuid}:1-6:8-9"));
+        let newer = Checkpoint::decode(r#"{"format":2,"applied":[]}"#).unwrap_err();
+        assert!(newer.to_string().contains("newer binrelay"), "{newer}");
+    }
+}

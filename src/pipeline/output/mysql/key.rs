@@ -1,0 +1,199 @@
+//! A row's key: as SQL, and as an identity that is equal exactly when the target takes two keys
+//! for the same. For text that depends on the collation, which only the target can apply.
+
+use std::collections::{HashMap, HashSet};
+
+use super::convert;
+use super::layout::Layout;
+use super::schema::BINARY;
+use super::server::Server;
+use crate::change::{Cell, Column, ColumnType, Image, KeyPart, Table, Value};
+use crate::pipeline::{Failure, literal};
+
+/// Below the 4,096 columns that a result may have.
+const WEIGHTS_PER_QUERY: usize = 1000;
+
+/// The table's name, the key's other parts, then the weights of its text.
+pub(super) type Identity = Vec<u8>;
+
+/// The names of collations, by id.
+pub(super) type Collations = HashMap<u16, String>;
+
+pub(super) struct Key {
+    /// Whole once [`weigh`] has run.
+    pub identity: Identity,
+    /// The values, in parentheses.
+    tuple: Vec<u8>,
+    /// An expression for each weight that `identity` lacks.
+    unweighed: Vec<String>,
+}
+
+impl Key {
+    /// The key of `image`. A part that a minimal update leaves out is taken from `before`.
+    pub fn of(
+        table: &Table,
+        image: &Image<'_>,
+        before: Option<&Image<'_>>,
+        collations: &Collations,
+    ) -> Option<Self> {
+        let mut key = Self { identity: prefix(table), tuple: Vec::new(), unweighed: Vec::new() };
+        for part in &table.primary_key {
+            let column = &table.columns[part.column];
+            let raw = match (image.cell(part.column), before) {
+                (Cell::Absent, Some(before)) => before.cell(part.column),
+                (cell, _) => cell,
+            };
+            key.tuple.push(if key.tuple.is_empty() { b'(' } else { b',' });
+            let start = key.tuple.len();
+            put_literal(&mut key.tuple, column, raw)?;
+            let literal = &key.tuple[start..];
+            match (collation(column, collations), raw) {
+                (Some(name), _) => {
+                    let text = format!("{} COLLATE {name}", String::from_utf8_lossy(literal));
+                    key.unweighed.push(weight(&text, name));
+                }
+                (None, Cell::Value(raw)) if convert::is_string(column.kind) => {
+                    put_part(&mut key.identity, &convert::whole_string(raw, column));
+                }
+                _ => put_printed(&mut key.identity, column, literal),
+            }
+        }
+        key.tuple.push(b')');
+        Some(key)
+    }
+}
+
+fn prefix(table: &Table) -> Identity {
+    let mut identity = Vec::with_capacity(table.database.len() + table.name.len() + 32);
+    identity.extend(table.database.bytes().chain([0]).chain(table.name.bytes()).chain([0]));
+    identity
+}
+
+fn put_part(identity: &mut Identity, part: &[u8]) {
+    identity.extend((part.len() as u32).to_le_bytes());
+    identity.extend(part);
+}
+
+/// Adds a number or a time, as a literal or as the target prints it.
+fn put_printed(identity: &mut Identity, column: &Column, printed: &[u8]) {
+    let text = str::from_utf8(printed).unwrap_or_default().trim_matches('\'');
+    match (column.kind, text.parse::<f64>()) {
+        // Adding zero makes -0 and 0 one.
+        (ColumnType::Float | ColumnType::Double, Ok(number)) => {
+            put_part(identity, &(number + 0.0).to_le_bytes());
+        }
+        _ => put_part(identity, text.as_bytes()),
+    }
+}
+
+fn put_literal(sql: &mut Vec<u8>, column: &Column, cell: Cell<'_>) -> Option<()> {
+    let Cell::Value(raw) = cell else { return None };
+    match column.kind.decode(raw, column.unsigned == Some(true)).ok()? {
+        Value::Bytes(raw) => {
+            let whole = convert::whole_string(raw, column);
+            literal::value(sql, Value::Bytes(&whole), convert::charset(column));
+        }
+        value => literal::value(sql, value, None),
+    }
+    Some(())
+}
+
+/// `None` unless the column is text.
+fn collation<'a>(column: &Column, collations: &'a Collations) -> Option<&'a str> {
+    let id = column.collation.filter(|&id| id != BINARY && convert::is_string(column.kind))?;
+    collations.get(&id).map(String::as_str)
+}
+
+/// Only the collations that came with 8.0 count trailing spaces.
+fn weight(text: &str, collation: &str) -> String {
+    match collation.contains("_0900_") {
+        true => format!("WEIGHT_STRING({text})"),
+        false => format!("WEIGHT_STRING(RTRIM({text}))"),
+    }
+}
+
+/// Quoted names with commas between them.
+pub(super) fn list<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    names.map(literal::name).collect::<Vec<_>>().join(", ")
+}
+
+/// The values of `parts`, in parentheses. `None` if one is NULL or absent.
+pub(super) fn tuple(table: &Table, parts: &[KeyPart], image: &Image<'_>) -> Option<String> {
+    let mut sql = Vec::new();
+    for part in parts {
+        sql.push(if sql.is_empty() { b'(' } else { b',' });
+        put_literal(&mut sql, &table.columns[part.column], image.cell(part.column))?;
+    }
+    Some(format!("{})", String::from_utf8_lossy(&sql)))
+}
+
+/// Completes the identities of keys that hold text.
+pub(super) fn weigh<'a>(
+    server: &mut Server,
+    keys: impl Iterator<Item = &'a mut Key>,
+) -> Result<(), Failure> {
+    let mut keys: Vec<_> = keys.filter(|key| !key.unweighed.is_empty()).collect();
+    let most_parts = keys.iter().map(|key| key.unweighed.len()).max().unwrap_or(1);
+    for chunk in keys.chunks_mut(WEIGHTS_PER_QUERY / most_parts) {
+        let expressions: Vec<_> = chunk.iter().flat_map(|key| &key.unweighed).cloned().collect();
+        let weights = server.record(&format!("SELECT {} w", expressions.join(" w, ")))?;
+        let mut places = 0..;
+        for key in chunk {
+            for (_, at) in key.unweighed.drain(..).zip(&mut places) {
+                put_part(&mut key.identity, weights.bytes(at));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Locks the rows with these keys, or the gaps where they would be, and adds those that exist.
+pub(super) fn lock(
+    server: &mut Server,
+    layout: &Layout,
+    keys: &[&Key],
+    collations: &Collations,
+    existing: &mut HashSet<Identity>,
+) -> Result<(), Failure> {
+    let Layout { table, schema, .. } = layout;
+    let columns: Vec<_> = table.primary_key.iter().map(|part| &table.columns[part.column]).collect();
+    let mut selected = columns.clone();
+    selected.sort_by_key(|column| collation(column, collations).is_some());
+    let expression = |column: &&Column| {
+        use ColumnType as T;
+        let name = literal::name(&column.name);
+        match (collation(column, collations), column.kind) {
+            (Some(collation), _) => weight(&name, collation),
+            (_, T::Float | T::Double) => format!("{name} + 0e0"),
+            // As a number, and without the zeros of ZEROFILL.
+            (_, T::Int { .. } | T::Decimal { .. } | T::Bit { .. } | T::Year) => format!("{name} + 0"),
+            (_, T::Enum { .. } | T::Set { .. }) => format!("CAST({name} AS UNSIGNED)"),
+            _ => name,
+        }
+    };
+    // Any other index, or a scan, would lock rows that are none of the pipeline's business.
+    let mut sql = format!(
+        "SELECT {} FROM {} FORCE INDEX ({}) WHERE ({}) IN ",
+        selected.iter().map(expression).collect::<Vec<_>>().join(", "),
+        schema.name,
+        literal::name(schema.key().map_or("PRIMARY", |key| &key.name)),
+        list(columns.iter().map(|column| column.name.as_str())),
+    )
+    .into_bytes();
+    for (at, key) in keys.iter().enumerate() {
+        sql.push(if at == 0 { b'(' } else { b',' });
+        sql.extend(&key.tuple);
+    }
+    sql.extend(b") FOR UPDATE");
+    for record in server.run(sql)?.rows {
+        let mut identity = prefix(table);
+        for (at, column) in selected.iter().enumerate() {
+            match convert::is_string(column.kind) {
+                true => put_part(&mut identity, record.bytes(at)),
+                false => put_printed(&mut identity, column, record.bytes(at)),
+            }
+        }
+        existing.insert(identity);
+    }
+    Ok(())
+}

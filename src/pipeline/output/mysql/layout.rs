@@ -1,0 +1,191 @@
+//! How the rows of a source table become rows of the target's.
+//!
+//! The server takes a rows event by position, and its bytes as they are. When the two tables agree,
+//! the event is sent unchanged. When they do not, it is rewritten in the target's shape: columns by
+//! name if the source logs names, values converted where nothing is lost.
+
+use std::sync::Arc;
+
+use binrelay_protocol::event::{Rows, RowsKind};
+
+use super::convert::{self, Conversion};
+use super::events::{self, put_lenenc, set_bit};
+use super::schema::Schema;
+use crate::change::{Cell, Column, Image, RowChanges, Table};
+use crate::pipeline::Failure;
+
+pub(super) struct Layout {
+    pub source: Arc<Table>,
+    /// What the events that are sent describe, with the target's names, key and collations.
+    pub table: Table,
+    pub schema: Arc<Schema>,
+    /// For each of the target's columns, the source's. `None` if events need no rewriting.
+    sources: Option<Vec<Option<(usize, Conversion)>>>,
+    /// Bitmaps of the key's columns, and of all.
+    pub key_columns: Vec<u8>,
+    pub all_columns: Vec<u8>,
+    pub allows_merging: bool,
+}
+
+impl Layout {
+    pub fn new(source: &Arc<Table>, schema: Arc<Schema>) -> Result<Self, Failure> {
+        let sources = pair_columns(source, &schema)?;
+        let shared = sources.iter().flatten().count();
+        let is_in_place = |(at, from): (usize, &Option<_>)| match from {
+            Some(from) => *from == (at, Conversion::None),
+            None => at >= shared && shared == source.columns.len(),
+        };
+        let is_same = sources.iter().enumerate().all(is_in_place);
+        let mut table = match is_same {
+            true => Table::clone(source),
+            false => Table::parse(&events::table_map(source, &schema))?,
+        };
+        for (column, target) in table.columns.iter_mut().zip(&schema.columns) {
+            *column = Column { kind: column.kind, ..target.clone() };
+        }
+        let key = schema.key().map(|key| key.parts.clone()).unwrap_or_default();
+        let is_logged = key.iter().all(|part| sources[part.column].is_some());
+        table.primary_key = if is_logged { key } else { Vec::new() };
+        // To merge a delete and an insert would keep the old value of a column of the target's own.
+        let allows_merging = schema.allows_merging() && shared == schema.columns.len();
+        Ok(Self { sources: (!is_same).then_some(sources), allows_merging, ..Self::of(source, table, schema) })
+    }
+
+    /// For a table that the same transaction creates, and which cannot be looked up until it ends.
+    pub fn as_logged(source: &Arc<Table>) -> Self {
+        let mut table = Table::clone(source);
+        table.primary_key.clear();
+        Self::of(source, table, Arc::new(Schema { is_transactional: true, ..Schema::default() }))
+    }
+
+    fn of(source: &Arc<Table>, table: Table, schema: Arc<Schema>) -> Self {
+        let count = table.columns.len();
+        let (mut key_columns, mut all_columns) =
+            (vec![0; count.div_ceil(8)], vec![0; count.div_ceil(8)]);
+        table.primary_key.iter().for_each(|part| set_bit(&mut key_columns, part.column));
+        (0..count).for_each(|column| set_bit(&mut all_columns, column));
+        let source = source.clone();
+        Self { source, table, schema, sources: None, key_columns, all_columns, allows_merging: false }
+    }
+
+    /// Whether an image with these columns has all of the key.
+    pub fn has_key(&self, present: &[u8]) -> bool {
+        let mut bytes = self.key_columns.iter().zip(present);
+        !self.table.primary_key.is_empty() && bytes.all(|(key, present)| key & present == *key)
+    }
+
+    /// Appends an image of nothing but the key, which `image` must have.
+    pub fn put_key(&self, out: &mut Vec<u8>, image: &Image<'_>) {
+        let parts = self.table.primary_key.len();
+        out.resize(out.len() + parts.div_ceil(8), 0);
+        let is_key = |(at, _): &(usize, Cell<'_>)| self.key_columns[at / 8] >> (at % 8) & 1 == 1;
+        for (at, cell) in image.cells().enumerate().filter(is_key).take(parts) {
+            if let Cell::Value(raw) = cell {
+                convert::put(out, self.table.columns[at].kind, raw);
+            }
+        }
+    }
+
+    /// The event's rows as [`Self::table`] has them, in `buffer` if they had to be rewritten.
+    pub fn translate<'a>(&self, rows: Rows<'a>, buffer: &'a mut Vec<u8>) -> Result<Rows<'a>, Failure> {
+        let Some(sources) = &self.sources else { return Ok(rows) };
+        if rows.kind == RowsKind::PartialUpdate {
+            return Err(self.mismatch(
+                "it is a partial JSON update, which needs the same columns at both ends",
+                "make them the same, or clear binlog_row_value_options at the source",
+            ));
+        }
+        let changes = RowChanges::new(&self.source, &rows)?;
+        buffer.clear();
+        put_lenenc(buffer, sources.len());
+        for present in <[_; 2]>::from(changes.bitmaps()).into_iter().flatten() {
+            let start = buffer.len();
+            buffer.resize(start + sources.len().div_ceil(8), 0);
+            for (at, from) in sources.iter().enumerate() {
+                if from.is_some_and(|(from, _)| present[from / 8] >> (from % 8) & 1 == 1) {
+                    set_bit(&mut buffer[start..], at);
+                }
+            }
+        }
+        for row in changes {
+            let row = row?;
+            for image in [row.before, row.after].into_iter().flatten() {
+                self.put_image(buffer, sources, &image.cells().collect::<Vec<_>>())?;
+            }
+        }
+        Ok(Rows { data: buffer, ..rows })
+    }
+
+    fn put_image(
+        &self,
+        out: &mut Vec<u8>,
+        sources: &[Option<(usize, Conversion)>],
+        cells: &[Cell<'_>],
+    ) -> Result<(), Failure> {
+        let paired = sources.iter().enumerate().filter_map(|(at, from)| Some((at, (*from)?)));
+        let present = paired.filter(|(_, (from, _))| cells[*from] != Cell::Absent);
+        let nulls = out.len();
+        out.resize(nulls + present.clone().count().div_ceil(8), 0);
+        for (held, (at, (from, conversion))) in present.enumerate() {
+            let target = &self.schema.columns[at];
+            let converted = match cells[from] {
+                Cell::Value(raw) => {
+                    let max_chars = self.schema.max_chars[at];
+                    conversion.apply(out, raw, &self.source.columns[from], target, max_chars)
+                }
+                _ => target.nullable.then(|| set_bit(&mut out[nulls..], held)),
+            };
+            converted.ok_or_else(|| {
+                let problem = format!("a value does not fit the column `{}`", target.name);
+                self.mismatch(&problem, "alter the column to hold all that the source's does")
+            })?;
+        }
+        Ok(())
+    }
+
+    fn mismatch(&self, problem: &str, fix: &str) -> Failure {
+        mismatch(&self.source, problem, fix)
+    }
+}
+
+fn mismatch(table: &Table, problem: &str, fix: &str) -> Failure {
+    Failure::halt(format!("{}.{} differs at the target: {problem}; {fix}", table.database, table.name))
+}
+
+/// For each of the target's columns, which of the source's fills it and how.
+fn pair_columns(source: &Table, schema: &Schema) -> Result<Vec<Option<(usize, Conversion)>>, Failure> {
+    let mut sources = vec![None; schema.columns.len()];
+    for (from, column) in source.columns.iter().enumerate() {
+        let at = if source.has_names {
+            let name = column.name.to_lowercase();
+            schema.columns.iter().position(|target| target.name.to_lowercase() == name)
+        } else {
+            (from < sources.len()).then_some(from)
+        };
+        let Some(at) = at else {
+            let is_hidden = match source.has_names {
+                true => column.name.starts_with("!hidden!"),
+                false => from < sources.len() + schema.hidden,
+            };
+            let problem = match (is_hidden, source.has_names) {
+                (true, _) => continue,
+                (_, true) => format!("it has no column `{}`", column.name),
+                _ => format!("it has {} columns, not {}", sources.len(), source.columns.len()),
+            };
+            return Err(mismatch(source, &problem, "add what it lacks"));
+        };
+        let target = &schema.columns[at];
+        let conversion = Conversion::between(column, target).ok_or_else(|| {
+            let fix = match source.has_names {
+                true => "give it the source's type",
+                false => {
+                    "give it the source's type and place, since columns are matched by name only \
+                     if the source has binlog_row_metadata = FULL"
+                }
+            };
+            mismatch(source, &format!("the column `{}` has another type", target.name), fix)
+        })?;
+        sources[at] = Some((from, conversion));
+    }
+    Ok(sources)
+}
