@@ -37,6 +37,8 @@ struct Legacy {
 }
 
 impl Charset {
+    pub(super) const BINARY_COLLATION: u16 = 63;
+
     pub fn of_collation(id: u16) -> Option<Self> {
         let has =
             |charset: &&Definition| charset.collations.iter().any(|ids| ids.contains(&id.into()));

@@ -118,6 +118,11 @@ impl Decoder {
         Ok(())
     }
 
+    /// Of the current item's event, where the GTID event is 0.
+    pub fn event_number(&self) -> u64 {
+        self.events_read.saturating_sub(1)
+    }
+
     /// The item that [`Self::advance`] moved to, or `None` at the end.
     #[inline]
     pub fn current<'a>(&'a self, bytes: &'a [u8]) -> Result<Option<Item<'a>>, Error> {

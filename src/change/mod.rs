@@ -8,6 +8,8 @@ mod charset;
 mod column;
 mod decimal;
 mod decoder;
+mod envelope;
+mod format;
 mod image;
 mod json;
 mod session;
@@ -23,6 +25,8 @@ use binrelay_protocol::Malformed;
 pub(crate) use charset::Charset;
 pub(crate) use column::{Column, ColumnType};
 pub(crate) use decoder::{Decoder, Item, Statement, TableRows};
+pub(crate) use envelope::{Envelope, Place};
+pub(crate) use format::{ColumnFormat, PerTable, TableFormat};
 pub(crate) use image::{Cell, Image, Row, RowChanges};
 pub(crate) use json::{Json, JsonDiffs};
 pub(crate) use session::{Context, Session};
@@ -42,6 +46,18 @@ pub(crate) enum Error {
     Unpack(#[from] UnpackError),
     #[error("it has a column of type {0}, which this binrelay does not know; upgrade it")]
     UnknownColumnType(u8),
+    #[error("it has text in collation {0}, which this binrelay does not know; upgrade it")]
+    UnknownCollation(u16),
+    #[error(
+        "its rows of {0} were logged without column names; at the source, which must be MySQL 8.0 \
+         or later, run SET PERSIST binlog_row_metadata = FULL, which mends later transactions only"
+    )]
+    NoColumnNames(String),
+    #[error(
+        "it changes {0} with a statement in place of rows; at the source, keep binlog_format = ROW \
+         in every session"
+    )]
+    StatementFormat(String),
     #[error("it has an event of type {0}, which this binrelay does not know; upgrade it")]
     UnknownEvent(u8),
     #[error("it has rows for table id {0}, and no Table_map for that id")]

@@ -1,5 +1,6 @@
 //! Numbers and strings as text, appended to a buffer with no allocation of their own.
 
+use std::fmt::{Display, LowerExp};
 use std::io::Write;
 
 use base64::Engine;
@@ -23,9 +24,9 @@ pub(super) fn write_padded(out: &mut Vec<u8>, number: u32, width: u8) {
 }
 
 /// The fewest digits that read back as the same number, laid out as MySQL does.
-pub(crate) fn write_double(out: &mut Vec<u8>, number: f64) {
+pub(crate) fn write_double(out: &mut Vec<u8>, number: impl Into<f64> + Display + LowerExp + Copy) {
     // Writing to a vector cannot fail.
-    let _ = match number.abs() {
+    let _ = match number.into().abs() {
         size if size == 0.0 || (1e-15..1e15).contains(&size) => write!(out, "{number}"),
         size if size >= 1e15 && size.fract() > 0.0 => write!(out, "{number}"),
         _ => write!(out, "{number:e}"),

@@ -4,7 +4,7 @@ mod diff;
 
 use binrelay_protocol::Malformed;
 
-pub(crate) use diff::JsonDiffs;
+pub(crate) use diff::{Edit, JsonDiffs};
 
 use super::column::code;
 use super::decimal::Decimal;
@@ -117,7 +117,7 @@ impl Budget {
 }
 
 impl<'a> Json<'a> {
-    pub(super) fn document(raw: &'a [u8]) -> Self {
+    pub fn document(raw: &'a [u8]) -> Self {
         match raw {
             [tag, data @ ..] => Self { tag: *tag, data },
             // What a NOT NULL column is given when it is added, or by INSERT IGNORE.
