@@ -1,1 +1,154 @@
-//! `binrelay tail`.
+//! `binrelay tail`: a consumer of a temporary subscription.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use binrelay_protocol::gtid::GtidSet;
+use binrelay_protocol::wire::{command, reply};
+use binrelay_protocol::{Malformed, read};
+use nom::Parser;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::config::{ClientTls, Compression, Endpoint, SslMode, TablePattern};
+use crate::net::{Client, ClientError};
+
+const SYNTAX_ERROR: u16 = 1064;
+const CHANGES_PER_FETCH: u32 = 50_000;
+/// A hub may search a long log for the next wanted change before it answers.
+const PATIENCE: Duration = Duration::from_secs(3600);
+const WRITE_SIZE: usize = 64 << 10;
+
+/// Print a hub's row changes as lines of JSON.
+///
+/// It keeps no position and leaves nothing on the hub. To resume after a stop, use a subscription.
+#[derive(clap::Args)]
+#[group(skip)]
+pub(crate) struct Args {
+    /// The hub: mysql://user:password@host:3307. The password can be in BINRELAY_PASSWORD
+    url: String,
+    /// Only these tables, such as 'shop.*'
+    #[arg(long, value_name = "PATTERN", num_args = 1..)]
+    tables: Vec<TablePattern>,
+    /// earliest, now, a UTC time such as '2026-01-31 12:00:00', or the GTID set to leave out
+    #[arg(long, value_name = "START", default_value = "now", value_parser = start_clause)]
+    from: String,
+    /// Exit when there is nothing more to print, instead of waiting
+    #[arg(long)]
+    until_idle: bool,
+    /// disabled, preferred (the default), required, verify_ca or verify_identity
+    #[arg(long, value_name = "MODE")]
+    ssl_mode: Option<SslMode>,
+    /// The authorities to trust, as PEM
+    #[arg(long, value_name = "FILE")]
+    ssl_ca: Option<PathBuf>,
+}
+
+fn start_clause(text: &str) -> Result<String, &'static str> {
+    if ["earliest", "now"].contains(&&*text.to_lowercase()) {
+        Ok(text.to_uppercase())
+    } else if let Ok(gtids) = text.parse::<GtidSet>() {
+        Ok(format!("GTID_SET '{gtids}'"))
+    } else if text.parse::<jiff::civil::DateTime>().is_ok()
+        || text.parse::<jiff::Timestamp>().is_ok()
+    {
+        Ok(format!("TIME {}", quote(text)))
+    } else {
+        Err("write earliest, now, a time such as '2026-01-31 12:00:00', or a GTID set")
+    }
+}
+
+fn quote(text: &str) -> String {
+    format!("'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
+}
+
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
+    let hub = Endpoint::from_flag(&args.url, "BINRELAY_PASSWORD")?;
+    let tls =
+        ClientTls::new(args.ssl_mode, args.ssl_ca, None).map_err(|problem| anyhow!(problem))?;
+    let mut client =
+        Client::connect(&hub, &tls, Compression::None).with_context(|| hub.to_string())?;
+    client.set_timeout(PATIENCE)?;
+
+    let tables: Vec<_> = args.tables.iter().map(|pattern| quote(&pattern.to_string())).collect();
+    let tables =
+        if tables.is_empty() { String::new() } else { format!("TABLES {}", tables.join(", ")) };
+    match client.query(&format!("CREATE TEMPORARY SUBSCRIPTION tail {tables} FROM {}", args.from)) {
+        Err(ClientError::Server(error)) if error.code == SYNTAX_ERROR => {
+            bail!(
+                "{hub} is not a binrelay hub; start one with `binrelay run --source URL`, and tail that"
+            )
+        }
+        created => created.with_context(|| hub.to_string())?,
+    };
+
+    match follow(&mut client, args.until_idle) {
+        Ok(()) => Ok(ExitCode::SUCCESS),
+        Err(Stop::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => {
+            Ok(ExitCode::SUCCESS)
+        }
+        Err(Stop::Output(error)) => Err(error).context("cannot print the changes"),
+        Err(Stop::Hub(error)) => Err(error).context(hub),
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Stop {
+    #[error(transparent)]
+    Hub(#[from] ClientError),
+    #[error(transparent)]
+    Output(#[from] io::Error),
+}
+
+fn follow(client: &mut Client, until_idle: bool) -> Result<(), Stop> {
+    let wait = if until_idle { 0.0 } else { 0.5 };
+    let fetch = format!("FETCH {CHANGES_PER_FETCH} FROM tail WAIT {wait}");
+    let mut out = io::BufWriter::with_capacity(WRITE_SIZE, io::stdout().lock());
+    loop {
+        let batch = print_batch(client, &fetch, &mut out);
+        out.flush()?;
+        match batch? {
+            Some(batch) => drop(client.query(&format!("ACK tail BATCH {batch}"))?),
+            None if until_idle || reader_has_left() => return Ok(()),
+            None => {}
+        }
+    }
+}
+
+/// Returns the batch's number, unless it is empty.
+fn print_batch(
+    client: &mut Client,
+    fetch: &str,
+    out: &mut impl Write,
+) -> Result<Option<String>, Stop> {
+    client.command(&[&[command::QUERY], fetch.as_bytes()].concat())?;
+    // Writing blocks for as long as a pager is left open.
+    client.connection.set_deadline(None);
+    let mut next_before_eof = || {
+        client
+            .read_answer(usize::MAX)
+            .map(|packet| Some(packet).filter(|packet| !reply::is_eof(packet)))
+    };
+    while next_before_eof()?.is_some() {}
+    let mut number = None;
+    while let Some(row) = next_before_eof()? {
+        let (_, (batch, _gtid, change)) =
+            (read::lenenc_bytes, read::lenenc_bytes, read::lenenc_bytes)
+                .parse(&row)
+                .map_err(|_| ClientError::Malformed(Malformed("row")))?;
+        number.get_or_insert_with(|| String::from_utf8_lossy(batch).into_owned());
+        out.write_all(change)?;
+        out.write_all(b"\n")?;
+    }
+    Ok(number)
+}
+
+/// Lets `binrelay tail | head -1` end without waiting for a second change.
+fn reader_has_left() -> bool {
+    let stdout = io::stdout();
+    let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
+    poll(&mut watched, Some(&Timespec::default())).is_ok()
+        && watched[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
+}

@@ -1,1 +1,127 @@
-//! subscription
+//! Durable named cursors, from which any MySQL driver can fetch changes as JSON.
+//!
+//! ```text
+//! <data_dir>/subscriptions.d/<name>.json    its definition, and the last acknowledged position
+//! ```
+//!
+//! A subscription stores no changes: they are decoded from the log as they are fetched. One
+//! connection at a time holds its lease, and with it a reader that runs ahead of the stored position
+//! by the outstanding batches. To roll back is to drop the lease.
+
+mod consumer;
+mod reader;
+mod scope;
+mod state;
+mod stored;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use binrelay_protocol::gtid::GtidSet;
+use parking_lot::Mutex;
+
+pub(crate) use consumer::{Batch, Consumer};
+pub(crate) use reader::Fetched;
+pub(crate) use scope::Scope;
+use state::Subscription;
+use stored::Stored;
+
+use crate::config::TablePattern;
+use crate::disk::{self, Disk, record};
+use crate::log::Logs;
+use crate::status::subscription::SubscriptionStatus;
+
+const FOLDER: &str = "subscriptions.d";
+const SUFFIX: &str = ".json";
+
+/// The MySQL errors that come closest.
+mod code {
+    pub const CANNOT_WRITE: u16 = 1026;
+    pub const EXISTS: u16 = 1050;
+    pub const UNKNOWN: u16 = 1146;
+    pub const IN_USE: u16 = 1205;
+    pub const BAD_ARGUMENT: u16 = 1210;
+    pub const OVER_LIMIT: u16 = 1226;
+    pub const DENIED: u16 = 1227;
+    pub const CANNOT_READ_LOG: u16 = 1236;
+    pub const INTERRUPTED: u16 = 1317;
+    pub const ROLLED_BACK: u16 = 1402;
+    pub const UNKNOWN_CHANNEL: u16 = 3074;
+}
+
+/// What `CREATE SUBSCRIPTION` gave.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Definition {
+    /// Empty means all that its user may see.
+    pub tables: Vec<TablePattern>,
+    pub start: Start,
+    /// `None` is the user's.
+    pub channel: Option<String>,
+    pub timeout: Option<Duration>,
+    /// It is known only to its connection, and ends with it.
+    pub temporary: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) enum Start {
+    #[default]
+    Earliest,
+    Now,
+    /// What the consumer already has.
+    After(GtidSet),
+    /// In Unix microseconds.
+    Time(u64),
+}
+
+/// All the durable subscriptions of a hub.
+pub(crate) struct Subscriptions {
+    disk: Arc<dyn Disk>,
+    dir: PathBuf,
+    logs: Arc<Logs>,
+    /// By name in lower case.
+    all: Mutex<BTreeMap<String, Arc<Subscription>>>,
+}
+
+impl Subscriptions {
+    /// Pins what each still needs, so it must come before any purging.
+    pub fn open(disk: Arc<dyn Disk>, data_dir: &Path, logs: Arc<Logs>) -> io::Result<Arc<Self>> {
+        let this = Self { disk, dir: data_dir.join(FOLDER), logs, all: Mutex::default() };
+        let files = match this.disk.list(&this.dir) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            files => files?,
+        };
+        for key in files.iter().filter_map(|file| file.strip_suffix(SUFFIX)) {
+            let path = this.path_of(key);
+            if let Some(stored) = record::load::<Stored>(&*this.disk, &path)? {
+                let file = Some((this.disk.clone(), path));
+                this.all.lock().insert(key.into(), Subscription::new(stored, file, &this.logs));
+            }
+        }
+        Ok(Arc::new(this))
+    }
+
+    pub fn consumer(self: &Arc<Self>, connection_id: u32) -> Consumer {
+        Consumer::new(self.clone(), connection_id)
+    }
+
+    /// Pins the logs that have been added or replaced since the last call.
+    pub fn hold_logs(&self) {
+        self.each().iter().for_each(|subscription| subscription.hold_log());
+    }
+
+    /// By name.
+    pub fn statuses(&self) -> Vec<SubscriptionStatus> {
+        self.each().iter().map(|subscription| subscription.status()).collect()
+    }
+
+    fn each(&self) -> Vec<Arc<Subscription>> {
+        self.all.lock().values().cloned().collect()
+    }
+
+    fn path_of(&self, key: &str) -> PathBuf {
+        disk::with_suffix(&self.dir.join(key), SUFFIX)
+    }
+}

@@ -1,0 +1,77 @@
+//! What a subscription shows: the tables that both it and its user want.
+
+use binrelay_protocol::event::Query;
+
+use crate::change::{Envelope, Error, Place};
+use crate::config::FilterRules;
+use crate::filter::statement::{self, Kind, Object, Statement};
+use crate::filter::{Verdict, judge};
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Scope {
+    pub user: FilterRules,
+    pub own: FilterRules,
+}
+
+impl Scope {
+    pub fn wants(&self, database: &str, table: &str) -> bool {
+        self.user.wants_table(database, table) && self.own.wants_table(database, table)
+    }
+
+    /// Writes the change that a statement stands for, if any. It `stands_alone` outside `BEGIN`.
+    pub fn write_statement(
+        &self,
+        out: &mut Vec<u8>,
+        envelope: &Envelope,
+        query: &Query<'_>,
+        stands_alone: bool,
+    ) -> Result<(), Error> {
+        let statement = statement::classify(query);
+        let shown = judge(&self.user, query, &statement);
+        if shown == Ok(Verdict::Remove)
+            || judge(&self.own, query, &statement) == Ok(Verdict::Remove)
+        {
+            return Ok(());
+        }
+        let default_database = String::from_utf8_lossy(query.database);
+        let place = self.place_of(&statement, &default_database);
+        match (statement.kind, place.tables.first()) {
+            (Kind::Truncate, Some((database, table))) => {
+                envelope.write_truncate(out, database, table)
+            }
+            (Kind::Dml, Some((database, table))) => {
+                return Err(Error::StatementFormat(format!("{database}.{table}")));
+            }
+            (Kind::Dml, None) if statement.hidden_databases.is_empty() => {}
+            (Kind::Dml, None) => return Err(Error::StatementFormat("unnamed tables".into())),
+            (Kind::Unknown, _) if !stands_alone => {
+                return Err(Error::StatementFormat("unnamed tables".into()));
+            }
+            (Kind::Ddl(_, Object::TemporaryTable), _) => {}
+            (Kind::Ddl(..), None) if !statement.changes.is_empty() => {}
+            (Kind::Ddl(..) | Kind::Unknown, _) => {
+                let text = match &shown {
+                    Ok(Verdict::Replace(narrowed)) => Some(&narrowed[..]),
+                    Ok(_) => Some(query.text),
+                    // It names tables that the user may not see.
+                    Err(_) => None,
+                };
+                envelope.write_ddl(
+                    out,
+                    &place,
+                    text.map(|text| Query { text, ..*query }).as_ref(),
+                )?;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn place_of<'a>(&self, statement: &'a Statement, default_database: &'a str) -> Place<'a> {
+        let names = statement.changes.iter().map(|name| (&name.database[..], &name.table[..]));
+        Place {
+            database: statement.database.as_deref().unwrap_or(default_database),
+            tables: names.filter(|(database, table)| self.wants(database, table)).collect(),
+        }
+    }
+}

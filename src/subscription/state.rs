@@ -1,0 +1,410 @@
+//! One subscription: its stored position, its pin on the log, and the lease of its consumer.
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+
+use super::code;
+use super::reader::{ReadError, Reader};
+use super::stored::{Position, Stored};
+use crate::config::FilterRules;
+use crate::disk::{self, Disk, record};
+use crate::log::{self, Log, Logs, Pin};
+use crate::status::subscription::{SubscriptionState, SubscriptionStatus};
+use crate::status::{self, Fault, Refusal};
+
+/// A consumer that reconnects may be back before its old connection has been seen to close.
+const HANDOVER: Duration = Duration::from_secs(1);
+/// How often a position is saved that has moved past nothing but unwanted changes.
+const IDLE_SAVE: Duration = Duration::from_secs(1);
+const BATCHES_RESERVED: u64 = 100_000;
+const MAX_OUTSTANDING: usize = 100_000;
+
+/// Where a durable subscription is stored.
+pub(super) type File = (Arc<dyn Disk>, PathBuf);
+
+pub(super) struct Subscription {
+    pub name: String,
+    pub user: String,
+    pub channel: String,
+    pub tables: FilterRules,
+    timeout: Duration,
+    file: Option<File>,
+    logs: Arc<Logs>,
+    state: Mutex<State>,
+    released: Condvar,
+}
+
+struct State {
+    stored: Stored,
+    /// Since when `stored.acked` has been ahead of the file.
+    unsaved_since: Option<Instant>,
+    /// Holds what the file's position needs.
+    pin: Option<(Weak<Log>, Pin)>,
+    last_batch: u64,
+    lease: Option<Lease>,
+    removed: bool,
+    error: Option<Fault>,
+    changes_delivered: u64,
+}
+
+struct Lease {
+    connection_id: u32,
+    /// When the consumer last got on: took changes, acknowledged some, or had none outstanding.
+    renewed: Instant,
+    first_batch: u64,
+    /// Each batch's number, and the position after it.
+    outstanding: VecDeque<(u64, Position)>,
+    /// `None` while a `FETCH` has it, and after an error.
+    reader: Option<Box<Reader>>,
+}
+
+impl State {
+    fn lease_of(&mut self, connection_id: u32) -> Option<&mut Lease> {
+        self.lease.as_mut().filter(|lease| lease.connection_id == connection_id)
+    }
+}
+
+impl Subscription {
+    pub fn new(stored: Stored, file: Option<File>, logs: &Arc<Logs>) -> Arc<Self> {
+        let include_tables = stored.tables.iter().map(|pattern| pattern.0.clone()).collect();
+        let subscription = Self {
+            name: stored.name.clone(),
+            user: stored.user.clone(),
+            channel: stored.channel.clone(),
+            tables: FilterRules { include_tables, ..FilterRules::default() },
+            timeout: Duration::from_millis(stored.timeout_ms),
+            file,
+            logs: logs.clone(),
+            state: Mutex::new(State {
+                last_batch: stored.batches_reserved,
+                stored,
+                unsaved_since: None,
+                pin: None,
+                lease: None,
+                removed: false,
+                error: None,
+                changes_delivered: 0,
+            }),
+            released: Condvar::new(),
+        };
+        subscription.hold_log();
+        Arc::new(subscription)
+    }
+
+    pub fn log(&self) -> Result<Arc<Log>, log::Error> {
+        self.logs.get(&self.channel).ok_or(log::Error::Closed)
+    }
+
+    pub fn hold_log(&self) {
+        let mut state = self.state.lock();
+        let Ok(log) = self.log() else { return };
+        let is_held =
+            state.pin.as_ref().is_some_and(|(held, _)| held.as_ptr() == Arc::as_ptr(&log));
+        if !is_held && !state.removed {
+            state.pin =
+                Some((Arc::downgrade(&log), log.pin(format!("subscription {}", self.name))));
+            move_pin(&state);
+        }
+    }
+
+    /// Writes the file of a new subscription.
+    pub fn create(&self) -> Result<(), Refusal> {
+        if let Some((disk, path)) = &self.file {
+            disk::ensure_dir(&**disk, disk::parent(path))
+                .map_err(|error| self.cannot_write(error))?;
+        }
+        self.save(&mut self.state.lock(), |_| {})
+    }
+
+    pub fn remove(&self) -> Result<(), Refusal> {
+        let mut state = self.state.lock();
+        if let Some((disk, path)) = &self.file {
+            let removed = match disk.remove(path) {
+                Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error),
+                _ => disk.sync_dir(disk::parent(path)),
+            };
+            removed.map_err(|error| self.cannot_write(error))?;
+        }
+        (state.removed, state.lease, state.pin) = (true, None, None);
+        Ok(())
+    }
+
+    /// Makes a change to what is stored, durably or not at all.
+    fn save(&self, state: &mut State, change: impl FnOnce(&mut Stored)) -> Result<(), Refusal> {
+        let mut stored = state.stored.clone();
+        change(&mut stored);
+        if let Some((disk, path)) = &self.file {
+            record::save(&**disk, path, &stored).map_err(|error| self.cannot_write(error))?;
+        }
+        (state.stored, state.unsaved_since) = (stored, None);
+        move_pin(state);
+        Ok(())
+    }
+
+    /// Takes or keeps the lease. Returns its reader, if it has one, and where that is or would be.
+    pub fn claim(&self, connection_id: u32) -> Result<(Option<Box<Reader>>, Position), Refusal> {
+        let mut state = self.state.lock();
+        self.await_turn(&mut state, connection_id)?;
+        let first_batch = state.last_batch + 1;
+        let State { lease, stored, .. } = &mut *state;
+        lease.take_if(|lease| self.has_expired(lease) && !lease.outstanding.is_empty());
+        let lease = lease.get_or_insert_with(|| Lease {
+            connection_id,
+            renewed: Instant::now(),
+            first_batch,
+            outstanding: VecDeque::new(),
+            reader: None,
+        });
+        if lease.outstanding.len() >= MAX_OUTSTANDING {
+            let problem = format!("has {MAX_OUTSTANDING} batches outstanding; ACK some first");
+            return Err(self.refusal(code::OVER_LIMIT, &problem));
+        }
+        if lease.outstanding.is_empty() {
+            lease.renewed = Instant::now();
+        }
+        let position = lease.outstanding.back().map_or(&stored.acked, |(_, after)| after);
+        Ok((lease.reader.take(), position.clone()))
+    }
+
+    /// On success there is no lease but this connection's.
+    fn await_turn(
+        &self,
+        state: &mut parking_lot::MutexGuard<'_, State>,
+        connection_id: u32,
+    ) -> Result<(), Refusal> {
+        let deadline = Instant::now() + HANDOVER;
+        loop {
+            if state.removed {
+                return Err(self.lost(state));
+            }
+            state
+                .lease
+                .take_if(|lease| lease.connection_id != connection_id && self.has_expired(lease));
+            let other = state.lease.as_ref().map(|lease| lease.connection_id);
+            let Some(other) = other.filter(|&other| other != connection_id) else { return Ok(()) };
+            if self.released.wait_until(state, deadline).timed_out() {
+                let problem = format!(
+                    "is in use by connection {other}, and takes one consumer at a time; wait until \
+                     that one closes or has been silent for {}, or KILL it",
+                    humantime::format_duration(self.timeout)
+                );
+                return Err(self.refusal(code::IN_USE, &problem));
+            }
+        }
+    }
+
+    fn has_expired(&self, lease: &Lease) -> bool {
+        lease.renewed.elapsed() >= self.timeout
+    }
+
+    /// Notes that there is nothing to deliver between the last batch and `position`.
+    pub fn pass(&self, connection_id: u32, position: Position) -> Result<(), Refusal> {
+        let mut state = self.state.lock();
+        let Some(lease) = state.lease_of(connection_id) else { return Err(self.lost(&state)) };
+        if let Some((_, after)) = lease.outstanding.back_mut() {
+            *after = position;
+            return Ok(());
+        }
+        lease.renewed = Instant::now();
+        if state.stored.acked != position {
+            state.stored.acked = position;
+            state.unsaved_since.get_or_insert_with(Instant::now);
+        }
+        match state.unsaved_since {
+            Some(since) if since.elapsed() >= IDLE_SAVE => self.save(&mut state, |_| {}),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn begin_batch(&self, connection_id: u32) -> Result<u64, Refusal> {
+        let mut state = self.state.lock();
+        if state.lease_of(connection_id).is_none() {
+            return Err(self.lost(&state));
+        }
+        if state.last_batch >= state.stored.batches_reserved {
+            self.save(&mut state, |stored| stored.batches_reserved += BATCHES_RESERVED)?;
+        }
+        state.last_batch += 1;
+        Ok(state.last_batch)
+    }
+
+    /// Says whether the lease still stands.
+    pub fn renew(&self, connection_id: u32) -> bool {
+        self.state
+            .lock()
+            .lease_of(connection_id)
+            .map(|lease| lease.renewed = Instant::now())
+            .is_some()
+    }
+
+    pub fn end_batch(&self, connection_id: u32, number: u64, changes: u64, after: Position) {
+        let mut state = self.state.lock();
+        state.changes_delivered += changes;
+        if let Some(lease) = state.lease_of(connection_id) {
+            lease.outstanding.push_back((number, after));
+            lease.renewed = Instant::now();
+        }
+    }
+
+    /// Takes back a reader that has met no error.
+    pub fn put_back(&self, connection_id: u32, reader: Box<Reader>) {
+        let mut state = self.state.lock();
+        if let Some(lease) = state.lease_of(connection_id) {
+            lease.reader = Some(reader);
+            state.error = None;
+        }
+    }
+
+    pub fn ack(&self, connection_id: u32, batch: u64) -> Result<(), Refusal> {
+        let mut state = self.state.lock();
+        let (acked_batch, last_batch) = (state.stored.acked_batch, state.last_batch);
+        if batch == 0 || batch > last_batch {
+            let problem = format!("has no batch {batch}; ACK the Batch that FETCH gave");
+            return Err(self.refusal(code::BAD_ARGUMENT, &problem));
+        }
+        let lease = state.lease_of(connection_id).filter(|lease| batch >= lease.first_batch);
+        let Some(lease) = lease else {
+            let problem = format!(
+                "does not have batch {batch} outstanding on this connection: a ROLLBACK, a lost \
+                 connection or the timeout has ended it; FETCH goes on from the last ACK"
+            );
+            // The answer to an ACK can be lost with its connection.
+            let is_repeat = batch == acked_batch;
+            return if is_repeat { Ok(()) } else { Err(self.refusal(code::ROLLED_BACK, &problem)) };
+        };
+        let Some(at) = lease.outstanding.iter().position(|(number, _)| *number == batch) else {
+            return Ok(());
+        };
+        let after = lease.outstanding[at].1.clone();
+        self.save(&mut state, |stored| (stored.acked, stored.acked_batch) = (after, batch))?;
+        if let Some(lease) = &mut state.lease {
+            lease.outstanding.drain(..=at);
+            lease.renewed = Instant::now();
+        }
+        Ok(())
+    }
+
+    /// Forgets the outstanding batches, and lets any connection fetch next.
+    pub fn rollback(&self, connection_id: u32) -> Result<(), Refusal> {
+        self.await_turn(&mut self.state.lock(), connection_id)?;
+        self.release(connection_id);
+        Ok(())
+    }
+
+    pub fn release(&self, connection_id: u32) {
+        let mut state = self.state.lock();
+        if state.lease.take_if(|lease| lease.connection_id == connection_id).is_none() {
+            return;
+        }
+        self.released.notify_all();
+        if state.unsaved_since.is_some()
+            && let Err(refusal) = self.save(&mut state, |_| {})
+        {
+            tracing::warn!("{refusal}");
+        }
+    }
+
+    /// Records why the reader stopped, and says what to do about it.
+    pub fn fail(&self, error: &ReadError) -> Refusal {
+        let refusal = self.explain(error);
+        let mut state = self.state.lock();
+        if state.error.as_ref().is_none_or(|known| known.message != refusal.message) {
+            tracing::warn!("{refusal}");
+            state.error = Some(fault(&refusal));
+        }
+        refusal
+    }
+
+    fn explain(&self, error: &ReadError) -> Refusal {
+        let fix = match error {
+            ReadError::Transaction(gtid, _) => {
+                let mut past = self.state.lock().stored.acked.done.clone();
+                past.insert(*gtid);
+                format!("; to go on without it, start anew from the GTID set '{past}'")
+            }
+            ReadError::Log(log::Error::Purged(_)) => {
+                "; load the consumer's data afresh, and create the subscription anew".into()
+            }
+            ReadError::Log(_) => String::new(),
+        };
+        self.refusal(code::CANNOT_READ_LOG, &format!("has stopped: {error}{fix}"))
+    }
+
+    pub fn status(&self) -> SubscriptionStatus {
+        let state = self.state.lock();
+        let lease = state.lease.as_ref().filter(|lease| !self.has_expired(lease));
+        let connection_id = lease.map(|lease| lease.connection_id);
+        let batches_outstanding = lease.map_or(0, |lease| lease.outstanding.len() as u64);
+        let (acked, changes_delivered) = (state.stored.acked.done.clone(), state.changes_delivered);
+        let mut error = state.error.clone();
+        drop(state);
+
+        let behind = self.log().map(|log| log.executed().difference(&acked).count());
+        let oldest = self.log().and_then(|log| {
+            Ok(log.cursor_after(&acked)?.next()?.map(|next| next.transaction.commit_time()))
+        });
+        let age = |time| Duration::from_micros(status::now().saturating_sub(time));
+        let lag = match oldest {
+            Ok(oldest) => Some(oldest.map_or(Duration::ZERO, age)),
+            Err(log::Error::NotStarted) => None,
+            Err(cause) => {
+                // A consumer may be past the gap already.
+                let unattended = connection_id.is_none();
+                error = error.or_else(|| unattended.then(|| fault(&self.explain(&cause.into()))));
+                None
+            }
+        };
+        SubscriptionStatus {
+            name: self.name.clone(),
+            user: self.user.clone(),
+            channel: self.channel.clone(),
+            tables: self.tables.include_tables.iter().map(ToString::to_string).collect(),
+            state: match (&error, connection_id) {
+                (Some(_), _) => SubscriptionState::Error,
+                (None, Some(_)) => SubscriptionState::Active,
+                (None, None) => SubscriptionState::Idle,
+            },
+            connection_id,
+            acked,
+            batches_outstanding,
+            lag,
+            transactions_behind: behind.unwrap_or(0),
+            changes_delivered,
+            error,
+        }
+    }
+
+    pub fn refusal(&self, code: u16, problem: &str) -> Refusal {
+        Refusal::new(code, format!("subscription {} {problem}", self.name))
+    }
+
+    fn lost(&self, state: &State) -> Refusal {
+        match state.removed {
+            true => self.refusal(code::UNKNOWN, "has been dropped"),
+            false => self.refusal(code::ROLLED_BACK, "timed out, and went to another connection"),
+        }
+    }
+
+    fn cannot_write(&self, error: std::io::Error) -> Refusal {
+        self.refusal(code::CANNOT_WRITE, &format!("cannot be saved: {error}"))
+    }
+}
+
+/// If the place cannot be found, the pin stays where it is.
+fn move_pin(state: &State) {
+    if let Some((log, pin)) = &state.pin
+        && let Some(log) = log.upgrade()
+        && let Ok(mut cursor) = log.cursor_after(&state.stored.acked.dispensable())
+    {
+        while matches!(cursor.next_segment(), Ok(true)) {}
+        pin.move_to(cursor.position());
+    }
+}
+
+fn fault(refusal: &Refusal) -> Fault {
+    Fault { code: refusal.code, message: refusal.message.clone(), time: status::now() }
+}
