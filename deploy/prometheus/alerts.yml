@@ -146,6 +146,13 @@ groups:
           summary: "Pipeline {{ $labels.pipeline }} settled rows that two sites changed"
           description: SHOW CONFLICTS has the version that lost.
 
+      - alert: BinrelaySubscriptionError
+        expr: binrelay_subscription_state{state="error"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "Subscription {{ $labels.subscription }} cannot be fetched from"
+          description: SHOW SUBSCRIPTIONS has the cause and the fix.
+
       - alert: BinrelaySubscriptionLagHigh
         expr: binrelay_subscription_lag_seconds > scalar(binrelay:threshold:subscription_lag_seconds)
         for: 5m

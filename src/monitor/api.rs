@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::snapshot::{Snapshot, by_reason, reader_name};
 use super::{VERSION, health};
 use crate::status::pipeline::{Conflict, ConflictSide, PipelineStatus};
+use crate::status::subscription::SubscriptionStatus;
 use crate::status::{
     ChannelStatus, ConnectionStatus, Control, Fault, Lag, LinkStatus, LogStatus, ReaderStatus,
 };
@@ -43,7 +44,7 @@ pub(super) fn status(control: &dyn Control) -> Value {
         "connections": Value::from_iter(hub.connections.iter().map(connection)),
         "pipelines": Value::from_iter(hub.pipelines.iter().map(pipeline)),
         "conflicts": control.conflicts().ok().map(recent_conflicts),
-        "subscriptions": [],
+        "subscriptions": Value::from_iter(hub.subscriptions.iter().map(subscription)),
     })
 }
 
@@ -175,6 +176,23 @@ fn recent_conflicts(mut conflicts: Vec<Conflict>) -> Value {
             "loser": side(&conflict.loser),
         })
     }))
+}
+
+fn subscription(subscription: &SubscriptionStatus) -> Value {
+    json!({
+        "name": subscription.name,
+        "user": subscription.user,
+        "channel": subscription.channel,
+        "tables": subscription.tables,
+        "state": subscription.state.name(),
+        "error": subscription.error.as_ref().map(fault),
+        "connection_id": subscription.connection_id,
+        "acked_gtid_set": subscription.acked.to_string(),
+        "batches_outstanding": subscription.batches_outstanding,
+        "lag_ms": subscription.lag.map(millis),
+        "transactions_behind": subscription.transactions_behind,
+        "changes_delivered": subscription.changes_delivered,
+    })
 }
 
 fn connection(connection: &ConnectionStatus) -> Value {

@@ -72,6 +72,12 @@ pub(super) fn problems(hub: &Snapshot) -> Vec<Problem> {
             add(format!("pipeline {}", pipeline.name), found);
         }
     }
+    for subscription in &hub.subscriptions {
+        if let Some(fault) = &subscription.error {
+            let subject = format!("subscription {}", subscription.name);
+            add(subject, (Severity::Error, fault.message.clone()));
+        }
+    }
     problems.sort_by_key(|problem| problem.severity);
     problems
 }

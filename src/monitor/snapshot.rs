@@ -2,6 +2,7 @@
 
 use crate::config::Address;
 use crate::status::pipeline::PipelineStatus;
+use crate::status::subscription::SubscriptionStatus;
 use crate::status::{
     self, ChannelStatus, ConnectionStatus, Control, Counters, Filtered, Identity, ReaderStatus,
 };
@@ -13,6 +14,7 @@ pub(super) struct Snapshot {
     pub channels: Vec<ChannelStatus>,
     pub readers: Vec<ReaderStatus>,
     pub pipelines: Vec<PipelineStatus>,
+    pub subscriptions: Vec<SubscriptionStatus>,
     pub connections: Vec<ConnectionStatus>,
 }
 
@@ -26,6 +28,7 @@ impl Snapshot {
             channels: control.channels(),
             readers: control.readers(),
             pipelines: control.pipelines(),
+            subscriptions: control.subscriptions(),
             connections: control.connections(),
         }
     }

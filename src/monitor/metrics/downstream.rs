@@ -6,11 +6,13 @@ use std::time::Duration;
 use super::text::{Labels, Scrape};
 use crate::monitor::snapshot::{Snapshot, by_reason, reader_name};
 use crate::status::pipeline::{PipelineState, PipelineStatus};
+use crate::status::subscription::{SubscriptionState, SubscriptionStatus};
 use crate::status::{Filtered, ReaderStatus};
 
 pub(super) fn write(scrape: &mut Scrape, hub: &Snapshot) {
     readers(scrape, &hub.readers);
     pipelines(scrape, &hub.pipelines);
+    subscriptions(scrape, &hub.subscriptions);
 }
 
 /// Readers of one name share their series, which shows the worst lag and the sum of the counters.
@@ -67,4 +69,24 @@ fn pipelines(scrape: &mut Scrape, pipelines: &[PipelineStatus]) {
     each.add("pipeline_transactions_total", "Transactions applied.", |p| p.work.transactions);
     each.add("pipeline_commits_total", "Batches that they were applied in.", |p| p.work.commits);
     each.add("pipeline_conflicts_total", "Rows that on_conflict has settled.", |p| p.conflicts);
+}
+
+fn subscriptions(scrape: &mut Scrape, subscriptions: &[SubscriptionStatus]) {
+    let subscriptions = Vec::from_iter(
+        subscriptions
+            .iter()
+            .map(|s| (Labels::of("channel", &s.channel).and("subscription", &s.name), s)),
+    );
+    let mut each = scrape.each(&subscriptions);
+    each.split("subscription_state", "state", "1 for the state that it is in.", |s| {
+        SubscriptionState::ALL.map(|state| (state.name(), state == s.state))
+    });
+    let help = "Age of the oldest transaction not yet acknowledged. Absent when unknown.";
+    each.add("subscription_lag_seconds", help, |s| s.lag);
+    let help = "Transactions not yet acknowledged.";
+    each.add("subscription_transactions_behind", help, |s| s.transactions_behind);
+    let help = "Batches fetched and not yet acknowledged.";
+    each.add("subscription_batches_outstanding", help, |s| s.batches_outstanding);
+    let help = "Changes fetched, repeats included.";
+    each.add("subscription_changes_total", help, |s| s.changes_delivered);
 }
