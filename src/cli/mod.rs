@@ -31,6 +31,8 @@ Exit status: 0 fine, 1 a finding (tables differ, damage), 2 could not run.";
 enum Command {
     /// Run the hub
     Run(run::Args),
+    /// Print a hub's row changes as lines of JSON
+    Tail(tail::Args),
     /// Compare the tables of two servers, and repair them
     Verify(verify::Args),
     /// Read a password from standard input, and print it as a `password_hash`
@@ -43,6 +45,7 @@ enum Command {
 pub fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(args) => run::run(args),
+        Command::Tail(args) => tail::run(args),
         Command::Verify(args) => verify::run(args),
         Command::HashPassword => hash_password::run(),
         Command::Completions { shell } => completions(shell),

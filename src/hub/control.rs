@@ -99,7 +99,7 @@ impl Control for Hub {
     }
 
     fn subscriptions(&self) -> Vec<SubscriptionStatus> {
-        Vec::new()
+        self.subscriptions.statuses()
     }
 }
 

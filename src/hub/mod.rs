@@ -12,12 +12,14 @@ use parking_lot::Mutex;
 
 use crate::config::{self, Config};
 use crate::disk::{Disk, OsDisk, data_dir};
+use crate::filter::statement::NameCase;
 use crate::log::Logs;
 use crate::monitor::Monitor;
 use crate::server::Server;
 use crate::source::{self, Link, Links};
 use crate::sql;
 use crate::status::{self, Identity};
+use crate::subscription::{NameCases, Subscriptions};
 
 pub(crate) struct Hub {
     /// Held throughout a reload or an admin's action, so that they happen one at a time.
@@ -27,6 +29,7 @@ pub(crate) struct Hub {
     links: Arc<Links>,
     logs: Arc<Logs>,
     server: Arc<Server>,
+    subscriptions: Arc<Subscriptions>,
     monitor: Mutex<Option<Monitor>>,
     _lock: data_dir::Lock,
 }
@@ -52,10 +55,14 @@ impl Hub {
             started: status::now(),
         };
         let links = Arc::new(Links::default());
+        let (disk, logs) = (Arc::new(OsDisk), Arc::<Logs>::default());
+        let subscriptions =
+            Subscriptions::open(disk.clone(), &config.data_dir, logs.clone(), name_cases(&links))?;
         let hub = Arc::new(Self {
             config: Mutex::new(config.clone()),
-            disk: Arc::new(OsDisk),
-            logs: Arc::default(),
+            disk,
+            logs,
+            subscriptions,
             server: Server::new(identity.server_id, links.clone(), access),
             identity,
             links,
@@ -112,6 +119,7 @@ impl Hub {
         for link in links {
             self.logs.insert(&link.name, link.log.clone());
         }
+        self.subscriptions.hold_logs();
         self.links.set(links.to_vec());
     }
 
@@ -176,4 +184,12 @@ impl Hub {
         self.links.all().iter().for_each(|link| link.close());
         self.server.stop();
     }
+}
+
+fn name_cases(links: &Arc<Links>) -> NameCases {
+    let links = links.clone();
+    Arc::new(move |channel| {
+        let case = |link: Arc<Link>| NameCase::of(&link.status().link.source_variables);
+        links.get(channel).map(case).unwrap_or_default()
+    })
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use binrelay_protocol::gtid::GtidSet;
 
-use super::reader::{Fetched, Progress, Reader};
+use super::reader::{Fetched, Progress, ReadError, Reader};
 use super::scope::Scope;
 use super::state::Subscription;
 use super::stored::{Pattern, Position, Stored};
@@ -155,9 +155,8 @@ impl Consumer {
         let scope = Scope { user: user.filter.clone(), own: subscription.tables.clone() };
         let mut reader = match kept.filter(|reader| reader.serves(&scope)) {
             Some(reader) => reader,
-            None => (subscription.log().map_err(Into::into))
-                .and_then(|log| Reader::open(log, position, scope, &subscription.name))
-                .map(Box::new)
+            None => self
+                .open_reader(&subscription, position, scope)
                 .map_err(|error| subscription.fail(&error))?,
         };
         let number = loop {
@@ -179,6 +178,18 @@ impl Consumer {
         let count = if number == 0 { 0 } else { count };
         let reader = Some(reader);
         Ok(Batch { subscription, connection_id, number, count, taken: 0, reader, failed: false })
+    }
+
+    fn open_reader(
+        &self,
+        subscription: &Subscription,
+        from: Position,
+        scope: Scope,
+    ) -> Result<Box<Reader>, ReadError> {
+        let (cases, channel) =
+            (self.subscriptions.name_cases.clone(), subscription.channel.clone());
+        let name_case = Box::new(move || cases(&channel));
+        Reader::open(subscription.log()?, from, scope, &subscription.name, name_case).map(Box::new)
     }
 
     pub fn ack(&mut self, user: &User, name: &str, batch: u64) -> Result<(), Refusal> {

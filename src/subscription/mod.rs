@@ -31,6 +31,7 @@ use stored::Stored;
 
 use crate::config::TablePattern;
 use crate::disk::{self, Disk, record};
+use crate::filter::statement::NameCase;
 use crate::log::Logs;
 use crate::status::subscription::SubscriptionStatus;
 
@@ -76,19 +77,29 @@ pub(crate) enum Start {
     Time(u64),
 }
 
+/// Tells how a channel's source takes the names in statements.
+pub(crate) type NameCases = Arc<dyn Fn(&str) -> NameCase + Send + Sync>;
+
 /// All the durable subscriptions of a hub.
 pub(crate) struct Subscriptions {
     disk: Arc<dyn Disk>,
     dir: PathBuf,
     logs: Arc<Logs>,
+    name_cases: NameCases,
     /// By name in lower case.
     all: Mutex<BTreeMap<String, Arc<Subscription>>>,
 }
 
 impl Subscriptions {
     /// Pins what each still needs, so it must come before any purging.
-    pub fn open(disk: Arc<dyn Disk>, data_dir: &Path, logs: Arc<Logs>) -> io::Result<Arc<Self>> {
-        let this = Self { disk, dir: data_dir.join(FOLDER), logs, all: Mutex::default() };
+    pub fn open(
+        disk: Arc<dyn Disk>,
+        data_dir: &Path,
+        logs: Arc<Logs>,
+        name_cases: NameCases,
+    ) -> io::Result<Arc<Self>> {
+        let this =
+            Self { disk, dir: data_dir.join(FOLDER), logs, name_cases, all: Mutex::default() };
         let files = match this.disk.list(&this.dir) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             files => files?,

@@ -12,6 +12,7 @@ use super::stored::{Position, Within};
 use crate::change::{
     self, Decoder, Effect, Envelope, Item, PerTable, PrepareError, TableFormat, Undecided,
 };
+use crate::filter::statement::{NameCase, classify};
 use crate::filter::{Audience, Filter};
 use crate::log::{self, Cursor, Log};
 
@@ -76,6 +77,7 @@ struct Open {
 
 struct Writer {
     scope: Scope,
+    name_case: Box<dyn Fn() -> NameCase + Send>,
     /// `None` for a table that is not wanted.
     formats: PerTable<Option<TableFormat>>,
     envelope: Envelope,
@@ -93,6 +95,7 @@ impl Reader {
         from: Position,
         scope: Scope,
         name: &str,
+        name_case: Box<dyn Fn() -> NameCase + Send>,
     ) -> Result<Self, ReadError> {
         let cursor = log.cursor_after(&from.done)?;
         cursor.set_holder(format!("the consumer of subscription {name}"));
@@ -107,6 +110,7 @@ impl Reader {
             decoder: Decoder::default(),
             writer: Writer {
                 scope,
+                name_case,
                 formats: PerTable::default(),
                 envelope: Envelope::default(),
                 started: None,
@@ -280,7 +284,9 @@ impl Writer {
             Item::Statement(statement) | Item::LoadData(statement) if next.row == 0 => {
                 start_envelope(&mut self.envelope);
                 let (mut json, alone) = (Vec::new(), next.event == FIRST_STATEMENT);
-                self.scope.write_statement(&mut json, &self.envelope, &statement.query, alone)?;
+                let (query, envelope) = (&statement.query, &self.envelope);
+                let class = classify(query).in_case((self.name_case)());
+                self.scope.write_statement(&mut json, envelope, query, &class, alone)?;
                 if !json.is_empty() {
                     self.ready.push_back(as_text(json)?);
                     next.row = 1;

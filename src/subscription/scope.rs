@@ -4,7 +4,7 @@ use binrelay_protocol::event::Query;
 
 use crate::change::{Envelope, Error, Place};
 use crate::config::FilterRules;
-use crate::filter::statement::{self, Kind, Object, Statement};
+use crate::filter::statement::{Kind, Object, Statement};
 use crate::filter::{Verdict, judge};
 
 #[derive(Clone, PartialEq)]
@@ -24,17 +24,16 @@ impl Scope {
         out: &mut Vec<u8>,
         envelope: &Envelope,
         query: &Query<'_>,
+        statement: &Statement,
         stands_alone: bool,
     ) -> Result<(), Error> {
-        let statement = statement::classify(query);
-        let shown = judge(&self.user, query, &statement);
-        if shown == Ok(Verdict::Remove)
-            || judge(&self.own, query, &statement) == Ok(Verdict::Remove)
+        let shown = judge(&self.user, query, statement);
+        if shown == Ok(Verdict::Remove) || judge(&self.own, query, statement) == Ok(Verdict::Remove)
         {
             return Ok(());
         }
         let default_database = String::from_utf8_lossy(query.database);
-        let place = self.place_of(&statement, &default_database);
+        let place = self.place_of(statement, &default_database);
         match (statement.kind, place.tables.first()) {
             (Kind::Truncate, Some((database, table))) => {
                 envelope.write_truncate(out, database, table)
