@@ -85,7 +85,8 @@ impl<'a> Follower<'a> {
         self.handle.release(&self.log, &self.stored.finished());
         while !self.handle.should_leave() {
             match (cursor.next()?, blamed) {
-                (Some(stored), _) if self.position.applied.contains(&stored.transaction.gtid()) => {}
+                (Some(stored), _) if self.position.applied.contains(&stored.transaction.gtid()) => {
+                }
                 (Some(stored), Some((halt, gtid))) if stored.transaction.gtid() == gtid => {
                     return self.flush().and(Err(halt.clone()));
                 }

@@ -22,7 +22,10 @@ pub(super) type Sink<'s> = dyn FnMut(Found<'_>) -> Result<(), Failure> + 's;
 pub(super) enum Found<'a> {
     Change(Change<'a>),
     /// Another pipeline's checkpoint, before and after it moved.
-    Checkpoint { before: Option<LoggedRow<'a>>, after: LoggedRow<'a> },
+    Checkpoint {
+        before: Option<LoggedRow<'a>>,
+        after: LoggedRow<'a>,
+    },
 }
 
 pub(super) struct Reader {
@@ -61,7 +64,8 @@ impl Reader {
 
     fn walk(&mut self, transaction: &Transaction<'_>, sink: &mut Sink<'_>) -> Result<(), Failure> {
         let removal = self.filter.as_mut().map(|filter| filter.removes(transaction)).transpose();
-        let removed = removal.map_err(|error| Failure::halt(error.to_string()))?.flatten().is_some();
+        let removed =
+            removal.map_err(|error| Failure::halt(error.to_string()))?.flatten().is_some();
         let mut statements = Statements::default();
         let bytes = transaction.bytes();
         self.decoder.start(bytes);
@@ -103,7 +107,8 @@ impl Reader {
                             &narrowed
                         }
                     };
-                    let logged = change::Statement { query: Query { text, ..logged.query }, ..logged };
+                    let logged =
+                        change::Statement { query: Query { text, ..logged.query }, ..logged };
                     statements.pass(transaction, logged, &class, sink)?;
                 }
             }
@@ -138,7 +143,13 @@ impl Statements {
         let mut setup = std::mem::take(&mut self.savepoints);
         setup.append(&mut self.setup);
         let change::Statement { query, header } = logged;
-        sink(Found::Change(Change::Statement(Statement { query, header, class, setup: &setup, atomic })))
+        sink(Found::Change(Change::Statement(Statement {
+            query,
+            header,
+            class,
+            setup: &setup,
+            atomic,
+        })))
     }
 
     fn savepoint(
@@ -148,14 +159,21 @@ impl Statements {
     ) -> Result<(), Failure> {
         let change::Statement { query, header } = logged;
         let Some(name) = query.text.strip_prefix(b"ROLLBACK TO ") else {
-            self.savepoints.extend(query.text.starts_with(b"SAVEPOINT").then(|| query.text.to_vec()));
+            self.savepoints
+                .extend(query.text.starts_with(b"SAVEPOINT").then(|| query.text.to_vec()));
             return Ok(());
         };
         let is_unused = |savepoint: &Vec<u8>| savepoint.ends_with(name);
         match self.atomic {
             Some(atomic) if !self.savepoints.iter().any(is_unused) => {
                 let class = &statement::classify(&query);
-                sink(Found::Change(Change::Statement(Statement { query, header, class, setup: &[], atomic })))
+                sink(Found::Change(Change::Statement(Statement {
+                    query,
+                    header,
+                    class,
+                    setup: &[],
+                    atomic,
+                })))
             }
             _ => Ok(()),
         }

@@ -133,7 +133,9 @@ impl Worker<'_> {
                 hub.refresh_lag(channel);
                 let missing = hub.channel(channel).and_then(|status| status.lag.missing);
                 let now = log.executed().union(&missing.ok_or_else(|| {
-                    Failure::passing(format!("start = \"now\" waits for channel {channel}'s source"))
+                    Failure::passing(format!(
+                        "start = \"now\" waits for channel {channel}'s source"
+                    ))
                 })?);
                 self.save(Progress::StartResolved, &now).map(|()| now)
             }

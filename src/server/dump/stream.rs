@@ -13,6 +13,7 @@ use binrelay_protocol::transaction::Transaction;
 use super::origin::{self, Sieve, Verdict};
 use super::start::{self, Start};
 use super::{End, LOOK_UP_EVERY, check_wanted};
+use crate::filter::statement::NameCase;
 use crate::filter::{Audience, EventSink, Filter, Outcome};
 use crate::log::{Cursor, Position, Segment};
 use crate::net::Connection;
@@ -52,7 +53,9 @@ pub(super) fn run(
         server,
         reader,
         sieve,
-        filter: Filter::new(&reader.user.filter, audience),
+        filter: Filter::new(&reader.user.filter, audience).map(|filter| {
+            filter.with_name_case(NameCase::of(&link.status().link.source_variables))
+        }),
         out: Out { connection, offset, bytes: 0 },
         segment: cursor.segment().clone(),
         has_skipped: false,
@@ -153,6 +156,12 @@ impl Stream<'_> {
             }
             (run, offset) = (&run[len..], offset + len as u64);
         }
+        // A heartbeat may only move a replica forwards, so after longer rewrites it takes a Rotate.
+        // That drains the replica's parallel workers, so it is sent once for the whole run.
+        if self.out.offset > offset {
+            self.announce(offset, true)?;
+            self.out.connection.write_event(&self.segment.format.mid_file())?;
+        }
         Ok(())
     }
 
@@ -169,12 +178,6 @@ impl Stream<'_> {
         outcome.count(&mut self.sent.filtered);
         if outcome == Outcome::Keep {
             self.out.stored_events(transaction.bytes())?;
-        }
-        // A heartbeat may only move a replica forwards, so after a longer rewrite it takes a Rotate.
-        let end = offset + transaction.bytes().len() as u64;
-        if self.out.offset > end {
-            self.announce(end, true)?;
-            self.out.connection.write_event(&self.segment.format.mid_file())?;
         }
         Ok(())
     }

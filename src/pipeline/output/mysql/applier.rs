@@ -123,7 +123,12 @@ impl Applier {
         Ok(())
     }
 
-    fn rows(&mut self, logged: TableRows<'_>, origin: &Origin<'_>, is_first: bool) -> Result<(), Failure> {
+    fn rows(
+        &mut self,
+        logged: TableRows<'_>,
+        origin: &Origin<'_>,
+        is_first: bool,
+    ) -> Result<(), Failure> {
         self.events += 1;
         if self.mode == Mode::Created {
             return Ok(());
@@ -185,7 +190,9 @@ impl Applier {
             return Ok(layout.clone());
         }
         let known = self.layouts.len();
-        self.layouts.retain(|_, old| (&old.source.database, &old.source.name) != (&table.database, &table.name));
+        self.layouts.retain(|_, old| {
+            (&old.source.database, &old.source.name) != (&table.database, &table.name)
+        });
         if self.layouts.len() < known {
             // Rows that wait under the table's last map must not be overtaken.
             self.push()?;
@@ -211,7 +218,8 @@ impl Applier {
         origin: &Origin<'_>,
         is_first: bool,
     ) -> Result<(), Failure> {
-        let creates = statement.atomic && statement.class.kind == Kind::Ddl(Verb::Create, Object::Table);
+        let creates =
+            statement.atomic && statement.class.kind == Kind::Ddl(Verb::Create, Object::Table);
         if is_first && (creates || !statement.atomic) {
             self.go_alone(origin)?;
         }
@@ -287,7 +295,11 @@ impl Applier {
         self.checkpoint(checkpoint, None)
     }
 
-    fn checkpoint(&mut self, checkpoint: &Checkpoint, running: Option<Gtid>) -> Result<(), Failure> {
+    fn checkpoint(
+        &mut self,
+        checkpoint: &Checkpoint,
+        running: Option<Gtid>,
+    ) -> Result<(), Failure> {
         self.push()?;
         let link = &mut self.batch.link;
         let conflicts = self.reconciler.as_ref().map_or(link.conflicts, |kept| kept.conflicts);

@@ -131,7 +131,13 @@ pub(super) fn each_row<'a>(
             let images = count_len + 2 * layout.all_columns.len();
             rows.data.get(images + start..images + end).unwrap_or_default()
         });
-        visit(&RowChange { layout, flags: rows.flags, before: row.before, after: row.after, partial })?;
+        visit(&RowChange {
+            layout,
+            flags: rows.flags,
+            before: row.before,
+            after: row.after,
+            partial,
+        })?;
         start = end;
     }
     Ok(())

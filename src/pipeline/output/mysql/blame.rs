@@ -92,7 +92,8 @@ impl Suspect {
         let keys = schema.unique_keys.iter().filter(|key| !key.parts.is_empty());
         let any: Vec<_> = keys.filter_map(|key| matching(&key.parts, after)).collect();
         let itself = before.and_then(|before| matching(&table.primary_key, &before));
-        let condition = format!("({}) AND NOT ({})", any.join(" OR "), itself.unwrap_or("0".into()));
+        let condition =
+            format!("({}) AND NOT ({})", any.join(" OR "), itself.unwrap_or("0".into()));
         first_row(server, &table.database, &table.name, &condition)
     }
 

@@ -83,7 +83,8 @@ fn privileges(
     const ACCESS_DENIED: Option<u16> = Some(1227);
     // A GTID that is rolled back is not executed.
     let gtid = format!("{}:1", link_uuid(SiteId::of(""), 0));
-    let tried = server.try_run(format!("SET gtid_next = '{gtid}'; ROLLBACK; SET gtid_next = AUTOMATIC"));
+    let tried =
+        server.try_run(format!("SET gtid_next = '{gtid}'; ROLLBACK; SET gtid_next = AUTOMATIC"));
     if tried.is_err_and(|error| code(&error) == ACCESS_DENIED) {
         let privilege = if server.is_at_least(8, 0, 18) { "REPLICATION_APPLIER" } else { "SUPER" };
         findings.refuse(
@@ -95,7 +96,8 @@ fn privileges(
     let grants = server.run("SHOW GRANTS")?.rows;
     let grants: Vec<_> = grants.iter().filter_map(|record| Grant::parse(record.text(0))).collect();
     let lacking = |wanted: &[&'static str], database: Option<&str>| {
-        let is_granted = |privilege: &str| grants.iter().any(|grant| grant.gives(privilege, database));
+        let is_granted =
+            |privilege: &str| grants.iter().any(|grant| grant.gives(privilege, database));
         let lacking: Vec<_> = wanted.iter().copied().filter(|wanted| !is_granted(wanted)).collect();
         (!lacking.is_empty()).then(|| lacking.join(", "))
     };
@@ -107,7 +109,8 @@ fn privileges(
         );
     }
     let named = pipeline.filter.include_tables.iter().map(|pattern| pattern.database.to_string());
-    let mut databases: Vec<_> = named.map(|name| (!name.contains(['*', '?'])).then_some(name)).collect();
+    let mut databases: Vec<_> =
+        named.map(|name| (!name.contains(['*', '?'])).then_some(name)).collect();
     databases.extend(databases.is_empty().then_some(None));
     databases.sort();
     databases.dedup();
@@ -151,7 +154,8 @@ impl<'a> Grant<'a> {
                 wildmatch::WildMatch::new(&pattern).matches(database)
             }
         };
-        reaches && self.privileges.split(", ").any(|has| has == privilege || has == "ALL PRIVILEGES")
+        reaches
+            && self.privileges.split(", ").any(|has| has == privilege || has == "ALL PRIVILEGES")
     }
 }
 
@@ -172,7 +176,8 @@ pub(super) fn wanted_tables(
 ) -> Result<Option<String>, Failure> {
     let found = server.run(query)?.rows;
     let wanted = found.iter().filter(|table| selection.wants_table(table.text(0), table.text(1)));
-    let mut names: Vec<_> = wanted.map(|table| format!("{}.{}", table.text(0), table.text(1))).collect();
+    let mut names: Vec<_> =
+        wanted.map(|table| format!("{}.{}", table.text(0), table.text(1))).collect();
     names.sort();
     names.dedup();
     if names.len() > MOST_NAMED {

@@ -157,7 +157,12 @@ fn integer(raw: &[u8], source: &Column, target: &Column) -> Option<Vec<u8>> {
     (range.contains(&number) && !is_ambiguous).then(|| number.to_le_bytes()[..bytes.into()].into())
 }
 
-fn string<'a>(raw: &'a [u8], source: &Column, target: &Column, max_chars: u64) -> Option<Cow<'a, [u8]>> {
+fn string<'a>(
+    raw: &'a [u8],
+    source: &Column,
+    target: &Column,
+    max_chars: u64,
+) -> Option<Cow<'a, [u8]>> {
     let to = charset(target)?;
     let (bytes, chars) = if to.is_binary() {
         let bytes = whole_string(raw, source);

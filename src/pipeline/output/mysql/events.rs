@@ -54,8 +54,10 @@ impl Events {
     /// Where to append one row.
     pub fn row(&mut self, layout: &Arc<Layout>, shape: Shape<'_>) -> &mut Vec<u8> {
         let flags = shape.flags & !Rows::STATEMENT_END;
-        let group =
-            self.open.as_ref().filter(|open| Arc::ptr_eq(&open.layout, layout) && open.flags == flags);
+        let group = self
+            .open
+            .as_ref()
+            .filter(|open| Arc::ptr_eq(&open.layout, layout) && open.flags == flags);
         let fits = group.is_some_and(|open| {
             let bitmaps = self.bytes[open.bitmaps..open.rows].split_at_checked(shape.before.len());
             // A row of nothing but defaults has no bytes, so it needs an event to itself.
@@ -156,7 +158,9 @@ pub(super) fn table_map(source: &Table, schema: &Schema) -> Vec<u8> {
     let is_generated = |name: &String| name == "my_row_id" && !schema.visible.contains(name);
     let has_generated_key = schema.columns.first().is_some_and(|first| is_generated(&first.name));
     let mut body = source.id.to_le_bytes()[..6].to_vec();
-    body.extend((EXACT_BIT_LENGTHS | (u16::from(has_generated_key) * HAS_GENERATED_KEY)).to_le_bytes());
+    body.extend(
+        (EXACT_BIT_LENGTHS | (u16::from(has_generated_key) * HAS_GENERATED_KEY)).to_le_bytes(),
+    );
     for name in [&source.database, &source.name] {
         put_lenenc(&mut body, name.len());
         body.extend(name.bytes().chain([0]));

@@ -156,7 +156,8 @@ pub(super) fn lock(
     existing: &mut HashSet<Identity>,
 ) -> Result<(), Failure> {
     let Layout { table, schema, .. } = layout;
-    let columns: Vec<_> = table.primary_key.iter().map(|part| &table.columns[part.column]).collect();
+    let columns: Vec<_> =
+        table.primary_key.iter().map(|part| &table.columns[part.column]).collect();
     let mut selected = columns.clone();
     selected.sort_by_key(|column| collation(column, collations).is_some());
     let expression = |column: &&Column| {
@@ -166,7 +167,9 @@ pub(super) fn lock(
             (Some(collation), _) => weight(&name, collation),
             (_, T::Float | T::Double) => format!("{name} + 0e0"),
             // As a number, and without the zeros of ZEROFILL.
-            (_, T::Int { .. } | T::Decimal { .. } | T::Bit { .. } | T::Year) => format!("{name} + 0"),
+            (_, T::Int { .. } | T::Decimal { .. } | T::Bit { .. } | T::Year) => {
+                format!("{name} + 0")
+            }
             (_, T::Enum { .. } | T::Set { .. }) => format!("CAST({name} AS UNSIGNED)"),
             _ => name,
         }

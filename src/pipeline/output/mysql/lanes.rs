@@ -116,7 +116,9 @@ impl Lanes {
     fn add_ordered(&mut self, change: &RowChange<'_>) {
         let RowChange { layout, flags, before, after, partial } = *change;
         let by_key = change.has_key() && partial.is_none();
-        fn present(image: Option<Image<'_>>) -> &[u8] { image.map_or(&[], |image| image.present()) }
+        fn present(image: Option<Image<'_>>) -> &[u8] {
+            image.map_or(&[], |image| image.present())
+        }
         let shape = Shape {
             kind: change.kind(),
             flags,

@@ -48,7 +48,11 @@ impl Layout {
         table.primary_key = if is_logged { key } else { Vec::new() };
         // To merge a delete and an insert would keep the old value of a column of the target's own.
         let allows_merging = schema.allows_merging() && shared == schema.columns.len();
-        Ok(Self { sources: (!is_same).then_some(sources), allows_merging, ..Self::of(source, table, schema) })
+        Ok(Self {
+            sources: (!is_same).then_some(sources),
+            allows_merging,
+            ..Self::of(source, table, schema)
+        })
     }
 
     /// For a table that the same transaction creates, and which cannot be looked up until it ends.
@@ -65,7 +69,15 @@ impl Layout {
         table.primary_key.iter().for_each(|part| set_bit(&mut key_columns, part.column));
         (0..count).for_each(|column| set_bit(&mut all_columns, column));
         let source = source.clone();
-        Self { source, table, schema, sources: None, key_columns, all_columns, allows_merging: false }
+        Self {
+            source,
+            table,
+            schema,
+            sources: None,
+            key_columns,
+            all_columns,
+            allows_merging: false,
+        }
     }
 
     /// Whether an image with these columns has all of the key.
@@ -87,7 +99,11 @@ impl Layout {
     }
 
     /// The event's rows as [`Self::table`] has them, in `buffer` if they had to be rewritten.
-    pub fn translate<'a>(&self, rows: Rows<'a>, buffer: &'a mut Vec<u8>) -> Result<Rows<'a>, Failure> {
+    pub fn translate<'a>(
+        &self,
+        rows: Rows<'a>,
+        buffer: &'a mut Vec<u8>,
+    ) -> Result<Rows<'a>, Failure> {
         let Some(sources) = &self.sources else { return Ok(rows) };
         if rows.kind == RowsKind::PartialUpdate {
             return Err(self.mismatch(
@@ -149,11 +165,17 @@ impl Layout {
 }
 
 fn mismatch(table: &Table, problem: &str, fix: &str) -> Failure {
-    Failure::halt(format!("{}.{} differs at the target: {problem}; {fix}", table.database, table.name))
+    Failure::halt(format!(
+        "{}.{} differs at the target: {problem}; {fix}",
+        table.database, table.name
+    ))
 }
 
 /// For each of the target's columns, which of the source's fills it and how.
-fn pair_columns(source: &Table, schema: &Schema) -> Result<Vec<Option<(usize, Conversion)>>, Failure> {
+fn pair_columns(
+    source: &Table,
+    schema: &Schema,
+) -> Result<Vec<Option<(usize, Conversion)>>, Failure> {
     let mut sources = vec![None; schema.columns.len()];
     for (from, column) in source.columns.iter().enumerate() {
         let at = if source.has_names {

@@ -28,7 +28,9 @@ const PING_EVERY: Duration = Duration::from_secs(5);
 pub(super) enum Expect {
     Success,
     /// Rows of many transactions, of which the first was the `from`th since the connection began.
-    Rows { from: u64 },
+    Rows {
+        from: u64,
+    },
     /// One row.
     Row(Box<Suspect>),
     /// A part of this source transaction.
@@ -241,7 +243,9 @@ impl Link {
                 return Err(Failure::Again);
             }
             (Ok(answer), Expect::OneRowAffected) if answer.affected != 1 => {
-                return Err(Failure::passing("something else has moved this pipeline's checkpoint"));
+                return Err(Failure::passing(
+                    "something else has moved this pipeline's checkpoint",
+                ));
             }
             (Ok(_), _) => return Ok(()),
             (Err(error), _) => error,

@@ -36,7 +36,12 @@ pub(super) struct Held {
 
 impl Held {
     fn rows(&self) -> Rows<'_> {
-        Rows { kind: self.kind, table_id: self.layout.table.id, flags: self.flags, data: &self.data }
+        Rows {
+            kind: self.kind,
+            table_id: self.layout.table.id,
+            flags: self.flags,
+            data: &self.data,
+        }
     }
 }
 
@@ -109,8 +114,11 @@ impl Reconciler {
         let mut tables = BTreeMap::<&str, (&Layout, Vec<&Key>)>::new();
         let mut listed = HashSet::new();
         for Keyed { event, old, new, .. } in changes {
-            let (_, keys) = tables.entry(&event.layout.schema.name).or_insert((&event.layout, vec![]));
-            keys.extend([old, new].into_iter().flatten().filter(|key| listed.insert(&key.identity)));
+            let (_, keys) =
+                tables.entry(&event.layout.schema.name).or_insert((&event.layout, vec![]));
+            keys.extend(
+                [old, new].into_iter().flatten().filter(|key| listed.insert(&key.identity)),
+            );
         }
         batch.push();
         let server = batch.link.caught_up()?;
@@ -184,8 +192,12 @@ impl Target<'_> {
         match (self.has(key), change.after) {
             (false, None) => Ok(()),
             (true, None) => self.apply(&change, Some(key), None, gtid),
-            (false, Some(_)) => self.apply(&RowChange { before: None, ..change }, None, Some(key), gtid),
-            (true, Some(after)) if after.is_full() && change.layout.table.columns.len() >= columns => {
+            (false, Some(_)) => {
+                self.apply(&RowChange { before: None, ..change }, None, Some(key), gtid)
+            }
+            (true, Some(after))
+                if after.is_full() && change.layout.table.columns.len() >= columns =>
+            {
                 self.batch.add(&change, gtid)
             }
             // Only an insert gives the columns that the image lacks their defaults. The row is

@@ -53,7 +53,9 @@ impl Schema {
     /// one that allows no NULL.
     pub fn key(&self) -> Option<&Index> {
         let is_required = |part: &KeyPart| !self.columns[part.column].nullable;
-        self.unique_keys.iter().find(|key| !key.parts.is_empty() && key.parts.iter().all(is_required))
+        self.unique_keys
+            .iter()
+            .find(|key| !key.parts.is_empty() && key.parts.iter().all(is_required))
     }
 
     /// Whether only the last change to each key matters, and keys can be changed in any order.
@@ -205,7 +207,8 @@ fn read_indexes(server: &mut Server, schema: &mut Schema) -> Result<(), Failure>
 /// The column as a Table_map with full metadata would have it.
 fn column(record: &Record, collations: &HashMap<String, u16>) -> Option<Column> {
     let (data_type, column_type) = (record.text(1), record.text(2));
-    let members = if matches!(data_type, "enum" | "set") { members(column_type) } else { Vec::new() };
+    let members =
+        if matches!(data_type, "enum" | "set") { members(column_type) } else { Vec::new() };
     let max_bytes = record.number(6) as u16;
     let [precision, scale, digits] = [7, 8, 9].map(|at| record.number(at) as u8);
     let kind = match data_type {

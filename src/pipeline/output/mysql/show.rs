@@ -20,7 +20,12 @@ pub(super) fn row(table: &Table, image: &Image<'_>, longest: usize) -> String {
     object(table, image, longest, |_| true)
 }
 
-fn object(table: &Table, image: &Image<'_>, longest: usize, wanted: impl Fn(usize) -> bool) -> String {
+fn object(
+    table: &Table,
+    image: &Image<'_>,
+    longest: usize,
+    wanted: impl Fn(usize) -> bool,
+) -> String {
     let cells = table.columns.iter().zip(image.cells()).enumerate();
     let fields = cells.filter(|(at, _)| wanted(*at)).filter_map(|(_, (column, cell))| {
         let value = match cell {
@@ -73,7 +78,8 @@ fn value(column: &Column, raw: &[u8]) -> Json {
         }
         Ok(Value::Bytes(_) | Value::Geometry(_) | Value::Vector(_)) | Err(_) => {
             let text = text(raw).filter(|_| convert::is_string(column.kind));
-            return text.map_or_else(|| hexadecimal(&convert::whole_string(raw, column)), Json::from);
+            return text
+                .map_or_else(|| hexadecimal(&convert::whole_string(raw, column)), Json::from);
         }
         Ok(Value::Json(document)) if document.write_text(&mut printed).is_err() => {
             return hexadecimal(raw);

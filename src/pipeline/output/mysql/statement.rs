@@ -22,7 +22,8 @@ pub(super) fn prepare(server: &mut Server, statement: &Statement<'_>) -> Result<
     let mut rest = statement.setup.join(&b';');
     rest.extend((!rest.is_empty()).then_some(b';'));
     rest.extend(settings(server, statement)?.bytes());
-    let within = |database: &str| [format!("USE {};", literal::name(database)).as_bytes(), &rest].concat();
+    let within =
+        |database: &str| [format!("USE {};", literal::name(database)).as_bytes(), &rest].concat();
 
     let database = String::from_utf8_lossy(statement.query.database);
     if !database.is_empty() && statement.header.flags & SUPPRESS_USE == 0 {
@@ -146,14 +147,27 @@ mod tests {
             (Verb::Create, "CREATE EVENT do {} DO DO 1", "CREATE EVENT do {} # DO DO 1"),
             (Verb::Create, "CREATE EVENT a.e {} ENABLE DO DO 1", "CREATE EVENT a.e {} # DO DO 1"),
             (Verb::Create, "CREATE EVENT e {} COMMENT 'do'", "CREATE EVENT e {} # COMMENT 'do'"),
-            (Verb::Create, "CREATE EVENT e {} DISABLE DO DO 1", "CREATE EVENT e {} DISABLE DO DO 1"),
-            (Verb::Alter, "ALTER EVENT e RENAME TO enable ENABLE", "ALTER EVENT e RENAME TO enable #"),
+            (
+                Verb::Create,
+                "CREATE EVENT e {} DISABLE DO DO 1",
+                "CREATE EVENT e {} DISABLE DO DO 1",
+            ),
+            (
+                Verb::Alter,
+                "ALTER EVENT e RENAME TO enable ENABLE",
+                "ALTER EVENT e RENAME TO enable #",
+            ),
             (Verb::Alter, "ALTER EVENT e DO SELECT enable", "ALTER EVENT e DO SELECT enable"),
         ] {
             let text = text.replace("{}", every);
             let (status_variables, database) = (&[][..], &[][..]);
-            let query =
-                Query { thread_id: 1, error_code: 0, status_variables, database, text: text.as_bytes() };
+            let query = Query {
+                thread_id: 1,
+                error_code: 0,
+                status_variables,
+                database,
+                text: text.as_bytes(),
+            };
             let edited = String::from_utf8(disable_event(&query, verb, "SLAVE").into()).unwrap();
             let expected = expected.replace("{}", every).replace('#', "DISABLE ON SLAVE");
             assert_eq!(edited.split_whitespace().collect::<Vec<_>>().join(" "), expected);

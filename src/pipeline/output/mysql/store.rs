@@ -105,7 +105,8 @@ impl Store {
         }
         for statement in ["CREATE DATABASE IF NOT EXISTS binrelay", ddl] {
             let gtid = self.take_gtid();
-            server.run(format!("SET gtid_next = '{gtid}'; {statement}; SET gtid_next = AUTOMATIC"))?;
+            server
+                .run(format!("SET gtid_next = '{gtid}'; {statement}; SET gtid_next = AUTOMATIC"))?;
         }
         Ok(())
     }
