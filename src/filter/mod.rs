@@ -14,13 +14,16 @@ mod tables;
 #[cfg(test)]
 mod tests;
 mod walk;
+mod xa;
 
 use std::io;
+use std::sync::Arc;
 
 use binrelay_protocol::gtid::Gtid;
 use binrelay_protocol::transaction::Transaction;
 
 use crate::config::FilterRules;
+use crate::log::Log;
 use crate::log::unpack::Unpacker;
 use crate::status::Filtered;
 pub(crate) use fingerprint::fingerprint;
@@ -112,9 +115,11 @@ pub(crate) enum FilterError {
     /// Part of the transaction may have gone out, so the stream must end.
     #[error(transparent)]
     Io(#[from] io::Error),
-    /// Nothing has gone out, and trying again will not help. The fix comes before the reason,
-    /// since a replica shows only the start of a long message.
-    #[error("cannot filter {gtid} (to go on, commit it by hand under that GTID): {reason}")]
+    /// Nothing has gone out, and trying again will not help.
+    #[error(
+        "cannot filter {gtid}: {reason}. To go on, commit what the replica should get, or an empty \
+         transaction, under that GTID, and start it again"
+    )]
     Refused { gtid: Gtid, reason: String },
 }
 
@@ -138,6 +143,8 @@ pub(crate) struct Filter {
     rules: Vec<Box<dyn Rule>>,
     audience: Audience,
     name_case: NameCase,
+    log: Option<Arc<Log>>,
+    undecided: xa::Undecided,
     // These two are kept for their buffers.
     plan: Plan,
     unpacker: Unpacker,
@@ -151,6 +158,8 @@ impl Filter {
             rules,
             audience,
             name_case: NameCase::default(),
+            log: None,
+            undecided: xa::Undecided::new(),
             plan: Plan::default(),
             unpacker: Unpacker::default(),
         })
@@ -161,13 +170,20 @@ impl Filter {
         Self { name_case, ..self }
     }
 
+    /// Lets [`Self::apply`] look up an XA prepare that came before the first transaction given to it.
+    #[must_use]
+    pub fn with_log(self, log: &Arc<Log>) -> Self {
+        Self { log: Some(log.clone()), ..self }
+    }
+
     /// Unless the outcome is [`Outcome::Keep`], writes what takes the transaction's place.
+    /// Transactions must come in the order of the log.
     pub fn apply(
         &mut self,
         transaction: &Transaction<'_>,
         sink: &mut dyn EventSink,
     ) -> Result<Outcome, FilterError> {
-        let outcome = self.decide(transaction).map_err(|problem| problem.with(transaction))?;
+        let outcome = self.decide_in_turn(transaction)?;
         if outcome != Outcome::Keep {
             rewrite::write(
                 Walk::new(transaction, self.name_case, &mut self.unpacker),

@@ -53,7 +53,6 @@ pub(super) struct Plan {
     pub size: u64,
     keeps_a_change: bool,
     removes_a_change: bool,
-    is_xa: bool,
     name_case: NameCase,
     /// The table ids of the current statement, and whether each is wanted.
     tables: Vec<(u64, bool)>,
@@ -78,11 +77,6 @@ impl Plan {
         self.removes_a_change
     }
 
-    /// An XA transaction keeps its frame, since its `XA COMMIT` will follow under another GTID.
-    pub fn leaves_nothing(&self) -> bool {
-        !self.keeps_a_change && !self.is_xa
-    }
-
     pub fn make(&mut self, walk: &mut Walk<'_>, selection: Selection<'_>) -> Result<(), Problem> {
         self.reset();
         self.name_case = walk.name_case;
@@ -92,7 +86,7 @@ impl Plan {
             let place = Place { index, size: event::size_with(event.body) as u64 };
             self.add(place, &event, selection)?;
             // The rest need not be decompressed to be dropped: a payload holds no incident.
-            if event.compressed && selection.is_empty() && self.removes_a_change && !self.is_xa {
+            if event.compressed && selection.is_empty() && self.removes_a_change {
                 break;
             }
             index += 1;
@@ -100,11 +94,12 @@ impl Plan {
         Ok(())
     }
 
-    fn reset(&mut self) {
+    /// Plans to keep nothing.
+    pub fn reset(&mut self) {
         self.fates.0.clear();
         self.replacements.clear();
         self.end_statement();
-        (self.keeps_a_change, self.removes_a_change, self.is_xa) = (false, false, false);
+        (self.keeps_a_change, self.removes_a_change) = (false, false);
         (self.size, self.waiting_context) = (0, None);
     }
 
@@ -202,8 +197,8 @@ impl Plan {
             self.size += context.size;
         }
         match statement.kind {
-            Kind::XaStart => self.is_xa = true,
-            Kind::Begin | Kind::Commit | Kind::Rollback | Kind::Savepoint | Kind::XaEnd => {}
+            Kind::Begin | Kind::Commit | Kind::Rollback | Kind::Savepoint => {}
+            Kind::XaStart | Kind::XaEnd => {}
             _ => self.keeps_a_change = true,
         }
         Ok(())

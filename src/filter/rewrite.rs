@@ -31,7 +31,7 @@ pub(super) fn write(mut walk: Walk<'_>, plan: &Plan, sink: &mut dyn EventSink) -
     let after_opening = transaction.bytes().len() - opening.bytes().len();
     let end = transaction.header.log_pos.wrapping_add(after_opening as u32);
 
-    if plan.leaves_nothing() {
+    if !plan.keeps_a_change() {
         let texts = [&b"BEGIN"[..], b"COMMIT"];
         open(texts.iter().map(|text| (event::size_with(text) + BARE_QUERY.len()) as u64).sum())?;
         let header = Header {

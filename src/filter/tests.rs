@@ -169,7 +169,7 @@ fn the_checkpoint_reaches_a_hub_through_every_filter_and_a_replica_through_none(
         RENAME TABLE a.b TO binrelay.checkpoint => BEGIN; COMMIT
         CREATE GADGET g => BEGIN; COMMIT
         type 26 => kept
-        XA START 'x'; map 0; last 0; XA END 'x'; type 38 => XA START 'x'; XA END 'x'; type 38
+        XA START 'x'; map 0; last 0; XA END 'x'; type 38 => BEGIN; COMMIT
         XA COMMIT 'x' => kept";
     check(&sites("east"), Audience::Hub, east, cases);
 }
