@@ -1,1 +1,123 @@
-//! `binrelay check`.
+//! `binrelay check`: the configuration, then each source and target. It changes nothing.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::thread;
+
+use anyhow::Context;
+
+use super::inspect::print;
+use crate::config::{Channel, Config, Pipeline};
+use crate::disk::data_dir;
+use crate::net::tls;
+use crate::{pipeline, source};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The configuration file
+    #[arg(long, value_name = "FILE")]
+    config: PathBuf,
+    /// Check only the file and the files that it names; connect to nothing
+    #[arg(long)]
+    offline: bool,
+}
+
+/// What was checked, and what is wrong with it.
+struct Subject {
+    name: String,
+    findings: Vec<Finding>,
+}
+
+struct Finding {
+    /// Otherwise it is a warning, and the hub can run.
+    is_error: bool,
+    /// The cause, then the fix.
+    message: String,
+}
+
+impl Finding {
+    fn error(error: impl Into<anyhow::Error>) -> Self {
+        Self { is_error: true, message: format!("{:#}", error.into()) }
+    }
+}
+
+pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
+    // A mistake in the file is a finding; without a file there is nothing to check.
+    std::fs::read(&args.config)
+        .with_context(|| format!("cannot read {}", args.config.display()))?;
+    let of_file = |findings| Subject { name: "configuration".into(), findings };
+    let subjects = match Config::load(&args.config) {
+        Err(mistake) => vec![of_file(vec![Finding::error(mistake)])],
+        Ok(config) => {
+            let mut subjects = vec![of_file(check_files(&config))];
+            if !args.offline {
+                subjects.extend(check_servers(&config));
+            }
+            subjects
+        }
+    };
+    print(&subjects.iter().map(Subject::lines).collect::<String>())?;
+    let mut findings = subjects.iter().flat_map(|subject| &subject.findings);
+    Ok(ExitCode::from(u8::from(findings.any(|finding| finding.is_error))))
+}
+
+/// The certificates, keys and data directory that the configuration names.
+fn check_files(config: &Config) -> Vec<Finding> {
+    let downstream = config.tls.identity.iter().map(|pair| tls::server_config(pair).map(drop));
+    let upstream = config.channels.iter().map(|channel| {
+        tls::client_config(&channel.tls).map(drop).context(format!("channel {}", channel.name))
+    });
+    let data = data_dir::read_identity(&config.data_dir).map(drop).map_err(Into::into);
+    let outcomes = downstream.chain(upstream).chain([data]);
+    outcomes.filter_map(Result::err).map(Finding::error).collect()
+}
+
+/// All at once, so that silent servers do not add up their timeouts.
+fn check_servers(config: &Config) -> Vec<Subject> {
+    thread::scope(|scope| {
+        let channels = config.channels.iter().map(|it| scope.spawn(|| check_channel(config, it)));
+        let targets = config.pipelines.iter().map(|it| scope.spawn(|| check_pipeline(config, it)));
+        let running: Vec<_> = channels.chain(targets).collect();
+        let finished = running.into_iter().map(|check| check.join());
+        finished
+            .map(|outcome| outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    })
+}
+
+fn check_channel(config: &Config, channel: &Channel) -> Subject {
+    let stored = data_dir::read_identity(&config.data_dir).ok().flatten();
+    let id = config.server_id.or(stored.map(|hub| hub.server_id));
+    let uuid = config.server_uuid.or(stored.map(|hub| hub.server_uuid));
+    // What is not settled yet will be made at random, and so clashes with nothing.
+    let hub = (id.is_some() || uuid.is_some())
+        .then(|| (id.unwrap_or(u32::MAX), uuid.unwrap_or_default()));
+    let findings =
+        source::check(channel, hub, &config.data_dir).into_iter().map(|finding| Finding {
+            is_error: finding.is_error,
+            message: format!("{}: {}", finding.address, finding.message),
+        });
+    Subject { name: format!("channel {}", channel.name), findings: findings.collect() }
+}
+
+fn check_pipeline(config: &Config, pipeline: &Pipeline) -> Subject {
+    let (_, target) = pipeline.output.describe();
+    let findings = pipeline::check(config, pipeline).into_iter().map(|finding| Finding {
+        is_error: finding.fatal,
+        message: format!("{}; {}", finding.problem, finding.fix),
+    });
+    Subject { name: format!("pipeline {} ({target})", pipeline.name), findings: findings.collect() }
+}
+
+impl Subject {
+    fn lines(&self) -> String {
+        let line = |finding: &Finding| {
+            let grade = if finding.is_error { "error" } else { "warn" };
+            format!("{grade:<6} {}: {}\n", self.name, finding.message)
+        };
+        match &self.findings[..] {
+            [] => format!("ok     {}\n", self.name),
+            findings => findings.iter().map(line).collect(),
+        }
+    }
+}

@@ -31,6 +31,10 @@ Exit status: 0 fine, 1 a finding (tables differ, damage), 2 could not run.";
 enum Command {
     /// Run the hub
     Run(run::Args),
+    /// Check a configuration, its sources and its targets, and give the fix for each finding
+    Check(check::Args),
+    /// Describe a data directory: its segments, and their GTID and time ranges
+    Inspect(inspect::Args),
     /// Print a hub's row changes as lines of JSON
     Tail(tail::Args),
     /// Compare the tables of two servers, and repair them
@@ -45,6 +49,8 @@ enum Command {
 pub fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(args) => run::run(args),
+        Command::Check(args) => check::run(args),
+        Command::Inspect(args) => inspect::run(args),
         Command::Tail(args) => tail::run(args),
         Command::Verify(args) => verify::run(args),
         Command::HashPassword => hash_password::run(),
