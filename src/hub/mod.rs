@@ -74,8 +74,9 @@ impl Hub {
         *hub.monitor.lock() = Some(Monitor::start(&config, hub.clone())?);
         opened.iter().for_each(Link::start);
 
-        let (server, context) =
-            (hub.server.clone(), sql::Context { control: hub.clone(), logs: hub.logs.clone() });
+        let (logs, subscriptions) = (hub.logs.clone(), hub.subscriptions.clone());
+        let context = sql::Context { control: hub.clone(), logs, subscriptions };
+        let server = hub.server.clone();
         std::thread::Builder::new()
             .name("listener".into())
             .spawn(move || server.listen(&listener, &context))?;

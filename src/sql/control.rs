@@ -52,7 +52,16 @@ impl Session {
     }
 
     fn act(&self, channel: &str, action: ChannelAction) -> Result<()> {
-        tracing::info!(user = self.client.user.name, channel, ?action, "an admin acts");
+        let statement = match action {
+            ChannelAction::Start { force: false } => "START REPLICA",
+            ChannelAction::Start { force: true } => "START REPLICA FORCE",
+            ChannelAction::Stop => "STOP REPLICA",
+            ChannelAction::Reset => "RESET REPLICA ALL",
+            ChannelAction::ChangeSource(_) => "CHANGE REPLICATION SOURCE TO",
+            ChannelAction::Flush => "FLUSH BINARY LOGS",
+            ChannelAction::Purge(_) => "PURGE BINARY LOGS",
+        };
+        tracing::info!(user = self.client.user.name, channel, "running {statement}");
         Ok(self.context.control.act(channel, action)?)
     }
 

@@ -13,6 +13,7 @@ mod query;
 mod rows;
 mod session;
 mod show;
+mod subscription;
 mod syntax;
 mod time;
 mod variables;
@@ -28,12 +29,14 @@ pub(crate) use syntax::Statement;
 use crate::config::User;
 use crate::log::Logs;
 use crate::status::Control;
+use crate::subscription::Subscriptions;
 
 /// The hub, as statements see it.
 #[derive(Clone)]
 pub(crate) struct Context {
     pub control: Arc<dyn Control>,
     pub logs: Arc<Logs>,
+    pub subscriptions: Arc<Subscriptions>,
 }
 
 /// Who is at the other end of a session.

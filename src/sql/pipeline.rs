@@ -64,7 +64,7 @@ impl Session {
                 gtids => PipelineAction::Skip(gtids),
             },
         };
-        tracing::info!(user = self.client.user.name, pipeline, ?action, "an admin acts");
+        tracing::info!(user = self.client.user.name, pipeline, ?action, "steering a pipeline");
         Ok(self.context.control.act_on_pipeline(pipeline, action)?)
     }
 }

@@ -31,6 +31,10 @@ pub(super) const fn number<T>(name: &'static str, value: fn(&T) -> Value) -> Fie
     Field { name, kind: Kind::Unsigned, value }
 }
 
+pub(super) fn columns(all: &[(&str, Kind)]) -> Vec<Column> {
+    all.iter().map(|&(name, kind)| Column::new(name, kind)).collect()
+}
+
 /// A GTID set as MySQL prints it, with a line for each UUID.
 pub(super) fn gtids(set: &GtidSet) -> Value {
     format!("{set:#}").into()
@@ -50,10 +54,6 @@ impl Rows {
         let row = |item| fields.iter().map(|field| (field.value)(&item)).collect();
         let columns = fields.iter().map(|field| Column::new(field.name, field.kind)).collect();
         Self::new(columns, items.into_iter().map(row).collect())
-    }
-
-    pub(super) fn text_columns(names: &[&str]) -> Vec<Column> {
-        names.iter().map(|&name| Column::new(name, Kind::Text)).collect()
     }
 
     pub(super) fn renamed(mut self, rename: impl Fn(&str) -> String) -> Self {

@@ -16,6 +16,7 @@ use super::{Client, Context, Reply};
 use crate::config::Role;
 use crate::log::Log;
 use crate::status::ChannelStatus;
+use crate::subscription::Consumer;
 
 /// For all that a session has set, names included.
 const MAX_VARIABLE_BYTES: usize = 4 << 20;
@@ -31,6 +32,8 @@ pub(crate) struct Session {
     pub(super) user_variables: BTreeMap<String, Value>,
     /// The system variables that this session has set.
     pub(super) settings: Variables,
+    /// Dropping it rolls back what was fetched and not acknowledged.
+    pub(super) consumer: Consumer,
     pub prepared: PreparedStatements,
     /// Whether one query may hold several statements.
     pub takes_several: bool,
@@ -39,6 +42,7 @@ pub(crate) struct Session {
 impl Session {
     pub fn new(context: Context, client: Client) -> Self {
         Self {
+            consumer: context.subscriptions.consumer(client.connection_id),
             context,
             client,
             user_variables: BTreeMap::new(),
@@ -53,11 +57,12 @@ impl Session {
         Some(self.user_variables.get(&name.to_lowercase())?.text()?.into_owned())
     }
 
-    /// Forgets all that has been set or prepared.
+    /// Forgets all that has been set or prepared, and lets go of subscriptions.
     pub fn reset(&mut self) {
         self.user_variables.clear();
         self.settings.clear();
         self.prepared.close_all();
+        self.consumer = self.context.subscriptions.consumer(self.client.connection_id);
     }
 
     /// The statements of a query: at least one. None is returned unless all can be read.
@@ -86,9 +91,7 @@ impl Session {
             }
             Statement::Channel(command, channel) => self.command(command, channel.as_deref())?,
             Statement::Pipeline(name, command) => self.steer_pipeline(name, command)?,
-            Statement::Subscription(..) => {
-                return Err(Code::UNSUPPORTED.error("not in this build"));
-            }
+            Statement::Subscription(name, command) => return self.consume(name, command),
         }
         Ok(Reply::Done)
     }

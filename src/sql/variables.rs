@@ -48,8 +48,6 @@ const FROM_SOURCE: &[(&str, Option<&str>)] = &[
     ("binlog_row_image", None),
     ("binlog_row_metadata", None),
     ("binlog_row_value_options", None),
-    ("binlog_rows_query_log_events", None),
-    ("binlog_transaction_compression", None),
     ("character_set_server", Some("utf8mb4")),
     ("collation_server", Some("utf8mb4_general_ci")),
     ("lower_case_table_names", Some("0")),

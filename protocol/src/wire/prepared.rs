@@ -173,9 +173,9 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::wire::result::TYPE_BLOB;
 
     const NO_CURSOR_ONCE: [u8; 5] = [0, 1, 0, 0, 0];
-    const TYPE_BLOB: u8 = 252;
 
     #[test]
     fn types_outlast_an_execution_and_long_data_does_not() {

@@ -15,6 +15,7 @@ const NULL: u8 = 0xfb;
 
 pub(super) const TYPE_DOUBLE: u8 = 5;
 pub(super) const TYPE_LONGLONG: u8 = 8;
+pub(super) const TYPE_BLOB: u8 = 252;
 const TYPE_VAR_STRING: u8 = 253;
 
 /// One value in a row.
@@ -79,6 +80,8 @@ pub enum Kind {
     Double,
     /// Takes any value.
     Text,
+    /// Text that may be megabytes long, for clients that size their buffers by the column.
+    LongText,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -97,6 +100,7 @@ impl Column {
         /// The one utf8mb4 collation that every client version knows.
         const UTF8MB4_GENERAL_CI: u16 = 45;
         const NUMBER_FLAGS: u16 = 0x8080;
+        const BLOB_FLAG: u16 = 0x10;
         const UNSIGNED_FLAG: u16 = 0x20;
         const ANY_DECIMALS: u8 = 31;
 
@@ -104,6 +108,7 @@ impl Column {
             Kind::Signed => (BINARY, 21, TYPE_LONGLONG, NUMBER_FLAGS, 0),
             Kind::Unsigned => (BINARY, 20, TYPE_LONGLONG, NUMBER_FLAGS | UNSIGNED_FLAG, 0),
             Kind::Double => (BINARY, 23, TYPE_DOUBLE, NUMBER_FLAGS, ANY_DECIMALS),
+            Kind::LongText => (UTF8MB4_GENERAL_CI, u32::MAX, TYPE_BLOB, BLOB_FLAG, 0),
             Kind::Text => (UTF8MB4_GENERAL_CI, 0xfffc, TYPE_VAR_STRING, 0, ANY_DECIMALS),
         };
         let mut out = Vec::new();
@@ -182,7 +187,7 @@ fn append_binary(out: &mut Vec<u8>, columns: &[Column], row: &[Value]) {
                 out.put_u64_le(number as u64);
             }
             (Kind::Double, &Value::Double(number)) => out.put_f64_le(number),
-            (Kind::Text, value) if let Some(text) = value.text() => {
+            (Kind::Text | Kind::LongText, value) if let Some(text) = value.text() => {
                 out.put_lenenc_bytes(text.as_bytes());
             }
             _ => {

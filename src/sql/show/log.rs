@@ -5,12 +5,12 @@ use std::sync::Arc;
 use binrelay_protocol::event::{Event, MAGIC};
 use binrelay_protocol::gtid::GtidSet;
 use binrelay_protocol::wire::reply::ServerError;
-use binrelay_protocol::wire::result::{Column, Kind, Value};
+use binrelay_protocol::wire::result::{Kind, Value};
 
 use super::event_info;
 use crate::log::{self, Cursor, Log, Position, Segment};
 use crate::sql::error::{Code, Result};
-use crate::sql::rows::{Field, gtids, number, text, yes_no};
+use crate::sql::rows::{Field, columns, gtids, number, text, yes_no};
 use crate::sql::syntax::Limit;
 use crate::sql::{Rows, Session};
 
@@ -34,7 +34,7 @@ const EVENTS: [(&str, Kind); 6] = [
     ("Event_type", Kind::Text),
     ("Server_id", Kind::Unsigned),
     ("End_log_pos", Kind::Unsigned),
-    ("Info", Kind::Text),
+    ("Info", Kind::LongText),
 ];
 
 impl Session {
@@ -75,8 +75,7 @@ impl Session {
         }
         let file = walk.segment.name();
         let rows = std::iter::from_fn(move || walk.step(|at, it| row(&file, at, it)).transpose());
-        let columns = EVENTS.map(|(name, kind)| Column::new(name, kind)).to_vec();
-        Ok(Rows { columns, rows: Box::new(rows.take(limit.take)) })
+        Ok(Rows { columns: columns(&EVENTS), rows: Box::new(rows.take(limit.take)) })
     }
 }
 

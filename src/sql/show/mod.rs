@@ -6,25 +6,27 @@ mod log;
 mod replica;
 mod server;
 
-use super::error::{Code, Result};
+use binrelay_protocol::wire::result::Kind::{Text, Unsigned};
+
+use super::error::Result;
 use super::syntax::{ChannelView, Show};
-use super::{Rows, Session};
+use super::{Rows, Session, rows};
 
 impl Session {
     pub(super) fn show(&self, show: &Show) -> Result<Rows> {
-        let nothing = |columns| Ok(Rows::new(Rows::text_columns(columns), Vec::new()));
+        let nothing = |columns: &[_]| Ok(Rows::new(rows::columns(columns), Vec::new()));
         match show {
             Show::Channel(view, channel) => self.show_channel(view, channel.as_deref()),
             Show::Variables(scope, filter) => self.keep(self.variables(*scope)?, filter.as_ref()),
             Show::Status(filter) => self.keep(self.status()?, filter.as_ref()),
             Show::Processlist => Ok(self.processlist()),
             Show::Grants => Ok(self.grants()),
-            Show::Databases => nothing(&["Database"]),
-            Show::Tables => nothing(&["Tables"]),
-            Show::Warnings => nothing(&["Level", "Code", "Message"]),
+            Show::Databases => nothing(&[("Database", Text)]),
+            Show::Tables => nothing(&[("Tables", Text)]),
+            Show::Warnings => nothing(&[("Level", Text), ("Code", Unsigned), ("Message", Text)]),
             Show::Pipelines => Ok(self.pipelines()),
             Show::Conflicts(pipeline, limit) => self.conflicts(pipeline.as_deref(), *limit),
-            Show::Subscriptions => Err(Code::UNSUPPORTED.error("not in this build")),
+            Show::Subscriptions => Ok(self.subscriptions()),
         }
     }
 

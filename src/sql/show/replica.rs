@@ -81,7 +81,8 @@ const STATUS: &[Field<ChannelStatus>; 60] = &[
     text("Network_Namespace", empty),
 ];
 
-const LONGEST_RETRY_SECONDS: u64 = 5;
+/// The link dials again sooner at first.
+const LONGEST_RETRY_SECONDS: u64 = 2;
 
 const LAG: &[Field<ChannelStatus>] = &[
     text("Channel_Name", |c| c.name.as_str().into()),

@@ -1,9 +1,10 @@
 //! The hub as a whole: `SHOW VARIABLES`, `SHOW STATUS`, `SHOW GRANTS` and `mysqladmin status`.
 
-use binrelay_protocol::wire::result::Value;
+use binrelay_protocol::wire::result::{Kind, Value};
 
 use crate::config::Role;
 use crate::sql::error::Result;
+use crate::sql::rows::columns;
 use crate::sql::syntax::Scope;
 use crate::sql::time::MICROS_PER_SECOND;
 use crate::sql::variables::{self, Variable, Variables};
@@ -71,7 +72,7 @@ impl Session {
             Role::Admin => "RELOAD, PROCESS, SUPER, REPLICATION SLAVE, REPLICATION CLIENT",
         };
         let grant = format!("GRANT {privileges} ON *.* TO `{}`@`%`", user.name.replace('`', "``"));
-        let columns = Rows::text_columns(&[&format!("Grants for {}@%", user.name)]);
+        let columns = columns(&[(&format!("Grants for {}@%", user.name), Kind::Text)]);
         Rows::new(columns, vec![vec![grant.into()]])
     }
 
@@ -82,5 +83,5 @@ impl Session {
 
 fn by_name(all: Variables) -> Rows {
     let rows = all.into_iter().map(|(name, variable)| vec![name.into(), variable.shown()]);
-    Rows::new(Rows::text_columns(&["Variable_name", "Value"]), rows.collect())
+    Rows::new(columns(&[("Variable_name", Kind::Text), ("Value", Kind::Text)]), rows.collect())
 }

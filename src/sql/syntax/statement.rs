@@ -12,8 +12,8 @@ use super::pieces::{
     whole_number, words,
 };
 use super::tree::{
-    Assignment, ChannelCommand, ChannelView, Expr, Limit, Operator, Origin, PipelineCommand, Scope,
-    Select, Show, Spelling, Statement, SubscriptionCommand,
+    Assignment, ChannelCommand, ChannelView, Expr, Limit, NewSubscription, Operator, Origin,
+    PipelineCommand, Scope, Select, Show, Spelling, Statement, SubscriptionCommand,
 };
 use crate::config::Secret;
 
@@ -239,29 +239,39 @@ fn pipeline_command(input: Tokens<'_>) -> Parsed<'_, (String, PipelineCommand)> 
 }
 
 fn subscription_command(input: Tokens<'_>) -> Parsed<'_, (String, SubscriptionCommand)> {
-    let origin = alt((
-        value(Origin::Earliest, words("EARLIEST")),
-        value(Origin::Now, (words("NOW"), has("( )"))),
-        after("GTID_SET", expression).map(Origin::GtidSet),
-        after("TIME", expression).map(Origin::Time),
-    ));
-    let tables = opt(after("TABLES", list(string))).map(Option::unwrap_or_default);
-    let create = (has("IF NOT EXISTS"), name, tables, opt(after("FROM", origin))).map(
-        |(if_absent, name, tables, from)| {
-            (name, SubscriptionCommand::Create { tables, from, if_absent })
-        },
-    );
     let remove = (has("IF EXISTS"), name)
         .map(|(if_present, name)| (name, SubscriptionCommand::Drop { if_present }));
     let fetch = (whole_number, after("FROM", name), opt(after("WAIT", expression)))
         .map(|(count, name, wait)| (name, SubscriptionCommand::Fetch { count, wait }));
     let batch = after("BATCH", whole_number).map(|batch| SubscriptionCommand::Ack { batch });
     alt((
-        after("CREATE SUBSCRIPTION", create),
+        after("CREATE", new_subscription),
         after("DROP SUBSCRIPTION", remove),
         after("FETCH", fetch),
         after("ACK", (name, batch)),
         after("ROLLBACK SUBSCRIPTION", (name, success(SubscriptionCommand::Rollback))),
     ))
     .parse(input)
+}
+
+fn new_subscription(input: Tokens<'_>) -> Parsed<'_, (String, SubscriptionCommand)> {
+    let origin = alt((
+        value(Origin::Earliest, words("EARLIEST")),
+        value(Origin::Now, (words("NOW"), has("( )"))),
+        after("GTID_SET", expression).map(Origin::GtidSet),
+        after("TIME", expression).map(Origin::Time),
+    ));
+    let (rest, (temporary, (), if_absent, name)) =
+        (has("TEMPORARY"), words("SUBSCRIPTION"), has("IF NOT EXISTS"), name).parse(input)?;
+    let (rest, (tables, from, channel, timeout, channel_at_end)) = (
+        opt(after("TABLES", list(string))).map(Option::unwrap_or_default),
+        alt((after("FROM", origin), success(Origin::Earliest))),
+        for_channel,
+        opt(after("TIMEOUT", expression)),
+        for_channel,
+    )
+        .parse(rest)?;
+    let channel = channel_at_end.or(channel);
+    let new = NewSubscription { temporary, if_absent, tables, from, timeout, channel };
+    Ok((rest, (name, SubscriptionCommand::Create(new))))
 }

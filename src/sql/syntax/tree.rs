@@ -111,11 +111,21 @@ pub(crate) enum PipelineCommand {
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum SubscriptionCommand {
-    Create { tables: Vec<String>, from: Option<Origin>, if_absent: bool },
+    Create(NewSubscription),
     Drop { if_present: bool },
     Fetch { count: u64, wait: Option<Expr> },
     Ack { batch: u64 },
     Rollback,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct NewSubscription {
+    pub temporary: bool,
+    pub if_absent: bool,
+    pub tables: Vec<String>,
+    pub from: Origin,
+    pub timeout: Option<Expr>,
+    pub channel: Option<String>,
 }
 
 /// Where a subscription begins.
