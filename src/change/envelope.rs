@@ -27,6 +27,8 @@ pub(crate) struct Envelope {
 /// Where a statement took effect.
 pub(crate) struct Place<'a> {
     pub database: &'a str,
+    /// Of the names in its text that give none.
+    pub default_database: &'a str,
     /// Databases and names. Empty for what belongs to no table.
     pub tables: Vec<(&'a str, &'a str)>,
 }
@@ -123,6 +125,8 @@ impl Envelope {
             Some(query) => write_text(out, charset_of(query)?, query.text),
             None => out.extend_from_slice(b"null"),
         }
+        out.extend_from_slice(b",\"default_db\":");
+        write_quoted(out, place.default_database.as_bytes());
         out.extend_from_slice(b",\"tables\":");
         write_list(out, &place.tables, |out, (database, table)| {
             write_names(out, database, Some(table));

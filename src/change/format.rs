@@ -7,7 +7,7 @@ use std::sync::Arc;
 use binrelay_protocol::Malformed;
 
 use super::json::Edit;
-use super::text::{write_base64, write_double, write_int, write_quoted};
+use super::text::{write_base64, write_double, write_int, write_json_double, write_quoted};
 use super::value::little_endian;
 use super::{Cell, Charset, Column, ColumnType, Error, Json, JsonDiffs, Table, Value};
 
@@ -173,7 +173,8 @@ impl ColumnFormat {
                 Ok(())
             })?,
             Value::Float(number) => write_number(out, number),
-            Value::Double(number) if !number.is_finite() => write_number(out, number as f32),
+            Value::Double(number) if number.is_finite() => write_json_double(out, number),
+ Value::Double(number) => write_number(out, number as f32),
             number => drop(self.write_value(out, number)?),
         }
         Ok(())
@@ -183,7 +184,7 @@ impl ColumnFormat {
 /// JSON has no NaN or infinity, which a VECTOR that was set from bytes may hold.
 fn write_number(out: &mut Vec<u8>, number: f32) {
     match number.is_finite() {
-        true => write_double(out, number),
+        true => write_json_double(out, number),
         false => write_quoted(out, number.to_string().as_bytes()),
     }
 }

@@ -6,6 +6,7 @@ mod endpoint;
 mod file;
 mod filter;
 mod pipeline;
+mod redis;
 mod secret;
 mod user;
 mod values;
@@ -20,6 +21,7 @@ pub(crate) use consul::Consul;
 pub(crate) use endpoint::{Address, ClientTls, Endpoint, SslMode};
 pub(crate) use filter::{FilterRules, LoopTags, TablePattern};
 pub(crate) use pipeline::{MysqlOutput, OnConflict, Output, Pipeline};
+pub(crate) use redis::{KeyPiece, KeyTemplate, RedisMode, RedisOutput};
 pub(crate) use secret::Secret;
 pub(crate) use user::{Role, User};
 

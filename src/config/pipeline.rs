@@ -6,6 +6,7 @@ use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeValue, ValueDeserializer};
 
+use super::redis::{RedisOutput, RedisTable};
 use super::values::{self, List, Name, choice};
 use super::{ClientTls, Endpoint, FilterRules, LoopTags, Secret, SslMode, Start, TablePattern};
 
@@ -22,6 +23,7 @@ pub(crate) struct Pipeline {
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Output {
     Mysql(MysqlOutput),
+    Redis(RedisOutput),
 }
 
 impl Output {
@@ -29,6 +31,7 @@ impl Output {
     pub fn describe(&self) -> (&'static str, String) {
         match self {
             Self::Mysql(mysql) => ("mysql", mysql.target.to_string()),
+            Self::Redis(redis) => ("redis", redis.address.clone()),
         }
     }
 }
@@ -51,6 +54,7 @@ choice! {
 choice! {
     enum OutputType {
         Mysql = "mysql",
+        Redis = "redis",
     }
 }
 
@@ -78,6 +82,7 @@ struct OutputHead {
 
 pub(super) enum OutputTable {
     Mysql(MysqlTable),
+    Redis(RedisTable),
 }
 
 #[derive(Deserialize)]
@@ -102,6 +107,7 @@ impl PipelineTable {
         let keys = ValueDeserializer::from(raw);
         match self.output.kind {
             OutputType::Mysql => MysqlTable::deserialize(keys).map(OutputTable::Mysql),
+            OutputType::Redis => RedisTable::deserialize(keys).map(OutputTable::Redis),
         }
     }
 
@@ -117,15 +123,16 @@ impl PipelineTable {
             (None, _) => return Err("there are several channels; name one in `channel`".into()),
         };
         values::known_name("channel", &channel, channels)?;
-        let output = match output {
-            OutputTable::Mysql(table) => Output::Mysql(table.check(folder)?),
-        };
         let filter = FilterRules::new(
             self.include_tables,
             self.exclude_tables,
             self.skip_loop_tags.unwrap_or_default(),
             self.skip_marker_tables,
         )?;
+        let output = match output {
+            OutputTable::Mysql(table) => Output::Mysql(table.check(folder)?),
+            OutputTable::Redis(table) => Output::Redis(table.check(folder, &filter)?),
+        };
         Ok(Pipeline { name: self.name.0, channel, filter, start: self.start, output })
     }
 }

@@ -70,6 +70,7 @@ impl Scope {
         let names = statement.changes.iter().map(|name| (&name.database[..], &name.table[..]));
         Place {
             database: statement.database.as_deref().unwrap_or(default_database),
+            default_database,
             tables: names.filter(|(database, table)| self.wants(database, table)).collect(),
         }
     }

@@ -9,7 +9,7 @@ pub(crate) use diff::{Edit, JsonDiffs};
 use super::column::code;
 use super::decimal::Decimal;
 use super::temporal::{DateTime, Time};
-use super::text::{write_base64, write_double, write_int, write_quoted};
+use super::text::{write_base64, write_int, write_json_double, write_quoted};
 use super::value::{little_endian, signed};
 
 const MALFORMED: Malformed = Malformed("JSON value");
@@ -163,13 +163,7 @@ impl<'a> Json<'a> {
             Node::Literal(word) => out.extend_from_slice(word.as_bytes()),
             Node::Int(number) => write_int(out, number),
             Node::UInt(number) => write_int(out, number),
-            Node::Double(number) => {
-                let start = out.len();
-                write_double(out, number);
-                if !out[start..].iter().any(|byte| matches!(byte, b'.' | b'e')) {
-                    out.extend_from_slice(b".0");
-                }
-            }
+            Node::Double(number) => write_json_double(out, number),
             Node::String(text) => {
                 budget.spend(text.len(), depth)?;
                 write_quoted(out, utf8(text)?);

@@ -2,6 +2,7 @@
 //! [`build`] and [`check`].
 
 mod mysql;
+mod redis;
 
 use binrelay_protocol::event::{FormatDescription, Header, Query};
 use binrelay_protocol::gtid::Gtid;
@@ -88,12 +89,14 @@ pub(crate) trait Output: Send {
 pub(super) fn build(pipeline: &config::Pipeline) -> Box<dyn Output> {
     match &pipeline.output {
         config::Output::Mysql(output) => Box::new(mysql::MysqlOutput::new(pipeline, output)),
+        config::Output::Redis(output) => Box::new(redis::RedisOutput::new(pipeline, output)),
     }
 }
 
 /// Looks for what would keep a pipeline from working at its output. It changes nothing there.
-pub(crate) fn check(_config: &Config, pipeline: &config::Pipeline) -> Vec<Finding> {
+pub(crate) fn check(config: &Config, pipeline: &config::Pipeline) -> Vec<Finding> {
     match &pipeline.output {
         config::Output::Mysql(output) => mysql::check(pipeline, output),
+        config::Output::Redis(output) => redis::check(config, pipeline, output),
     }
 }

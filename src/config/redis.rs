@@ -1,0 +1,210 @@
+//! `[pipeline.output]` with `type = "redis"`.
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use serde::Deserialize;
+
+use super::values::{self, choice, deserialize_from_str};
+use super::{FilterRules, KeyPair, Secret, TablePattern};
+
+const DEFAULT_KEY: &str = "{db}:{table}:{pk}";
+const DEFAULT_STREAM_KEY: &str = "{db}:{table}";
+const DEFAULT_MAX_LENGTH: u64 = 1_000_000;
+
+deserialize_from_str!(KeyTemplate);
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct RedisOutput {
+    /// It may hold the password.
+    pub url: Secret,
+    /// The host and port, or the socket's path.
+    pub address: String,
+    pub password: Option<Secret>,
+    /// `None` trusts the system's authorities.
+    pub ca: Option<PathBuf>,
+    pub identity: Option<KeyPair>,
+    pub mode: RedisMode,
+    pub key: KeyTemplate,
+    /// Of each stream.
+    pub max_length: u64,
+}
+
+choice! {
+    enum RedisMode {
+        Hash = "hash",
+        Invalidate = "invalidate",
+        Stream = "stream",
+    }
+}
+
+/// What comes before `{pk}`, and what comes after.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct KeyTemplate {
+    /// Each name is followed by a text that starts with a separator, or by nothing.
+    pub prefix: Vec<KeyPiece>,
+    /// `None` if there is no `{pk}`.
+    pub suffix: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum KeyPiece {
+    Text(String),
+    Database,
+    Table,
+}
+
+impl FromStr for KeyTemplate {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let refuse = |rule: &str| Err(format!("'{text}' cannot be a key: {rule}, as in {DEFAULT_KEY}"));
+        let (mut rest, suffix) = match text.split_once("{pk}") {
+            Some((prefix, suffix)) => (prefix, Some(suffix.to_owned())),
+            None => (text, None),
+        };
+        if rest.is_empty() {
+            // Every key in Redis would match, so a TRUNCATE would delete them all.
+            return refuse("it must start with something other than {pk}");
+        }
+        let mut prefix = Vec::new();
+        let names = [("{db}", KeyPiece::Database), ("{table}", KeyPiece::Table)];
+        while !rest.is_empty() {
+            if let Some((name, piece)) = names.iter().find(|(name, _)| rest.starts_with(name)) {
+                rest = &rest[name.len()..];
+                let is_separator = |c: char| c.is_ascii_punctuation() && !"%{".contains(c);
+                if !rest.starts_with(is_separator) && (!rest.is_empty() || suffix.is_some()) {
+                    return refuse(&format!("a separator must follow {name}"));
+                }
+                prefix.push(piece.clone());
+                continue;
+            }
+            let (literal, after) = rest.split_at(rest.find(['{', '}']).unwrap_or(rest.len()));
+            if literal.is_empty() {
+                return refuse("braces are for {db}, {table} and {pk}");
+            }
+            prefix.push(KeyPiece::Text(literal.into()));
+            rest = after;
+        }
+        if suffix.as_ref().is_some_and(|suffix| suffix.contains(['{', '}'])) {
+            return refuse("only plain text may follow {pk}");
+        }
+        Ok(Self { prefix, suffix })
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct RedisTable {
+    url: Secret,
+    password_file: Option<PathBuf>,
+    password_env: Option<String>,
+    ssl_ca: Option<PathBuf>,
+    ssl_cert: Option<PathBuf>,
+    ssl_key: Option<PathBuf>,
+    mode: Option<RedisMode>,
+    key: Option<KeyTemplate>,
+    max_length: Option<u64>,
+}
+
+impl RedisTable {
+    pub fn check(self, folder: &Path, filter: &FilterRules) -> Result<RedisOutput, String> {
+        let info = redis::ConnectionInfo::from_str(self.url.expose()).map_err(|_| {
+            "cannot read `url`; the form is redis://user:password@host:6379/0, or rediss:// for TLS"
+        })?;
+        let password = Secret::indirect("password", folder, self.password_file, self.password_env)?;
+        if password.is_some() && info.redis_settings().password().is_some() {
+            return Err("the password is given twice: take it out of the URL".into());
+        }
+        let identity =
+            values::key_pair(folder, ("ssl_cert", self.ssl_cert), ("ssl_key", self.ssl_key))?;
+        let has_tls = matches!(info.addr(), redis::ConnectionAddr::TcpTls { .. });
+        if !has_tls && (self.ssl_ca.is_some() || identity.is_some()) {
+            return Err("`ssl_ca` and `ssl_cert` need TLS; start `url` with rediss://".into());
+        }
+        let mode = self.mode.unwrap_or(RedisMode::Hash);
+        let key = match (self.key, mode) {
+            (Some(key), _) => key,
+            (None, RedisMode::Stream) => DEFAULT_STREAM_KEY.parse()?,
+            (None, _) => DEFAULT_KEY.parse()?,
+        };
+        if mode == RedisMode::Hash {
+            check_distinct(&key, &filter.include_tables)?;
+        }
+        let max_length = match self.max_length {
+            Some(_) if mode != RedisMode::Stream => {
+                return Err("`max_length` is only for mode = \"stream\"".into());
+            }
+            Some(0) => return Err("`max_length` must be at least 1".into()),
+            given => given.unwrap_or(DEFAULT_MAX_LENGTH),
+        };
+        Ok(RedisOutput {
+            address: info.addr().to_string(),
+            url: self.url,
+            password,
+            ca: self.ssl_ca.map(|ca| folder.join(ca)),
+            identity,
+            mode,
+            key,
+            max_length,
+        })
+    }
+}
+
+/// Refuses a key that two rows could share.
+fn check_distinct(key: &KeyTemplate, tables: &[TablePattern]) -> Result<(), String> {
+    let is_one_name = |part: fn(&TablePattern) -> String| {
+        let first = tables.first().map(part).filter(|name| !name.contains(['*', '?']));
+        first.is_some_and(|first| tables.iter().all(|other| part(other) == first))
+    };
+    let lacks = |piece| !key.prefix.contains(&piece);
+    let (placeholder, or_else) = if key.suffix.is_none() {
+        ("{pk}", "")
+    } else if lacks(KeyPiece::Database) && !is_one_name(|pattern| pattern.database.to_string()) {
+        ("{db}", ", or name only one database in `include_tables`")
+    } else if lacks(KeyPiece::Table) && !is_one_name(|pattern| pattern.table.to_string()) {
+        ("{table}", ", or name only one table in `include_tables`")
+    } else {
+        return Ok(());
+    };
+    Err(format!("two rows could get the same `key`; put {placeholder} in it{or_else}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(keys: &str, tables: &[&str]) -> Result<RedisOutput, String> {
+        let include_tables = tables.iter().map(|table| table.parse().unwrap()).collect();
+        let table: RedisTable = toml::from_str(keys).map_err(|error| error.message().to_owned())?;
+        table.check(Path::new("."), &FilterRules { include_tables, ..FilterRules::default() })
+    }
+
+    #[test]
+    fn a_hash_key_must_tell_all_included_rows_apart() {
+        let with_key = |key: &str, tables| check(&format!("url = 'redis://c'\nkey = '{key}'"), tables);
+        assert!(with_key("user:{pk}:v1", &["shop.users"]).is_ok());
+        assert!(with_key("{table}/{pk}", &["shop.a", "shop.b*"]).is_ok());
+        for (key, tables, fix) in [
+            ("user:{pk}", &["shop.*"][..], "put {table} in it"),
+            ("{table}:{pk}", &[], "put {db} in it"),
+            ("{db}:{table}", &[], "put {pk} in it"),
+            ("{db}:{table}{pk}", &[], "a separator must follow {table}"),
+            ("{db}x{table}:{pk}", &[], "a separator must follow {db}"),
+            ("{pk}", &["shop.users"], "must start with something other"),
+            ("a:{pk}:{table}", &[], "only plain text may follow"),
+            ("a:{id}", &[], "braces are for"),
+        ] {
+            let problem = with_key(key, tables).unwrap_err();
+            assert!(problem.contains(fix), "{key}: {problem}");
+        }
+    }
+
+    #[test]
+    fn the_password_shows_in_no_error_and_no_debug_output() {
+        let output = check("url = 'redis://:hunter2@cache/3'", &[]).unwrap();
+        assert_eq!(output.address, "cache:6379");
+        assert!(!format!("{output:?}").contains("hunter2"));
+        assert!(!check("url = 'redis://:hunter2@cache:x'", &[]).unwrap_err().contains("hunter2"));
+    }
+}

@@ -1,0 +1,255 @@
+//! Fetching, acknowledging and rolling back.
+
+use std::collections::BTreeSet;
+
+use binrelay_sandbox::Version::{V5_7, V8_4};
+use binrelay_sandbox::{Hub, Mysql, Row, Session, wait_for_some, wait_until};
+
+use crate::{BINRELAY, Batch, assert_refused, commit, config, fetch, source};
+
+const SHOP: &str = "CREATE DATABASE shop; CREATE TABLE shop.orders (id INT PRIMARY KEY, note TEXT);
+                    CREATE TABLE shop.cards (id INT PRIMARY KEY)";
+const CLERK: &str = "[[user]]\nname = 'clerk'\npassword = 'secret'\nexclude_tables = ['shop.cards*']\n\
+                     skip_marker_tables = ['shop.marker']\n";
+
+fn shop(channel_keys: &str) -> (Mysql, Hub) {
+    let source = source(V8_4);
+    let hub = Hub::with_config(BINRELAY, &config(&source, channel_keys, CLERK));
+    commit(&source, &hub, SHOP);
+    (source, hub)
+}
+
+fn order(ids: impl IntoIterator<Item = u32>) -> String {
+    let rows: Vec<_> = ids.into_iter().map(|id| format!("({id})")).collect();
+    format!("INSERT INTO shop.orders (id) VALUES {};", rows.join(", "))
+}
+
+fn status(hub: &Hub, name: &str) -> Row {
+    hub.query("SHOW SUBSCRIPTIONS").into_iter().find(|row| &row["Name"] == name).unwrap()
+}
+
+#[track_caller]
+fn expect(session: &mut Session, statement: &str, changes: &str) -> u64 {
+    let batch = fetch(session, statement);
+    assert_eq!(batch.summary(), changes, "{statement}");
+    batch.number
+}
+
+#[test]
+fn a_consumer_gets_each_change_until_it_acknowledges_it() {
+    let (source, mut hub) = shop("");
+    let mut first = hub.session();
+    first.exec("CREATE SUBSCRIPTION s TABLES 'shop.orders' FROM NOW");
+    assert_refused(&mut first, "CREATE SUBSCRIPTION S", &["exists already"]);
+    expect(&mut first, "FETCH 10 FROM s", "");
+    commit(&source, &hub, &(order(1..=5) + "INSERT INTO shop.cards VALUES (1);" + &order([6])));
+    assert_eq!(status(&hub, "s").number("Transactions_Behind"), 3);
+
+    // Several batches may be outstanding, and an ACK covers those before it.
+    expect(&mut first, "FETCH 1 FROM s", "c1");
+    let second_batch = expect(&mut first, "FETCH 2 FROM s", "c2, c3");
+    let third_batch = expect(&mut first, "FETCH 9 FROM s", "c4, c5, c6");
+    first.exec(&format!("ACK s BATCH {second_batch}; ACK s BATCH {second_batch}"));
+    assert_eq!(status(&hub, "s").number("Batches_Outstanding"), 1);
+    first.exec("ROLLBACK SUBSCRIPTION s");
+    expect(&mut first, "FETCH 1 FROM s", "c4");
+    assert_refused(&mut first, &format!("ACK s BATCH {third_batch}"), &["goes on from the last ACK"]);
+    assert_refused(&mut first, "ACK s BATCH 999", &["has no batch 999"]);
+
+    let mut second = hub.session();
+    let holder = format!("in use by connection {}", first.connection_id());
+    assert_refused(&mut second, "FETCH 1 FROM s", &[&holder]);
+    assert_refused(&mut second, "ROLLBACK SUBSCRIPTION s", &[&holder]);
+    drop(first);
+    wait_until("the first consumer is gone", || &status(&hub, "s")["State"] == "idle");
+    let before_the_crash = expect(&mut second, "FETCH 1 FROM s", "c4");
+
+    hub.kill();
+    hub.restart();
+    let mut third = hub.session();
+    let last = expect(&mut third, "FETCH 3 FROM s", "c4, c5, c6");
+    assert_refused(&mut third, &format!("ACK s BATCH {before_the_crash}"), &["has ended it"]);
+    third.exec(&format!("ACK s BATCH {last}"));
+    let caught_up = status(&hub, "s");
+    assert_eq!((&caught_up["Transactions_Behind"], &caught_up["Lag_Ms"]), ("0", "0"));
+    assert_eq!(caught_up["Acked_Gtid_Set"], source.gtid_executed());
+
+    std::thread::scope(|scope| {
+        scope.spawn(|| source.exec(&order([7])));
+        expect(&mut third, "FETCH 10 FROM s WAIT 600", "c7");
+    });
+    third.exec("DROP SUBSCRIPTION s");
+    hub.kill();
+    hub.restart();
+    assert_refused(&mut hub.session(), "FETCH 1 FROM s", &["no subscription named 's'"]);
+
+    a_silent_consumer_loses_its_turn(&source, &hub);
+    a_subscription_starts_where_it_is_told(&source, &hub);
+    a_subscription_shows_only_what_its_user_may_see(&source, &hub);
+    what_cannot_be_told_as_rows_stops_it(&source, &hub);
+}
+
+fn a_silent_consumer_loses_its_turn(source: &Mysql, hub: &Hub) {
+    let (mut silent, mut standby) = (hub.session(), hub.session());
+    silent.exec("CREATE SUBSCRIPTION impatient FROM NOW TIMEOUT 1");
+    commit(source, hub, &order([10]));
+    let batch = expect(&mut silent, "FETCH 9 FROM impatient", "c10");
+    let again = wait_for_some("the standby has its turn", || standby.try_query("FETCH 9 FROM impatient").ok());
+    assert_eq!(again.len(), 1);
+    assert_refused(&mut silent, &format!("ACK impatient BATCH {batch}"), &["timeout"]);
+    wait_until("it is delivered a third time", || fetch(&mut standby, "FETCH 9 FROM impatient").summary() == "c10");
+}
+
+fn a_subscription_starts_where_it_is_told(source: &Mysql, hub: &Hub) {
+    let had = source.gtid_executed();
+    source.exec(&order([20]));
+    let time = source.value("SELECT UTC_TIMESTAMP(6)");
+    commit(source, hub, &order([21]));
+    let mut session = hub.session();
+    session.exec(&format!(
+        "CREATE SUBSCRIPTION by_set FROM GTID_SET '{had}'; CREATE SUBSCRIPTION by_time FROM TIME '{time}';
+         CREATE SUBSCRIPTION oldest FROM EARLIEST"
+    ));
+    expect(&mut session, "FETCH 9 FROM by_set", "c20, c21");
+    expect(&mut session, "FETCH 9 FROM by_time", "c21");
+    expect(&mut session, "FETCH 4 FROM oldest", "ddl shop, ddl orders, ddl cards, c1");
+}
+
+fn a_subscription_shows_only_what_its_user_may_see(source: &Mysql, hub: &Hub) {
+    commit(source, hub, "CREATE TABLE shop.marker (id INT); CREATE TABLE shop.spare (id INT)");
+    let mut clerk = hub.session_as("clerk", "secret");
+    clerk.exec("CREATE SUBSCRIPTION clerks TABLES 'shop.*' FROM NOW");
+    for statement in ["FETCH 1 FROM oldest", "ACK oldest BATCH 1", "DROP SUBSCRIPTION oldest"] {
+        assert_refused(&mut clerk, statement, &["belongs to user repl"]);
+    }
+    assert_refused(&mut hub.session(), "FETCH 1 FROM clerks", &["belongs to user clerk"]);
+    commit(source, hub, &format!(
+        "USE shop; BEGIN; INSERT INTO cards VALUES (30); {} COMMIT;
+         BEGIN; INSERT INTO marker VALUES (1); {} COMMIT;
+         XA START 'm'; INSERT INTO marker VALUES (2); {} XA END 'm'; XA PREPARE 'm'; XA COMMIT 'm';
+         CREATE USER someone; CREATE TABLE cards_old LIKE cards; CREATE TABLE twin LIKE cards; DROP TABLE cards_old, spare",
+        order([31]), order([32]), order([33])
+    ));
+    let rows = clerk.query("FETCH 99 FROM clerks");
+    assert!(rows.iter().all(|row| !row["Change"].contains("cards")), "{rows:?}");
+    clerk.exec("ROLLBACK SUBSCRIPTION clerks");
+    expect(&mut clerk, "FETCH 99 FROM clerks", "c31, ddl twin, ddl spare");
+}
+
+fn what_cannot_be_told_as_rows_stops_it(source: &Mysql, hub: &Hub) {
+    let mut session = hub.session();
+    session.exec("CREATE SUBSCRIPTION strict TABLES 'shop.orders' FROM NOW");
+    let statements = "SET binlog_format = STATEMENT; INSERT INTO shop.cards VALUES (40);";
+    commit(source, hub, &format!("{} {statements} {}", order([40]), order([41])));
+    commit(source, hub, "SET GLOBAL binlog_row_metadata = MINIMAL");
+    commit(source, hub, &format!("INSERT INTO shop.cards VALUES (41); {}", order([42])));
+    commit(source, hub, &format!("SET GLOBAL binlog_row_metadata = FULL; {}", order([43])));
+
+    let batch = expect(&mut session, "FETCH 9 FROM strict", "c40");
+    session.exec(&format!("ACK strict BATCH {batch}"));
+    for fix in ["binlog_format = ROW", "binlog_row_metadata = FULL"] {
+        assert_refused(&mut session, "FETCH 9 FROM strict", &[fix]);
+        let message = assert_refused(&mut session, "FETCH 9 FROM strict", &["shop.orders", fix]);
+        let stopped = status(hub, "strict");
+        assert_eq!((&stopped["State"], &stopped["Last_Error"]), ("error", &message[..]));
+        let past = message.rsplit('\'').nth(1).unwrap();
+        session.exec(&format!(
+            "DROP SUBSCRIPTION strict; CREATE SUBSCRIPTION strict TABLES 'shop.orders' FROM GTID_SET '{past}'"
+        ));
+    }
+    expect(&mut session, "FETCH 9 FROM strict", "c43");
+}
+
+#[test]
+fn a_5_7_source_is_refused_for_want_of_column_names() {
+    let source = Mysql::start(V5_7);
+    let hub = Hub::relay(BINRELAY, &source.repl_url());
+    commit(&source, &hub, &format!("{SHOP}; {}", order([1])));
+    let mut session = hub.session();
+    session.exec("CREATE SUBSCRIPTION s TABLES 'shop.orders'");
+    expect(&mut session, "FETCH 9 FROM s", "ddl shop, ddl orders");
+    assert_refused(&mut session, "FETCH 9 FROM s", &["without column names", "8.0 or later"]);
+}
+
+#[test]
+fn nothing_is_lost_and_nothing_acknowledged_returns_when_the_hub_is_killed() {
+    const ROWS: u32 = 6000;
+    let (source, mut hub) = shop("segment_size = '64KiB'");
+    hub.exec("CREATE SUBSCRIPTION s FROM NOW");
+    let mut random = fastrand::Rng::with_seed(10);
+    let (mut script, mut next) = (String::new(), 0);
+    while next < ROWS {
+        let end = ROWS.min(next + [1, 3, 900][random.usize(..3)]);
+        script += &format!("SET binlog_transaction_compression = {};", u8::from(random.bool()));
+        script += &match random.u8(..3) {
+            0 => format!("XA START 'x'; {} XA END 'x'; XA PREPARE 'x'; XA COMMIT 'x';", order(next..end)),
+            _ => order(next..end),
+        };
+        next = end;
+    }
+    source.exec(&script);
+
+    let ids = |batch: &Batch| -> Vec<u32> { batch.changes.iter().map(|c| c.summary()[1..].parse().unwrap()).collect() };
+    let mut acked = 0;
+    while acked < ROWS {
+        let (mut session, mut fetched) = (hub.session(), acked);
+        for _ in 0..4 {
+            if fetched == ROWS {
+                break;
+            }
+            let batch = fetch(&mut session, &format!("FETCH {} FROM s WAIT 600", random.u32(1..400)));
+            let from = fetched;
+            fetched += batch.changes.len() as u32;
+            assert_eq!(ids(&batch), Vec::from_iter(from..fetched));
+            if random.bool() {
+                session.exec(&format!("ACK s BATCH {}", batch.number));
+                acked = fetched;
+            }
+        }
+        hub.kill();
+        hub.restart();
+    }
+    expect(&mut hub.session(), "FETCH 9 FROM s", "");
+}
+
+#[test]
+fn retention_keeps_what_is_unacknowledged_or_undecided_and_the_size_cap_is_reported() {
+    let (source, mut hub) = shop("");
+    let segments = |hub: &Hub| BTreeSet::from_iter(hub.column("SHOW BINARY LOGS"));
+    let purge_all = |hub: &Hub| {
+        hub.exec("FLUSH BINARY LOGS");
+        hub.try_exec(&format!("PURGE BINARY LOGS TO '{}'", segments(hub).last().unwrap()))
+    };
+    let prepare = |xid: &str, ids| format!("XA START '{xid}'; {} XA END '{xid}'; XA PREPARE '{xid}'", order(ids));
+    let mut session = hub.session();
+    session.exec("CREATE SUBSCRIPTION s FROM NOW");
+    commit(&source, &hub, &prepare("kept", 1..=2));
+    commit(&source, &hub, &prepare("undone", 3..=3));
+    hub.exec("FLUSH BINARY LOGS");
+    commit(&source, &hub, &order([4]));
+    let batch = expect(&mut session, "FETCH 9 FROM s", "c4");
+    session.exec(&format!("ACK s BATCH {batch}; CREATE SUBSCRIPTION late FROM NOW"));
+
+    hub.kill();
+    hub.set_config(&config(&source, "retain_for = '1ms'", CLERK));
+    hub.restart();
+    assert!(purge_all(&hub).unwrap_err().message.contains("binlog.000001 is still needed by subscription s"));
+    commit(&source, &hub, "XA ROLLBACK 'undone'; XA COMMIT 'kept'");
+    let mut session = hub.session();
+    expect(&mut session, "FETCH 9 FROM late", "c1, c2");
+    let batch = expect(&mut session, "FETCH 1 FROM s", "c1");
+    session.exec(&format!("DROP SUBSCRIPTION late; ACK s BATCH {batch}; ROLLBACK SUBSCRIPTION s"));
+    assert!(purge_all(&hub).unwrap_err().message.contains("binlog.000001 is still needed"));
+    let batch = expect(&mut session, "FETCH 9 FROM s", "c2");
+    session.exec(&format!("ACK s BATCH {batch}; ROLLBACK SUBSCRIPTION s"));
+    wait_until("age purges what is acknowledged", || !segments(&hub).contains("binlog.000001"));
+
+    hub.set_config(&config(&source, "segment_size = '16KiB'\nretain_size = '64KiB'", CLERK));
+    hub.restart();
+    let large = |id| format!("INSERT INTO shop.orders VALUES ({id}, REPEAT('x', 20000));");
+    commit(&source, &hub, &(10..20).map(large).collect::<String>());
+    wait_until("the cap has taken what it needs", || &status(&hub, "s")["State"] == "error");
+    let mut session = hub.session();
+    assert_refused(&mut session, "FETCH 9 FROM s", &["purged", "create the subscription anew"]);
+    assert_refused(&mut session, "CREATE SUBSCRIPTION t FROM GTID_SET ''", &["purged"]);
+}
