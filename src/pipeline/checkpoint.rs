@@ -74,7 +74,8 @@ pub(super) struct LoggedRow<'a>(pub Image<'a>);
 
 impl LoggedRow<'_> {
     /// The places of the columns, which later formats keep.
-    const IDLE: usize = 4;
+    const SEQUENCE: usize = 3;
+    const BUSY_SEQUENCE: usize = 4;
 
     pub fn is_in(table: &Table) -> bool {
         table.database == DATABASE && table.name == "checkpoint"
@@ -82,7 +83,7 @@ impl LoggedRow<'_> {
 
     /// Whether its transaction applied nothing.
     pub fn is_idle(self) -> bool {
-        self.0.cell(Self::IDLE) == Cell::Value(&[1])
+        self.0.cell(Self::SEQUENCE) != self.0.cell(Self::BUSY_SEQUENCE)
     }
 }
 

@@ -63,7 +63,7 @@ impl<'a> Follower<'a> {
             handle,
             output,
             log,
-            reader: Reader::new(&handle.config.filter),
+            reader: Reader::new(&handle.config.filter, handle.name_case()),
             skip,
             barrier,
             position: stored.clone(),

@@ -14,9 +14,10 @@ use super::output::Interrupter;
 use super::{Surroundings, UNKNOWN_ERROR, worker};
 use crate::config;
 use crate::disk::record::{self, Record, as_text};
+use crate::filter::statement::NameCase;
 use crate::log::{Log, Pin};
 use crate::status::pipeline::{PipelineAction, PipelineState, PipelineStatus, Work};
-use crate::status::{self, Fault, Refusal};
+use crate::status::{self, ChannelStatus, Fault, Refusal};
 
 /// How long a pipeline has to commit what it holds, before its connection is cut.
 const GRACE: Duration = Duration::from_secs(3);
@@ -126,6 +127,14 @@ impl Handle {
         let state = self.state();
         let pins = state.pins.iter().filter(|(_, pinned, _)| Arc::ptr_eq(pinned, log));
         pins.for_each(|(.., pin)| pin.move_to(cursor.position()));
+    }
+
+    pub fn channel(&self) -> Option<ChannelStatus> {
+        self.surroundings.hub.upgrade()?.channel(&self.config.channel)
+    }
+
+    pub fn name_case(&self) -> NameCase {
+        self.channel().map(|status| NameCase::of(&status.link.source_variables)).unwrap_or_default()
     }
 
     pub fn should_leave(&self) -> bool {
@@ -261,7 +270,7 @@ impl Handle {
     }
 
     fn lag(&self, log: &Arc<Log>, applied: &GtidSet) -> Option<Duration> {
-        let channel = self.surroundings.hub.upgrade()?.channel(&self.config.channel)?.lag;
+        let channel = self.channel()?.lag;
         match log.cursor_after(applied).ok()?.next().ok()? {
             None => channel.current,
             Some(oldest) => {

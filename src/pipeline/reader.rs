@@ -10,7 +10,7 @@ use super::output::{Change, Statement};
 use super::{Failure, literal};
 use crate::change::{self, Decoder, Effect, Item, PrepareError};
 use crate::config::{FilterRules, TablePattern};
-use crate::filter::statement::{self, Kind, Tokens};
+use crate::filter::statement::{self, Kind, NameCase, Tokens};
 use crate::filter::{self, Audience, Filter, Verdict};
 use crate::log::{Log, Stored};
 
@@ -30,14 +30,15 @@ pub(super) enum Found<'a> {
 
 pub(super) struct Reader {
     selection: Selection,
+    case: NameCase,
     filter: Option<Filter>,
     decoder: Decoder,
 }
 
 impl Reader {
-    pub fn new(rules: &FilterRules) -> Self {
-        let filter = Filter::new(rules, Audience::Hub);
-        Self { selection: Selection::new(rules), filter, decoder: Decoder::default() }
+    pub fn new(rules: &FilterRules, case: NameCase) -> Self {
+        let filter = Filter::new(rules, Audience::Hub).map(|filter| filter.with_name_case(case));
+        Self { selection: Selection::new(rules), case, filter, decoder: Decoder::default() }
     }
 
     /// Hands `sink` what takes effect with `stored`, which for an XA commit is its prepare's.
@@ -88,7 +89,7 @@ impl Reader {
                 Item::Context(context) => statements.setup.push(literal::assignment(context)),
                 Item::Savepoint(logged) => statements.savepoint(logged, sink)?,
                 Item::Statement(logged) | Item::LoadData(logged) => {
-                    let class = statement::classify(&logged.query);
+                    let class = statement::classify(&logged.query).in_case(self.case);
                     let narrowed;
                     let text = match self.selection.judge(&logged.query, &class)? {
                         Verdict::Remove => {

@@ -16,7 +16,7 @@ const CREATE_CHECKPOINT: &str = "CREATE TABLE IF NOT EXISTS binrelay.checkpoint 
   format INT UNSIGNED NOT NULL,
   link_uuid CHAR(36) NOT NULL COMMENT 'The pipeline commits under GTIDs of this UUID',
   sequence BIGINT UNSIGNED NOT NULL COMMENT 'The number of the GTID that wrote this row',
-  idle BOOL NOT NULL COMMENT 'That transaction applied nothing',
+  busy_sequence BIGINT UNSIGNED NOT NULL COMMENT 'The last such number that applied something',
   applied_gtid_set LONGTEXT NOT NULL,
   details LONGTEXT NOT NULL,
   running VARCHAR(100) COMMENT 'A source transaction that is being applied under the next GTIDs',
@@ -39,6 +39,7 @@ pub(super) struct Store {
     pub written: Option<(u64, Entry)>,
     /// The highest link GTID that the target had when it was connected.
     executed: u64,
+    busy_sequence: u64,
     /// The number of the next transaction.
     next: u64,
 }
@@ -56,11 +57,12 @@ impl Store {
             link: link_uuid(site, random),
             written: None,
             executed: 0,
+            busy_sequence: 0,
             next: 1,
         };
         let record = match server.try_run(format!(
-            "SELECT format, link_uuid, sequence, applied_gtid_set, details, running, conflicts \
-             FROM binrelay.checkpoint WHERE pipeline = {}",
+            "SELECT format, link_uuid, sequence, applied_gtid_set, details, running, conflicts, \
+             busy_sequence FROM binrelay.checkpoint WHERE pipeline = {}",
             store.pipeline
         )) {
             Ok(mut answer) => answer.rows.pop(),
@@ -87,6 +89,7 @@ impl Store {
             let ends = executed.ranges().filter(|(tsid, _)| *tsid == link.into());
             self.executed = ends.map(|(_, range)| range.end - 1).max().unwrap_or(0);
             (self.link, self.next) = (link, self.executed.max(sequence) + 1);
+            self.busy_sequence = record.number(7);
             entry.running = record.text(5).parse().ok();
         }
         self.written = Some((sequence, entry));
@@ -144,13 +147,14 @@ impl Store {
     /// The statement that writes the row under the GTID last taken. It must affect one row: it
     /// affects none if the row has moved, or if the target already has that GTID.
     pub fn statement(&mut self, checkpoint: &Checkpoint, entry: Entry) -> String {
-        let Self { pipeline, link, .. } = self;
         let sequence = self.next - 1;
+        self.busy_sequence = if entry.idle { self.busy_sequence } else { sequence };
+        let Self { pipeline, link, busy_sequence, .. } = self;
         let values = format!(
-            "format = {}, link_uuid = '{link}', sequence = {sequence}, idle = {}, \
-             applied_gtid_set = '{}', details = {}, running = {}, conflicts = {}",
+            "format = {}, link_uuid = '{link}', sequence = {sequence}, \
+             busy_sequence = {busy_sequence}, applied_gtid_set = '{}', details = {}, \
+             running = {}, conflicts = {}",
             Checkpoint::FORMAT,
-            entry.idle,
             checkpoint.applied,
             literal::text(&serde_json::to_string(&checkpoint.details).unwrap_or_default()),
             entry.running.map_or("NULL".into(), |gtid| format!("'{gtid}'")),
