@@ -87,15 +87,15 @@ impl Control for Hub {
     }
 
     fn pipelines(&self) -> Vec<PipelineStatus> {
-        Vec::new()
+        self.pipelines.status()
     }
 
-    fn act_on_pipeline(&self, name: &str, _: PipelineAction) -> Result<(), Refusal> {
-        Err(failed(format!("there is no pipeline '{name}'")))
+    fn act_on_pipeline(&self, name: &str, action: PipelineAction) -> Result<(), Refusal> {
+        self.pipelines.act(name, action)
     }
 
     fn conflicts(&self) -> Result<Vec<Conflict>, Refusal> {
-        Ok(Vec::new())
+        self.pipelines.conflicts()
     }
 
     fn subscriptions(&self) -> Vec<SubscriptionStatus> {

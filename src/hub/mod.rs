@@ -4,7 +4,7 @@ mod access;
 mod control;
 
 use std::net::TcpListener;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::SystemTime;
 
 use anyhow::Context;
@@ -15,6 +15,7 @@ use crate::disk::{Disk, OsDisk, data_dir};
 use crate::filter::statement::NameCase;
 use crate::log::Logs;
 use crate::monitor::Monitor;
+use crate::pipeline::Pipelines;
 use crate::server::Server;
 use crate::source::{self, Link, Links};
 use crate::sql;
@@ -30,6 +31,7 @@ pub(crate) struct Hub {
     logs: Arc<Logs>,
     server: Arc<Server>,
     subscriptions: Arc<Subscriptions>,
+    pipelines: Pipelines,
     monitor: Mutex<Option<Monitor>>,
     _lock: data_dir::Lock,
 }
@@ -58,8 +60,9 @@ impl Hub {
         let (disk, logs) = (Arc::new(OsDisk), Arc::<Logs>::default());
         let subscriptions =
             Subscriptions::open(disk.clone(), &config.data_dir, logs.clone(), name_cases(&links))?;
-        let hub = Arc::new(Self {
+        let hub = Arc::new_cyclic(|hub: &Weak<Self>| Self {
             config: Mutex::new(config.clone()),
+            pipelines: Pipelines::new(disk.clone(), &config.data_dir, logs.clone(), hub.clone()),
             disk,
             logs,
             subscriptions,
@@ -71,6 +74,7 @@ impl Hub {
         });
         let opened = hub.open_links(&config)?;
         hub.install(&opened);
+        hub.pipelines.configure(&config)?;
         *hub.monitor.lock() = Some(Monitor::start(&config, hub.clone())?);
         opened.iter().for_each(Link::start);
 
@@ -163,6 +167,10 @@ impl Hub {
                 needs_restart.join(", ")
             );
         }
+        // The rest is in force by now, so a pipeline that cannot start does not fail the reload.
+        if let Err(error) = self.pipelines.configure(&new) {
+            tracing::error!("{error:#}");
+        }
         *config = new;
         Ok(())
     }
@@ -182,6 +190,7 @@ impl Hub {
             monitor.stop();
         }
         let _no_more_actions = self.config.lock();
+        self.pipelines.stop();
         self.links.all().iter().for_each(|link| link.close());
         self.server.stop();
     }
