@@ -1,0 +1,112 @@
+//! Taking in a backlog, beside `mysqlbinlog --raw`. Both are timed from the start of their process.
+
+use std::fs;
+use std::thread;
+use std::time::Duration;
+
+use binrelay_sandbox::Version::V8_4;
+use binrelay_sandbox::{PASSWORD, Proxy, REPL, disk_dir, run, wait_until};
+
+use super::serve;
+use crate::Options;
+use crate::backlog::Backlog;
+use crate::machine::{self, timed};
+use crate::report::{Report, Row, Target, alternate};
+use crate::wire::Transport;
+
+pub const MYSQLBINLOG: &str = "`mysqlbinlog --raw`";
+
+pub fn plain(options: &Options, backlog: &Backlog, report: &mut Report) {
+    let port = backlog.source.port();
+    let [[hub, cpu], [stock, _], [discarded, _]] = alternate(
+        options.rounds,
+        [
+            &mut || with_hub(options, backlog, port, Transport::Plain),
+            &mut || with_mysqlbinlog(backlog, port, Transport::Plain),
+            &mut || [backlog.rate(serve::read_all(backlog, port, REPL, Transport::Plain)), 0.0],
+        ],
+    );
+    let row = Row::new("Ingest a backlog, durably", "MB/s", &hub);
+    report.add(row.clone().against(MYSQLBINLOG, &stock).target(Target::AtLeast(5.0)));
+    report.add(row.against("discarding it", &discarded));
+    report.add(Row::new("CPU to ingest", "s/GB", &cpu));
+}
+
+pub fn variants(options: &Options, backlog: &Backlog, report: &mut Report) {
+    let port = backlog.source.port();
+    for (name, transport) in [("TLS", Transport::Tls), ("zstd", Transport::Zstd)] {
+        let [[hub, _], [stock, _]] = alternate(
+            options.rounds.min(3),
+            [&mut || with_hub(options, backlog, port, transport), &mut || {
+                with_mysqlbinlog(backlog, port, transport)
+            }],
+        );
+        report.add(
+            Row::new(format!("Ingest with {name}"), "MB/s", &hub).against(MYSQLBINLOG, &stock),
+        );
+    }
+}
+
+/// Logging in takes round trips and streaming must not, so the two are timed apart.
+pub fn wan(options: &Options, backlog: &Backlog, report: &mut Report) {
+    const STREAM_HAS_BEGUN: u64 = 100_000;
+    let through_proxy = |round_trip: u64| {
+        let proxy = Proxy::to(backlog.source.port());
+        proxy.set_delay(Duration::from_millis(round_trip) / 2);
+        thread::scope(|scope| {
+            let begun =
+                || wait_until("the dump begins", || proxy.bytes_to_client() > STREAM_HAS_BEGUN);
+            let setup = scope.spawn(move || timed(begun));
+            let [overall, _] = with_hub(options, backlog, proxy.port(), Transport::Plain);
+            let setup = setup.join().expect("the dump should begin");
+            [backlog.rate(backlog.rate(1.0) / overall - setup), setup * 1e3]
+        })
+    };
+    let [[far, far_setup], [near, near_setup]] =
+        alternate(options.rounds, [&mut || through_proxy(40), &mut || through_proxy(0)]);
+    let no_delay = "the same proxy, no delay";
+    report.add(Row::new("Ingest over a 40 ms round trip", "MB/s", &far).against(no_delay, &near));
+    report.add(
+        Row::new("From start to streaming over it", "ms", &far_setup)
+            .against(no_delay, &near_setup),
+    );
+}
+
+/// MB/s until all of it is synced and served, and the hub's CPU seconds per GB.
+pub fn with_hub(options: &Options, backlog: &Backlog, port: u16, transport: Transport) -> [f64; 2] {
+    let settings = match transport {
+        Transport::Plain => "",
+        Transport::Tls => "ssl_mode = 'required'",
+        Transport::Zstd => "compression = 'zstd'",
+    };
+    let start = std::time::Instant::now();
+    let hub = options.hub(&format!("mysql://{REPL}:{PASSWORD}@127.0.0.1:{port}"), settings);
+    hub.wait_for(&backlog.gtids().to_string());
+    let figures = [
+        backlog.rate(start.elapsed().as_secs_f64()),
+        machine::cpu(hub.pid()) / backlog.gigabytes(),
+    ];
+    assert_stored(backlog, hub.segments("main"));
+    figures
+}
+
+/// MB/s until it exits, with nothing synced. Its CPU is not measured.
+pub fn with_mysqlbinlog(backlog: &Backlog, port: u16, transport: Transport) -> [f64; 2] {
+    let dir = disk_dir();
+    let mut command = V8_4.client("mysqlbinlog", port, REPL, PASSWORD);
+    command.current_dir(&dir).args(["-R", "--raw", "--to-last-log", "binlog.000001"]);
+    command.args(match transport {
+        Transport::Plain => &["--ssl-mode=DISABLED"][..],
+        Transport::Tls => &["--ssl-mode=REQUIRED"],
+        Transport::Zstd => &["--ssl-mode=DISABLED", "--compression-algorithms=zstd"],
+    });
+    let seconds = timed(|| drop(run(&mut command)));
+    let copies = fs::read_dir(&dir).expect("the folder should exist").flatten();
+    assert_stored(backlog, copies.map(|entry| entry.path()));
+    [backlog.rate(seconds), 0.0]
+}
+
+fn assert_stored(backlog: &Backlog, files: impl IntoIterator<Item = std::path::PathBuf>) {
+    let stored: u64 = files.into_iter().flat_map(fs::metadata).map(|file| file.len()).sum();
+    assert!(stored >= backlog.bytes, "only {stored} of {} bytes were stored", backlog.bytes);
+}

@@ -1,0 +1,6 @@
+//! What is measured, and against what.
+
+pub mod ingest;
+pub mod limits;
+pub mod live;
+pub mod serve;
