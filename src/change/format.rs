@@ -174,7 +174,7 @@ impl ColumnFormat {
             })?,
             Value::Float(number) => write_number(out, number),
             Value::Double(number) if number.is_finite() => write_json_double(out, number),
- Value::Double(number) => write_number(out, number as f32),
+            Value::Double(number) => write_number(out, number as f32),
             number => drop(self.write_value(out, number)?),
         }
         Ok(())

@@ -34,7 +34,10 @@ pub(crate) fn write_double(out: &mut Vec<u8>, number: impl Into<f64> + Display +
 }
 
 /// As [`write_double`], but never in a form that a JSON parser would take for an integer.
-pub(super) fn write_json_double(out: &mut Vec<u8>, number: impl Into<f64> + Display + LowerExp + Copy) {
+pub(super) fn write_json_double(
+    out: &mut Vec<u8>,
+    number: impl Into<f64> + Display + LowerExp + Copy,
+) {
     let start = out.len();
     write_double(out, number);
     if !out[start..].iter().any(|byte| matches!(byte, b'.' | b'e')) {

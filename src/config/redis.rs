@@ -58,7 +58,8 @@ impl FromStr for KeyTemplate {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let refuse = |rule: &str| Err(format!("'{text}' cannot be a key: {rule}, as in {DEFAULT_KEY}"));
+        let refuse =
+            |rule: &str| Err(format!("'{text}' cannot be a key: {rule}, as in {DEFAULT_KEY}"));
         let (mut rest, suffix) = match text.split_once("{pk}") {
             Some((prefix, suffix)) => (prefix, Some(suffix.to_owned())),
             None => (text, None),
@@ -182,7 +183,8 @@ mod tests {
 
     #[test]
     fn a_hash_key_must_tell_all_included_rows_apart() {
-        let with_key = |key: &str, tables| check(&format!("url = 'redis://c'\nkey = '{key}'"), tables);
+        let with_key =
+            |key: &str, tables| check(&format!("url = 'redis://c'\nkey = '{key}'"), tables);
         assert!(with_key("user:{pk}:v1", &["shop.users"]).is_ok());
         assert!(with_key("{table}/{pk}", &["shop.a", "shop.b*"]).is_ok());
         for (key, tables, fix) in [

@@ -30,7 +30,11 @@ fn tail_and_the_manuals_consumers_get_the_changes() {
     };
 
     let mut python = Command::new(tool::python());
-    python.args(["-u", concat!(env!("CARGO_MANIFEST_DIR"), "/examples/consumer.py"), &hub.port().to_string()]);
+    python.args([
+        "-u",
+        concat!(env!("CARGO_MANIFEST_DIR"), "/examples/consumer.py"),
+        &hub.port().to_string(),
+    ]);
     let python = Process::spawn("consumer.py", python);
     wait_for_acks();
     let log = python.log();
@@ -40,7 +44,8 @@ fn tail_and_the_manuals_consumers_get_the_changes() {
     let (url, seen) = (hub.url(), RefCell::new(Vec::new()));
     std::thread::scope(|scope| {
         scope.spawn(wait_for_acks);
-        let consumer = example::consume(&url, |json| seen.borrow_mut().push(Change::parse(json).summary()));
+        let consumer =
+            example::consume(&url, |json| seen.borrow_mut().push(Change::parse(json).summary()));
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let ended = runtime.block_on(consumer).unwrap_err().to_string();
         assert!(ended.contains("subscription"), "{ended}");
@@ -51,8 +56,11 @@ fn tail_and_the_manuals_consumers_get_the_changes() {
 #[test]
 fn the_manual_shows_the_consumers_as_they_are() {
     let manual = include_str!("../../docs/change-streams.md");
-    for example in [include_str!("../../examples/consumer.py"), include_str!("../../examples/consumer.rs")] {
-        let (_, from_function) = example.split_once("def consume").or(example.split_once("fn consume")).unwrap();
+    for example in
+        [include_str!("../../examples/consumer.py"), include_str!("../../examples/consumer.rs")]
+    {
+        let (_, from_function) =
+            example.split_once("def consume").or(example.split_once("fn consume")).unwrap();
         assert!(manual.contains(from_function.split("\n\n").next().unwrap()));
     }
 }

@@ -63,7 +63,9 @@ impl Change {
     fn summary(&self) -> String {
         match self.after.as_ref().or(self.before.as_ref()) {
             Some(row) => format!("{}{}", self.op, row["id"]),
-            None => format!("{} {}", self.op, self.source.table.as_ref().unwrap_or(&self.source.db)),
+            None => {
+                format!("{} {}", self.op, self.source.table.as_ref().unwrap_or(&self.source.db))
+            }
         }
     }
 }

@@ -13,7 +13,9 @@ use crate::{BINRELAY, Change, commit, config, quote_name, source};
 type Hash = BTreeMap<String, Vec<u8>>;
 
 fn pipeline(name: &str, keys: &str, url: &str, output_keys: &str) -> String {
-    format!("[[pipeline]]\nname = '{name}'\n{keys}\n[pipeline.output]\ntype = 'redis'\nurl = '{url}'\n{output_keys}\n")
+    format!(
+        "[[pipeline]]\nname = '{name}'\n{keys}\n[pipeline.output]\ntype = 'redis'\nurl = '{url}'\n{output_keys}\n"
+    )
 }
 
 fn status(hub: &Hub, name: &str) -> Row {
@@ -54,12 +56,17 @@ fn assert_mirrored(source: &Mysql, redis: &Redis, database: &str, except: &[&str
     let (mut selected, mut mirrored) = (Vec::new(), Vec::new());
     for table in mysql.column("SHOW TABLES").iter().filter(|table| !except.contains(&&table[..])) {
         for row in mysql.query(&format!("SELECT * FROM {}", quote_name(table))) {
-            let field = |(at, name): (usize, &String)| Some((name.clone(), row.bytes(at)?.to_vec()));
-            selected.push((table.clone(), row.columns().iter().enumerate().filter_map(field).collect::<Hash>()));
+            let field =
+                |(at, name): (usize, &String)| Some((name.clone(), row.bytes(at)?.to_vec()));
+            selected.push((
+                table.clone(),
+                row.columns().iter().enumerate().filter_map(field).collect::<Hash>(),
+            ));
         }
     }
     for key in redis.keys::<_, Vec<Vec<u8>>>(format!("{database}:*")).unwrap() {
-        let table = String::from_utf8_lossy(key.split(|&byte| byte == b':').nth(1).unwrap()).into_owned();
+        let table =
+            String::from_utf8_lossy(key.split(|&byte| byte == b':').nth(1).unwrap()).into_owned();
         if !except.contains(&&table[..]) {
             mirrored.push((table, redis.hgetall::<_, Hash>(&key).unwrap()));
         }
@@ -106,9 +113,14 @@ fn hashes_mirror_the_rows_through_ddl_and_crashes() {
          SET binlog_row_image = MINIMAL; UPDATE t SET a = 'moved', v = NULL WHERE v = 3",
     );
     catch_up(&source, &hub, "cache");
-    assert_eq!(keys(&redis, "shop:*"), "shop:t shop:t%3Ax:y:z shop:t:moved:z shop:t:x%3Ay:z shop:t:x:y%3Az");
+    assert_eq!(
+        keys(&redis, "shop:*"),
+        "shop:t shop:t%3Ax:y:z shop:t:moved:z shop:t:x%3Ay:z shop:t:x:y%3Az"
+    );
     assert_eq!(redis.cli(&["HMGET", "shop:t:moved:z", "a", "v", "w"]), "moved\n\n3");
-    for (ddl, left) in [("TRUNCATE shop.t", "shop:t shop:t%3Ax:y:z"), ("DROP DATABASE shop", "shop:t")] {
+    for (ddl, left) in
+        [("TRUNCATE shop.t", "shop:t shop:t%3Ax:y:z"), ("DROP DATABASE shop", "shop:t")]
+    {
         source.exec(ddl);
         catch_up(&source, &hub, "cache");
         assert_eq!(keys(&redis, "shop:*"), left);
@@ -122,7 +134,9 @@ fn hashes_mirror_the_rows_through_ddl_and_crashes() {
     for _ in 0..3 {
         load.wait_for_more(60);
         redis.kill();
-        wait_until("the pipeline says why it waits", || status(&hub, "cache")["Last_Error"].contains("Redis at"));
+        wait_until("the pipeline says why it waits", || {
+            status(&hub, "cache")["Last_Error"].contains("Redis at")
+        });
         redis.restart();
         load.wait_for_more(60);
         hub.kill();
@@ -147,23 +161,44 @@ fn hashes_mirror_the_rows_through_ddl_and_crashes() {
 fn streams_and_invalidation_work_over_tls_with_a_password() {
     let dir = scratch_dir();
     let pair = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
-    let [cert, key, password] = [("cert", pair.cert.pem()), ("key", pair.signing_key.serialize_pem()), ("password", "hunter2".into())]
-        .map(|(name, content)| {
-            let path = dir.path().join(name);
-            std::fs::write(&path, content).unwrap();
-            path.to_str().unwrap().to_owned()
-        });
+    let [cert, key, password] = [
+        ("cert", pair.cert.pem()),
+        ("key", pair.signing_key.serialize_pem()),
+        ("password", "hunter2".into()),
+    ]
+    .map(|(name, content)| {
+        let path = dir.path().join(name);
+        std::fs::write(&path, content).unwrap();
+        path.to_str().unwrap().to_owned()
+    });
     let tls_port = free_port().to_string();
     let redis = Redis::start_with(&[
-        "--tls-port", &tls_port, "--tls-cert-file", &cert, "--tls-key-file", &key, "--tls-auth-clients", "no",
-        "--user", "hub", "on", ">hunter2", "~*", "+@all",
+        "--tls-port",
+        &tls_port,
+        "--tls-cert-file",
+        &cert,
+        "--tls-key-file",
+        &key,
+        "--tls-auth-clients",
+        "no",
+        "--user",
+        "hub",
+        "on",
+        ">hunter2",
+        "~*",
+        "+@all",
     ]);
     let (url, tls) = (format!("rediss://hub@localhost:{tls_port}"), format!("ssl_ca = '{cert}'"));
     let login = format!("{tls}\npassword_file = '{password}'");
     let orders = "include_tables = ['shop.orders']";
     let pipelines = [
         pipeline("feed", orders, &url, &format!("{login}\nmode = 'stream'\nmax_length = 3000")),
-        pipeline("evict", orders, &url, &format!("{login}\nmode = 'invalidate'\nkey = 'order/{{pk}}/v1'")),
+        pipeline(
+            "evict",
+            orders,
+            &url,
+            &format!("{login}\nmode = 'invalidate'\nkey = 'order/{{pk}}/v1'"),
+        ),
         pipeline("intruder", orders, &url.replace('@', ":wrong@"), &tls),
     ];
     let source = source(V8_4);
@@ -179,7 +214,8 @@ fn streams_and_invalidation_work_over_tls_with_a_password() {
     redis.cli(&["DEL", "shop:orders"]);
     hub.exec("START PIPELINE feed");
 
-    let check = Command::new(BINRELAY).args(["check", "--config"]).arg(hub.config_path()).output().unwrap();
+    let check =
+        Command::new(BINRELAY).args(["check", "--config"]).arg(hub.config_path()).output().unwrap();
     let findings = String::from_utf8_lossy(&check.stdout);
     assert!(findings.contains("cascades into shop.orders"), "{findings}");
     assert!(!findings.contains("hunter2") && !hub.log().contains("hunter2"));
@@ -197,7 +233,11 @@ fn streams_and_invalidation_work_over_tls_with_a_password() {
 
     let entries = || -> Vec<String> {
         let lines = redis.cli(&["XRANGE", "shop:orders", "-", "+"]);
-        lines.lines().filter(|line| line.starts_with('{')).map(|line| Change::parse(line).summary()).collect()
+        lines
+            .lines()
+            .filter(|line| line.starts_with('{'))
+            .map(|line| Change::parse(line).summary())
+            .collect()
     };
     catch_up(&source, &hub, "feed");
     assert_eq!(entries(), ["ddl orders", "c1", "c2", "c3", "u9", "d2", "t orders"]);

@@ -26,7 +26,8 @@ fn replay_workloads(version: Version, except: &[&str]) {
     workloads.iter().for_each(|workload| source.run_script(&workload.path));
     hub.wait_for(&source.gtid_executed());
 
-    let mut copy = Copy { session: source.session(), tables: HashMap::new(), pending: String::new() };
+    let mut copy =
+        Copy { session: source.session(), tables: HashMap::new(), pending: String::new() };
     // Before 9.6 a cascade is not in the log, so the copy must make its own.
     let cascades = u8::from(version < Version::V9_6);
     copy.session.exec(&format!(
@@ -42,7 +43,10 @@ fn replay_workloads(version: Version, except: &[&str]) {
         batch.changes.iter().for_each(|change| copy.apply(change));
         copy.flush();
         // The next batch then starts from the stored position, wherever in a transaction that is.
-        consumer.exec(&format!("ACK everything BATCH {}; ROLLBACK SUBSCRIPTION everything", batch.number));
+        consumer.exec(&format!(
+            "ACK everything BATCH {}; ROLLBACK SUBSCRIPTION everything",
+            batch.number
+        ));
     }
     for workload in workloads {
         copy.assert_same(&workload.database());
@@ -82,7 +86,13 @@ impl Copy {
             let image = image.as_ref().unwrap();
             assert!(image.keys().all(|key| columns.iter().any(|column| column.name == *key)));
             let chosen = columns.iter().filter(|c| !c.is_generated && (c.is_key || !only_key));
-            let term = |c: &Column| Some(format!("{} {operator} {}", quote_name(&c.name), c.literal(image.get(&c.name)?.get())));
+            let term = |c: &Column| {
+                Some(format!(
+                    "{} {operator} {}",
+                    quote_name(&c.name),
+                    c.literal(image.get(&c.name)?.get())
+                ))
+            };
             chosen.filter_map(term).collect()
         };
         let set = || terms(&change.after, "=", false).join(", ");
@@ -119,19 +129,34 @@ impl Copy {
         for table in tables {
             let columns = columns_of(&mut self.session, database, &table);
             // SELECT prints only six digits of a FLOAT.
-            let exact = |c: &Column| quote_name(&c.name) + if c.data_type == "float" { " * 1e0" } else { "" };
+            let exact = |c: &Column| {
+                quote_name(&c.name) + if c.data_type == "float" { " * 1e0" } else { "" }
+            };
             let list = columns.iter().map(exact).collect::<Vec<_>>().join(", ");
             let [original, copied] = [database, &copy].map(|database| {
-                let rows = self.session.query(&format!("SELECT {list} FROM {database}.{}", quote_name(&table)));
-                let bytes = |row: &binrelay_sandbox::Row| (0..columns.len()).map(|at| row.bytes(at).map(Vec::from)).collect();
+                let rows = self
+                    .session
+                    .query(&format!("SELECT {list} FROM {database}.{}", quote_name(&table)));
+                let bytes = |row: &binrelay_sandbox::Row| {
+                    (0..columns.len()).map(|at| row.bytes(at).map(Vec::from)).collect()
+                };
                 let mut rows: Vec<Vec<_>> = rows.iter().map(bytes).collect();
                 rows.sort();
                 rows
             });
             assert_eq!(copied.len(), original.len(), "rows of {database}.{table}");
             for (copied, original) in copied.iter().flatten().zip(original.iter().flatten()) {
-                let text = |value: &Option<Vec<u8>>| value.as_ref().map(|bytes| bytes[..bytes.len().min(300)].escape_ascii().to_string());
-                assert!(copied == original, "{database}.{table}: {:?} for {:?}", text(copied), text(original));
+                let text = |value: &Option<Vec<u8>>| {
+                    value
+                        .as_ref()
+                        .map(|bytes| bytes[..bytes.len().min(300)].escape_ascii().to_string())
+                };
+                assert!(
+                    copied == original,
+                    "{database}.{table}: {:?} for {:?}",
+                    text(copied),
+                    text(original)
+                );
             }
         }
     }
@@ -154,16 +179,22 @@ fn columns_of(session: &mut Session, database: &str, table: &str) -> Vec<Column>
 impl Column {
     /// Follows the table of types in docs/change-streams.md.
     fn literal(&self, json: &str) -> String {
-        let text = |value: &Value| format!("'{}'", value.as_str().unwrap().replace('\\', "\\\\").replace('\'', "''"));
+        let text = |value: &Value| {
+            format!("'{}'", value.as_str().unwrap().replace('\\', "\\\\").replace('\'', "''"))
+        };
         let kind = &self.data_type[..];
         match serde_json::from_str(json).unwrap() {
             Value::Null => "NULL".into(),
-            Value::Number(_) if matches!(kind, "float" | "double") && !json.contains('e') => format!("{json}e0"),
+            Value::Number(_) if matches!(kind, "float" | "double") && !json.contains('e') => {
+                format!("{json}e0")
+            }
             Value::Number(_) => json.into(),
             Value::String(_) if kind.ends_with("blob") || kind.ends_with("binary") => {
                 format!("FROM_BASE64({json})")
             }
-            value @ Value::String(_) if kind == "timestamp" => text(&value).replace('T', " ").replace('Z', ""),
+            value @ Value::String(_) if kind == "timestamp" => {
+                text(&value).replace('T', " ").replace('Z', "")
+            }
             value @ Value::String(_) => text(&value),
             Value::Array(_) => format!("STRING_TO_VECTOR('{json}')"),
             Value::Object(object) if object.contains_key("wkb") => {
@@ -171,10 +202,17 @@ impl Column {
                 let wkb = BASE64_STANDARD.decode(object["wkb"].as_str().unwrap()).unwrap();
                 format!("x'{}{}'", hex::encode(srid), hex::encode(wkb))
             }
-            value => value["json_diff"].as_array().unwrap().iter().fold(quote_name(&self.name), |document, diff| {
-                assert_eq!(diff["op"], "replace");
-                format!("JSON_REPLACE({document}, {}, CAST({} AS JSON))", text(&diff["path"]), text(&diff["value"]))
-            }),
+            value => value["json_diff"].as_array().unwrap().iter().fold(
+                quote_name(&self.name),
+                |document, diff| {
+                    assert_eq!(diff["op"], "replace");
+                    format!(
+                        "JSON_REPLACE({document}, {}, CAST({} AS JSON))",
+                        text(&diff["path"]),
+                        text(&diff["value"])
+                    )
+                },
+            ),
         }
     }
 }

@@ -53,7 +53,11 @@ fn a_consumer_gets_each_change_until_it_acknowledges_it() {
     assert_eq!(status(&hub, "s").number("Batches_Outstanding"), 1);
     first.exec("ROLLBACK SUBSCRIPTION s");
     expect(&mut first, "FETCH 1 FROM s", "c4");
-    assert_refused(&mut first, &format!("ACK s BATCH {third_batch}"), &["goes on from the last ACK"]);
+    assert_refused(
+        &mut first,
+        &format!("ACK s BATCH {third_batch}"),
+        &["goes on from the last ACK"],
+    );
     assert_refused(&mut first, "ACK s BATCH 999", &["has no batch 999"]);
 
     let mut second = hub.session();
@@ -94,10 +98,14 @@ fn a_silent_consumer_loses_its_turn(source: &Mysql, hub: &Hub) {
     silent.exec("CREATE SUBSCRIPTION impatient FROM NOW TIMEOUT 1");
     commit(source, hub, &order([10]));
     let batch = expect(&mut silent, "FETCH 9 FROM impatient", "c10");
-    let again = wait_for_some("the standby has its turn", || standby.try_query("FETCH 9 FROM impatient").ok());
+    let again = wait_for_some("the standby has its turn", || {
+        standby.try_query("FETCH 9 FROM impatient").ok()
+    });
     assert_eq!(again.len(), 1);
     assert_refused(&mut silent, &format!("ACK impatient BATCH {batch}"), &["timeout"]);
-    wait_until("it is delivered a third time", || fetch(&mut standby, "FETCH 9 FROM impatient").summary() == "c10");
+    wait_until("it is delivered a third time", || {
+        fetch(&mut standby, "FETCH 9 FROM impatient").summary() == "c10"
+    });
 }
 
 fn a_subscription_starts_where_it_is_told(source: &Mysql, hub: &Hub) {
@@ -182,14 +190,19 @@ fn nothing_is_lost_and_nothing_acknowledged_returns_when_the_hub_is_killed() {
         let end = ROWS.min(next + [1, 3, 900][random.usize(..3)]);
         script += &format!("SET binlog_transaction_compression = {};", u8::from(random.bool()));
         script += &match random.u8(..3) {
-            0 => format!("XA START 'x'; {} XA END 'x'; XA PREPARE 'x'; XA COMMIT 'x';", order(next..end)),
+            0 => format!(
+                "XA START 'x'; {} XA END 'x'; XA PREPARE 'x'; XA COMMIT 'x';",
+                order(next..end)
+            ),
             _ => order(next..end),
         };
         next = end;
     }
     source.exec(&script);
 
-    let ids = |batch: &Batch| -> Vec<u32> { batch.changes.iter().map(|c| c.summary()[1..].parse().unwrap()).collect() };
+    let ids = |batch: &Batch| -> Vec<u32> {
+        batch.changes.iter().map(|c| c.summary()[1..].parse().unwrap()).collect()
+    };
     let mut acked = 0;
     while acked < ROWS {
         let (mut session, mut fetched) = (hub.session(), acked);
@@ -197,7 +210,8 @@ fn nothing_is_lost_and_nothing_acknowledged_returns_when_the_hub_is_killed() {
             if fetched == ROWS {
                 break;
             }
-            let batch = fetch(&mut session, &format!("FETCH {} FROM s WAIT 600", random.u32(1..400)));
+            let batch =
+                fetch(&mut session, &format!("FETCH {} FROM s WAIT 600", random.u32(1..400)));
             let from = fetched;
             fetched += batch.changes.len() as u32;
             assert_eq!(ids(&batch), Vec::from_iter(from..fetched));
@@ -220,7 +234,9 @@ fn retention_keeps_what_is_unacknowledged_or_undecided_and_the_size_cap_is_repor
         hub.exec("FLUSH BINARY LOGS");
         hub.try_exec(&format!("PURGE BINARY LOGS TO '{}'", segments(hub).last().unwrap()))
     };
-    let prepare = |xid: &str, ids| format!("XA START '{xid}'; {} XA END '{xid}'; XA PREPARE '{xid}'", order(ids));
+    let prepare = |xid: &str, ids| {
+        format!("XA START '{xid}'; {} XA END '{xid}'; XA PREPARE '{xid}'", order(ids))
+    };
     let mut session = hub.session();
     session.exec("CREATE SUBSCRIPTION s FROM NOW");
     commit(&source, &hub, &prepare("kept", 1..=2));
@@ -233,7 +249,12 @@ fn retention_keeps_what_is_unacknowledged_or_undecided_and_the_size_cap_is_repor
     hub.kill();
     hub.set_config(&config(&source, "retain_for = '1ms'", CLERK));
     hub.restart();
-    assert!(purge_all(&hub).unwrap_err().message.contains("binlog.000001 is still needed by subscription s"));
+    assert!(
+        purge_all(&hub)
+            .unwrap_err()
+            .message
+            .contains("binlog.000001 is still needed by subscription s")
+    );
     commit(&source, &hub, "XA ROLLBACK 'undone'; XA COMMIT 'kept'");
     let mut session = hub.session();
     expect(&mut session, "FETCH 9 FROM late", "c1, c2");

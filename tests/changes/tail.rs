@@ -15,13 +15,22 @@ fn tail(url: &str, flags: &[&str]) -> Command {
 
 /// Expects `shop.orders` with the rows 1 and 2, and `shop.cards` with a row.
 pub fn prints_changes_and_leaves_nothing_behind(source: &Mysql, hub: &Hub) {
-    let summaries = |lines: String| -> Vec<_> { lines.lines().map(|line| Change::parse(line).summary()).collect() };
-    let backlog = run(&mut tail(&hub.url(), &["--tables", "shop.orders", "--from", "earliest", "--until-idle"]));
+    let summaries = |lines: String| -> Vec<_> {
+        lines.lines().map(|line| Change::parse(line).summary()).collect()
+    };
+    let backlog = run(&mut tail(
+        &hub.url(),
+        &["--tables", "shop.orders", "--from", "earliest", "--until-idle"],
+    ));
     assert_eq!(summaries(backlog), ["ddl shop", "ddl orders", "c1", "c2"]);
     assert_eq!(run(&mut tail(&hub.url(), &["--until-idle"])), "");
 
     let had = source.gtid_executed();
-    let mut live = tail(&hub.url(), &["--from", &had]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut live = tail(&hub.url(), &["--from", &had])
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     commit(source, hub, "DELETE FROM shop.orders WHERE id = 2");
     let first_line = BufReader::new(live.stdout.take().unwrap()).lines().next();
     assert_eq!(summaries(first_line.unwrap().unwrap()), ["d2"]);

@@ -26,7 +26,11 @@ impl Stream {
 
     /// The row changes that `sql` makes.
     fn run(&mut self, sql: &str) -> Vec<Change> {
-        commit(&self.source, &self.hub, &format!("SET NAMES utf8mb4; SET sql_mode = ''; USE d; {sql}"));
+        commit(
+            &self.source,
+            &self.hub,
+            &format!("SET NAMES utf8mb4; SET sql_mode = ''; USE d; {sql}"),
+        );
         let changes = fetch(&mut self.consumer, "FETCH 100000 FROM s").changes;
         changes.into_iter().filter(|change| change.op != "ddl").collect()
     }
@@ -51,7 +55,11 @@ const TYPES: &[[&str; 3]] = &[
     ["DATETIME(3)", "'2024-02-29 03:00:00.25'", r#""2024-02-29 03:00:00.250""#],
     ["TIMESTAMP NULL", "'2024-02-29 03:00:00+08:00'", r#""2024-02-28T19:00:00Z""#],
     ["TIMESTAMP NULL", "0", r#""0000-00-00T00:00:00Z""#],
-    ["POINT", "ST_SRID(POINT(0, 0), 3857)", r#"{"srid":3857,"wkb":"AQEAAAAAAAAAAAAAAAAAAAAAAAAA"}"#],
+    [
+        "POINT",
+        "ST_SRID(POINT(0, 0), 3857)",
+        r#"{"srid":3857,"wkb":"AQEAAAAAAAAAAAAAAAAAAAAAAAAA"}"#,
+    ],
     ["JSON", r#"'{"b": [1.0, null], "a": "\\n"}'"#, r#""{\"a\": \"\\n\", \"b\": [1.0, null]}""#],
     ["CHAR(4) CHARSET latin1", "'é€ '", r#""é€""#],
     ["CHAR(4) CHARSET utf16", "'😀a '", r#""😀a""#],
@@ -78,9 +86,11 @@ fn each_value_has_its_documented_json() {
 fn the_envelope_is_debeziums(stream: &mut Stream) {
     stream.run("CREATE TABLE t (id INT PRIMARY KEY, v TEXT); INSERT INTO t VALUES (1, 'old')");
     let gtid = "3e11fa47-71ca-11e1-9e33-c80aa9429562:tag:7";
-    let session = format!("SET gtid_next = '{gtid}'; SET original_commit_timestamp = 1700000000123456");
+    let session =
+        format!("SET gtid_next = '{gtid}'; SET original_commit_timestamp = 1700000000123456");
     commit(&stream.source, &stream.hub, &format!("{session}; UPDATE d.t SET v = 'new'"));
-    let mut change: Value = serde_json::from_str(&stream.consumer.row("FETCH 9 FROM s")["Change"]).unwrap();
+    let mut change: Value =
+        serde_json::from_str(&stream.consumer.row("FETCH 9 FROM s")["Change"]).unwrap();
     assert!(change["ts_ms"].take().as_u64().unwrap() > 1_700_000_000_123);
     let expected = json!({
         "op": "u", "before": {"id": 1, "v": "old"}, "after": {"id": 1, "v": "new"}, "ts_ms": null,
@@ -93,16 +103,23 @@ fn the_envelope_is_debeziums(stream: &mut Stream) {
     assert!(changes[0].after.is_none());
 
     let latin1 = "SET NAMES latin1; USE d; SET @ddl = x'414c544552205441424c45207420414444206320494e5420434f4d4d454e542027e927'";
-    commit(&stream.source, &stream.hub, &format!("{latin1}; SET @ddl = CONVERT(@ddl USING latin1); PREPARE p FROM @ddl; EXECUTE p"));
+    commit(
+        &stream.source,
+        &stream.hub,
+        &format!("{latin1}; SET @ddl = CONVERT(@ddl USING latin1); PREPARE p FROM @ddl; EXECUTE p"),
+    );
     let ddl = fetch(&mut stream.consumer, "FETCH 9 FROM s").changes.remove(0).ddl;
     assert_eq!(ddl.unwrap(), "ALTER TABLE t ADD c INT COMMENT 'é'");
 }
 
 fn types_are_exact(stream: &mut Stream) {
-    let columns: Vec<_> = TYPES.iter().enumerate().map(|(at, [kind, ..])| format!("c{at} {kind}")).collect();
+    let columns: Vec<_> =
+        TYPES.iter().enumerate().map(|(at, [kind, ..])| format!("c{at} {kind}")).collect();
     let values: Vec<_> = TYPES.iter().map(|[_, value, _]| *value).collect();
     let changes = stream.run(&format!(
-        "CREATE TABLE types ({}); INSERT INTO types VALUES ({})", columns.join(", "), values.join(", ")
+        "CREATE TABLE types ({}); INSERT INTO types VALUES ({})",
+        columns.join(", "),
+        values.join(", ")
     ));
     for (at, [kind, _, json]) in TYPES.iter().enumerate() {
         assert_eq!(after(&changes[0], &format!("c{at}")), *json, "{kind}");
@@ -118,7 +135,8 @@ fn images_hold_only_what_was_logged_and_can_be_selected(stream: &mut Stream) {
          SET binlog_row_image = MINIMAL;
          INSERT INTO sparse (id, a) VALUES (1, 1); UPDATE sparse SET b = 2, a = NULL; INSERT INTO sparse VALUES ()",
     );
-    let images: Vec<_> = changes.iter().map(|change| json!([change.before, change.after])).collect();
+    let images: Vec<_> =
+        changes.iter().map(|change| json!([change.before, change.after])).collect();
     let expected = [
         json!([null, {"id": 1, "a": 2, "twice": 4, "tags": "[\"x\"]"}]),
         json!([null, {"id": 1, "a": 1}]),
@@ -140,9 +158,14 @@ fn partial_json_updates_give_the_document_that_select_gives(stream: &mut Stream)
         r#"JSON_SET(j, '$.k.zz', 1, '$.k.b', 2, '$."a b"[9]', 3)"#,
         "JSON_REPLACE(j, '$.k[0].b[0]', 5)",
     ] {
-        let sql = format!("SET binlog_row_value_options = PARTIAL_JSON; UPDATE docs SET j = {edit}");
+        let sql =
+            format!("SET binlog_row_value_options = PARTIAL_JSON; UPDATE docs SET j = {edit}");
         let document: String = serde_json::from_str(after(&stream.run(&sql)[0], "j")).unwrap();
-        assert_eq!(document, stream.source.value("SET NAMES utf8mb4; SELECT j FROM d.docs"), "{edit}");
+        assert_eq!(
+            document,
+            stream.source.value("SET NAMES utf8mb4; SELECT j FROM d.docs"),
+            "{edit}"
+        );
     }
     let changes = stream.run(
         "SET binlog_row_value_options = PARTIAL_JSON, binlog_row_image = MINIMAL;
@@ -181,8 +204,11 @@ fn text_of_every_character_set_is_what_mysql_converts_it_to() {
 }
 
 fn every_collation_is_known(stream: &mut Stream) {
-    let collations = stream.source.column("SELECT collation_name FROM information_schema.collations WHERE id != 63");
-    let each = |form: fn(&String) -> String| collations.iter().map(form).collect::<Vec<_>>().join(", ");
+    let collations = stream
+        .source
+        .column("SELECT collation_name FROM information_schema.collations WHERE id != 63");
+    let each =
+        |form: fn(&String) -> String| collations.iter().map(form).collect::<Vec<_>>().join(", ");
     let changes = stream.run(&format!(
         "CREATE TABLE wide ({}); INSERT INTO wide VALUES ({})",
         each(|name| format!("{name} VARCHAR(5) COLLATE {name}")),
@@ -207,19 +233,27 @@ fn every_code_is_text_or_else_bytes(stream: &mut Stream, charset: &str, max_byte
     let text = format!("CONVERT(code USING {charset})");
     // In sjis, two codes convert to a backslash, and the ASCII one is given as text.
     let is_exact = match charset {
-        "sjis" => format!("code = x'5c' OR code != x'815f' AND code = CAST(CONVERT(CONVERT({text} USING utf32) USING sjis) AS BINARY)"),
-        _ => format!("code = CAST(CONVERT(CONVERT({text} USING utf32) USING {charset}) AS BINARY) AND CONVERT({text} USING utf32) != _utf32 x'fffd' COLLATE utf32_bin"),
+        "sjis" => format!(
+            "code = x'5c' OR code != x'815f' AND code = CAST(CONVERT(CONVERT({text} USING utf32) USING sjis) AS BINARY)"
+        ),
+        _ => format!(
+            "code = CAST(CONVERT(CONVERT({text} USING utf32) USING {charset}) AS BINARY) AND CONVERT({text} USING utf32) != _utf32 x'fffd' COLLATE utf32_bin"
+        ),
     };
     let changes = stream.run(&format!(
         "SET group_concat_max_len = 1000000; CREATE TABLE `in_{charset}` (id VARBINARY(4), text MEDIUMTEXT CHARSET {charset});
          INSERT IGNORE INTO `in_{charset}` SELECT IF({is_exact}, '', code) id, GROUP_CONCAT(code SEPARATOR '')
          FROM ({codes}) codes WHERE CHAR_LENGTH({text}) = 1 AND (LENGTH(code) = 1 OR {text} != '?') GROUP BY id"
     ));
-    let rows = stream.source.query(&format!("SET NAMES utf8mb4; SELECT id, text, CAST(text AS BINARY) FROM d.in_{charset}"));
-    let mut logged: BTreeMap<_, _> = changes.iter().map(|change| (after(change, "id"), after(change, "text"))).collect();
+    let rows = stream.source.query(&format!(
+        "SET NAMES utf8mb4; SELECT id, text, CAST(text AS BINARY) FROM d.in_{charset}"
+    ));
+    let mut logged: BTreeMap<_, _> =
+        changes.iter().map(|change| (after(change, "id"), after(change, "text"))).collect();
     for row in rows {
         let [code, stored] = [0, 2].map(|at| BASE64_STANDARD.encode(row.bytes(at).unwrap()));
-        let got: Value = serde_json::from_str(logged.remove(&format!("\"{code}\"")[..]).unwrap()).unwrap();
+        let got: Value =
+            serde_json::from_str(logged.remove(&format!("\"{code}\"")[..]).unwrap()).unwrap();
         if code.is_empty() {
             assert!(row[1].len() >= 127 && got == row[1], "the text of {charset}");
         } else if !stored.is_empty() && stored != "Pw==" {

@@ -31,7 +31,9 @@ pub(in crate::pipeline::output) fn check(
     if let Some(channel) = config.channel(&pipeline.channel) {
         let connect = |source| Client::connect(source, &channel.tls, Compression::None).ok();
         let source = channel.sources.iter().find_map(connect);
-        findings.extend(source.and_then(|source| check_source(source, pipeline).ok()).unwrap_or_default());
+        findings.extend(
+            source.and_then(|source| check_source(source, pipeline).ok()).unwrap_or_default(),
+        );
     }
     findings
 }
@@ -58,7 +60,10 @@ fn check_redis(output: &config::RedisOutput) -> Result<Vec<Finding>, Failure> {
     Ok(findings)
 }
 
-fn check_source(mut source: Client, pipeline: &config::Pipeline) -> Result<Vec<Finding>, ClientError> {
+fn check_source(
+    mut source: Client,
+    pipeline: &config::Pipeline,
+) -> Result<Vec<Finding>, ClientError> {
     let mut findings = Vec::new();
     let version = source.row("SELECT VERSION()")?.at(0).unwrap_or_default().to_owned();
     // A hub has neither the settings nor the tables of the source behind it.
@@ -80,7 +85,11 @@ fn check_source(mut source: Client, pipeline: &config::Pipeline) -> Result<Vec<F
                 "a foreign key cascades into {database}.{table}, and before 9.6 MySQL does not log \
                  the rows that a cascade changes, so Redis will miss them"
             );
-            findings.push(finding(false, problem, "change child rows with statements of their own, or upgrade the source"));
+            findings.push(finding(
+                false,
+                problem,
+                "change child rows with statements of their own, or upgrade the source",
+            ));
         }
     }
     Ok(findings)

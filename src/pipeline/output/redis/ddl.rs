@@ -31,7 +31,9 @@ pub(super) fn consequence<'a>(statement: &Statement<'a>) -> Result<Consequence<'
         }
     };
     Ok(match (class.kind, &class.changes[..]) {
-        (Kind::Truncate | Kind::Ddl(Verb::Drop, Object::Table), tables) => Consequence::Emptied(tables),
+        (Kind::Truncate | Kind::Ddl(Verb::Drop, Object::Table), tables) => {
+            Consequence::Emptied(tables)
+        }
         (Kind::Ddl(Verb::Drop, Object::Database), _) => {
             class.database.as_deref().map_or(Consequence::Nothing, Consequence::DatabaseDropped)
         }
@@ -42,7 +44,9 @@ pub(super) fn consequence<'a>(statement: &Statement<'a>) -> Result<Consequence<'
             Consequence::Renamed(pairs)
         }
         (Kind::Ddl(Verb::Alter, Object::Table), [table]) => Consequence::Reshaped(table),
-        (Kind::Dml, [table, ..]) => return Err(change::Error::StatementFormat(table.to_string()).into()),
+        (Kind::Dml, [table, ..]) => {
+            return Err(change::Error::StatementFormat(table.to_string()).into());
+        }
         (Kind::Dml | Kind::Unknown, _) if statement.atomic => {
             return Err(change::Error::StatementFormat("unnamed tables".into()).into());
         }

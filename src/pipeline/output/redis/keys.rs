@@ -54,7 +54,8 @@ pub(super) fn suffix(template: &KeyTemplate) -> &[u8] {
 
 /// A `SCAN` pattern for the keys that start and end so.
 pub(super) fn pattern(prefix: &[u8], suffix: &[u8]) -> Vec<u8> {
-    let literal = |text: &[u8]| -> Vec<u8> { text.iter().flat_map(|&byte| [b'\\', byte]).collect() };
+    let literal =
+        |text: &[u8]| -> Vec<u8> { text.iter().flat_map(|&byte| [b'\\', byte]).collect() };
     [literal(prefix), literal(suffix)].join(&b'*')
 }
 

@@ -5,7 +5,9 @@
 
 use std::time::Duration;
 
-use redis::{Client, ClientTlsConfig, Connection, ConnectionInfo, RedisError, TlsCertificates, Value};
+use redis::{
+    Client, ClientTlsConfig, Connection, ConnectionInfo, RedisError, TlsCertificates, Value,
+};
 
 use crate::config;
 use crate::pipeline::Failure;
@@ -63,7 +65,8 @@ impl Server {
             connection.set_write_timeout(Some(ANSWER_TIMEOUT))?;
             Ok(connection)
         };
-        let connection = connect(client(config)?).map_err(|error| failure(&config.address, &error))?;
+        let connection =
+            connect(client(config)?).map_err(|error| failure(&config.address, &error))?;
         Ok(Self { connection, address: config.address.clone() })
     }
 
@@ -97,12 +100,15 @@ impl Server {
     }
 
     fn set_patience(&mut self, timeout: Duration) -> Result<(), Failure> {
-        self.connection.set_read_timeout(Some(timeout)).map_err(|error| failure(&self.address, &error))
+        self.connection
+            .set_read_timeout(Some(timeout))
+            .map_err(|error| failure(&self.address, &error))
     }
 }
 
 fn client(config: &config::RedisOutput) -> Result<Client, Failure> {
-    let unusable = |error: RedisError| Failure::halt(format!("cannot use the Redis settings: {error}"));
+    let unusable =
+        |error: RedisError| Failure::halt(format!("cannot use the Redis settings: {error}"));
     let mut info: ConnectionInfo = config.url.expose().parse().map_err(unusable)?;
     if let Some(password) = &config.password {
         let login = info.redis_settings().clone().set_password(password.expose());
@@ -114,10 +120,13 @@ fn client(config: &config::RedisOutput) -> Result<Client, Failure> {
         return Client::open(info).map_err(unusable);
     }
     let read = |path: &std::path::Path| {
-        std::fs::read(path).map_err(|error| Failure::halt(format!("cannot read {}: {error}", path.display())))
+        std::fs::read(path)
+            .map_err(|error| Failure::halt(format!("cannot read {}: {error}", path.display())))
     };
     let client_tls = match &config.identity {
-        Some(pair) => Some(ClientTlsConfig { client_cert: read(&pair.cert)?, client_key: read(&pair.key)? }),
+        Some(pair) => {
+            Some(ClientTlsConfig { client_cert: read(&pair.cert)?, client_key: read(&pair.key)? })
+        }
         None => None,
     };
     let root_cert = config.ca.as_deref().map(read).transpose()?;
@@ -128,7 +137,9 @@ fn failure(address: &str, error: &RedisError) -> Failure {
     let is_login = error.kind() == redis::ErrorKind::AuthenticationFailed;
     let fix = match error.code() {
         _ if is_login => "mend the user or the password",
-        Some("NOAUTH" | "WRONGPASS") => "give the password in `url`, `password_file` or `password_env`",
+        Some("NOAUTH" | "WRONGPASS") => {
+            "give the password in `url`, `password_file` or `password_env`"
+        }
         Some("NOPERM") => "allow the user that command and that key",
         Some("MOVED" | "ASK" | "CROSSSLOT") => "Redis Cluster is not supported; use a single Redis",
         Some("ERR" | "WRONGTYPE") if !error.to_string().contains("max number of clients") => {

@@ -62,7 +62,9 @@ impl RedisOutput {
         for row in rows.changes()? {
             match self.config.mode {
                 RedisMode::Hash => self.rows.mirror(&mut session.link.batch, plan, &row?)?,
-                RedisMode::Invalidate => self.rows.invalidate(&mut session.link.batch, plan, &row?)?,
+                RedisMode::Invalidate => {
+                    self.rows.invalidate(&mut session.link.batch, plan, &row?)?
+                }
                 RedisMode::Stream => {
                     self.rows.describe(&mut self.envelope, plan, &row?)?;
                     self.rows.keys().for_each(|key| session.append(key, self.rows.json()));
@@ -77,7 +79,13 @@ impl RedisOutput {
     fn announce(&mut self, statement: &Statement<'_>) -> Result<(), Failure> {
         let session = self.session.as_mut().ok_or(Failure::Again)?;
         let mut json = Vec::new();
-        self.scope.write_statement(&mut json, &self.envelope, &statement.query, statement.class, !statement.atomic)?;
+        self.scope.write_statement(
+            &mut json,
+            &self.envelope,
+            &statement.query,
+            statement.class,
+            !statement.atomic,
+        )?;
         if json.is_empty() {
             return Ok(());
         }
@@ -145,7 +153,8 @@ impl RedisOutput {
         let prefix = keys::prefix(template, database, None);
         session.scan(&prefix, keys::suffix(template), |batch, key| {
             let is_ours = match template.prefix.contains(&KeyPiece::Table) {
-                true => keys::table_of(template, database, key).is_some_and(|table| scope.wants(database, &table)),
+                true => keys::table_of(template, database, key)
+                    .is_some_and(|table| scope.wants(database, &table)),
                 false => template.suffix.is_some() || key == prefix,
             };
             if is_ours {
@@ -235,9 +244,17 @@ impl Session {
         let (pattern, mut cursor) = (keys::pattern(prefix, suffix), "0".to_owned());
         loop {
             let keys: Vec<Vec<u8>>;
-            (cursor, keys) =
-                self.side.query(&[b"SCAN", cursor.as_bytes(), b"MATCH", &pattern, b"COUNT", b"4096"])?;
-            let is_row = |key: &&Vec<u8>| key.starts_with(prefix) && !key.starts_with(CHECKPOINT_PREFIX.as_bytes());
+            (cursor, keys) = self.side.query(&[
+                b"SCAN",
+                cursor.as_bytes(),
+                b"MATCH",
+                &pattern,
+                b"COUNT",
+                b"4096",
+            ])?;
+            let is_row = |key: &&Vec<u8>| {
+                key.starts_with(prefix) && !key.starts_with(CHECKPOINT_PREFIX.as_bytes())
+            };
             keys.iter().filter(is_row).for_each(|key| each(&mut self.link.batch, key));
             self.send_if_due()?;
             if cursor == "0" {

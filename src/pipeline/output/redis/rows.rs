@@ -50,7 +50,8 @@ pub(super) struct RowWriter {
 
 impl RowWriter {
     fn find_keys(&mut self, plan: &Plan, row: &Row<'_>) -> Result<(), Failure> {
-        let sides = [(&mut self.old_key, [row.before, None]), (&mut self.new_key, [row.after, row.before])];
+        let sides =
+            [(&mut self.old_key, [row.before, None]), (&mut self.new_key, [row.after, row.before])];
         for (key, images) in sides {
             key.clear();
             if images[0].is_none() {
@@ -69,17 +70,31 @@ impl RowWriter {
     /// The row's one key, or two if it has moved.
     pub fn keys(&self) -> impl Iterator<Item = &[u8]> {
         let new_key = Some(&self.new_key).filter(|&new_key| *new_key != self.old_key);
-        [Some(&self.old_key), new_key].into_iter().flatten().map(Vec::as_slice).filter(|key| !key.is_empty())
+        [Some(&self.old_key), new_key]
+            .into_iter()
+            .flatten()
+            .map(Vec::as_slice)
+            .filter(|key| !key.is_empty())
     }
 
-    pub fn invalidate(&mut self, out: &mut Commands, plan: &Plan, row: &Row<'_>) -> Result<(), Failure> {
+    pub fn invalidate(
+        &mut self,
+        out: &mut Commands,
+        plan: &Plan,
+        row: &Row<'_>,
+    ) -> Result<(), Failure> {
         self.find_keys(plan, row)?;
         self.keys().for_each(|key| out.push(&[b"DEL", key]));
         Ok(())
     }
 
     /// Writes the JSON that belongs under each of [`Self::keys`].
-    pub fn describe(&mut self, envelope: &mut Envelope, plan: &Plan, row: &Row<'_>) -> Result<(), Failure> {
+    pub fn describe(
+        &mut self,
+        envelope: &mut Envelope,
+        plan: &Plan,
+        row: &Row<'_>,
+    ) -> Result<(), Failure> {
         self.find_keys(plan, row)?;
         self.text.clear();
         Ok(envelope.write_row(&mut self.text, &plan.format, row)?)
@@ -90,7 +105,12 @@ impl RowWriter {
         &self.text
     }
 
-    pub fn mirror(&mut self, out: &mut Commands, plan: &Plan, row: &Row<'_>) -> Result<(), Failure> {
+    pub fn mirror(
+        &mut self,
+        out: &mut Commands,
+        plan: &Plan,
+        row: &Row<'_>,
+    ) -> Result<(), Failure> {
         let Some(after) = &row.after else { return self.invalidate(out, plan, row) };
         self.find_keys(plan, row)?;
         if self.read_fields(plan, after, row.before.as_ref())? {
@@ -112,7 +132,12 @@ impl RowWriter {
     }
 
     /// Says whether the image has every column.
-    fn read_fields(&mut self, plan: &Plan, image: &Image<'_>, before: Option<&Image<'_>>) -> Result<bool, Failure> {
+    fn read_fields(
+        &mut self,
+        plan: &Plan,
+        image: &Image<'_>,
+        before: Option<&Image<'_>>,
+    ) -> Result<bool, Failure> {
         self.text.clear();
         self.fields.clear();
         let mut is_whole = true;
@@ -127,7 +152,9 @@ impl RowWriter {
                 Cell::Null => {}
                 Cell::Value(raw) => drop(column.write_plain(&mut self.text, raw)?),
                 Cell::JsonDiff(diffs) => match before.map(|image| image.cell(index)) {
-                    Some(Cell::Value(old)) => diffs.write_applied(Json::document(old), &mut self.text)?,
+                    Some(Cell::Value(old)) => {
+                        diffs.write_applied(Json::document(old), &mut self.text)?
+                    }
                     _ => return Err(plan.incomplete("the JSON document that it edits")),
                 },
             }
