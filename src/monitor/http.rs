@@ -3,6 +3,7 @@
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use anyhow::Context;
 use axum::extract::State;
@@ -17,6 +18,9 @@ use super::snapshot::Snapshot;
 use super::{api, health, metrics};
 use crate::config::Address;
 use crate::status::Control;
+
+const MAX_CONNECTIONS: usize = 128;
+const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The status page's files: path, media type and content.
 const PAGE: &[(&str, &str, &str)] = &[
@@ -67,7 +71,7 @@ impl Server {
             .build()?;
         let listener = {
             let _inside = runtime.enter();
-            Listener::new(tokio::net::TcpListener::from_std(socket)?)
+            Listener::new(tokio::net::TcpListener::from_std(socket)?, MAX_CONNECTIONS, IDLE_TIMEOUT)
         };
         let (stop, stopped) = oneshot::channel();
         thread::Builder::new().name("http".into()).spawn(move || {

@@ -24,7 +24,7 @@ use agent::Agent;
 use service::Service;
 
 const UPDATE_EVERY: Duration = Duration::from_secs(1);
-const LEAVE_WITHIN: Duration = Duration::from_secs(2);
+const LEAVE_WITHIN: Duration = Duration::from_secs(3);
 
 pub(super) struct Membership {
     /// Dropped to make the thread leave.
