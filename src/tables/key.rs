@@ -61,7 +61,21 @@ impl Key {
 
     /// The condition for the rows that have one of `keys`, as the columns' collations see it.
     pub fn one_of<K: AsRef<[Value]>>(&self, keys: impl IntoIterator<Item = K>) -> String {
-        self.any(keys, KeyPart::equals)
+        match &self.parts[..] {
+            // The server searches a list, but tries each of a chain of ORs on each row.
+            [KeyPart { column, .. }]
+                if matches!(column.kind, Kind::Number { .. } | Kind::Text | Kind::Bytes) =>
+            {
+                let literal =
+                    |key: K| column.literal(key.as_ref().first().and_then(Option::as_deref));
+                let list: Vec<_> = keys.into_iter().map(literal).collect();
+                match &list[..] {
+                    [only] => format!("{} = {only}", column.quoted()),
+                    _ => format!("{} IN ({})", column.quoted(), list.join(", ")),
+                }
+            }
+            _ => self.any(keys, KeyPart::equals),
+        }
     }
 
     /// The condition for the rows that could not be in this index beside one of `keys`.

@@ -138,7 +138,15 @@ impl Repairer {
 
         while !rows.is_empty() {
             let spoiled = match self.write(worker, pair, &rows).await {
-                Err(error) if Refusal::code(&error).is_some() || error.is::<TooLarge>() => {
+                Err(error) if error.is::<TooLarge>() => {
+                    rows.sort_by_key(Difference::source_bytes);
+                    report(
+                        rows.pop().into_iter().collect(),
+                        Outcome::NotRepaired(error.to_string()),
+                    );
+                    continue;
+                }
+                Err(error) if Refusal::code(&error).is_some() => {
                     report(rows, Outcome::NotRepaired(error.to_string()));
                     return Ok(());
                 }

@@ -124,6 +124,10 @@ impl TableReport {
     }
 
     pub fn conclude(&mut self) {
+        self.differences.sort_by_cached_key(|row| {
+            let in_order = |(_, value): &(_, String)| (value.parse::<i128>().ok(), value.clone());
+            row.key.iter().map(in_order).collect::<Vec<_>>()
+        });
         let unrepaired = self.missing + self.extra + self.changed - self.repaired;
         self.status = match self {
             Self { error: Some(_), .. } => Status::Failed,

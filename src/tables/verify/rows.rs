@@ -83,6 +83,10 @@ impl Difference {
         (copies(&self.source), copies(&self.target))
     }
 
+    pub fn source_bytes(&self) -> usize {
+        self.source.iter().flat_map(|held| &held.values).flatten().map(Vec::len).sum()
+    }
+
     pub fn describe(&self, pair: &Pair, outcome: Outcome) -> RowDifference {
         let table = &pair.source;
         let named = |(column, value): (&Column, &Value)| {
