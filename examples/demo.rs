@@ -16,14 +16,13 @@ use clap::Parser;
 /// Makes this program binrelay itself, because cargo does not build that for an example.
 const BE_BINRELAY: &str = "BINRELAY_DEMO_HUB";
 
-const STATUS_SHOWN: [&str; 7] = [
-    "Channel_Name",
-    "Source_Port",
-    "Replica_IO_State",
-    "Replica_IO_Running",
-    "Executed_Gtid_Set",
-    "Seconds_Behind_Source",
-    "Last_IO_Error",
+/// Statements that have more columns than fit on a screen, and the ones to show.
+const WIDE_STATUS: [(&str, &[&str]); 2] = [
+    (
+        "SHOW REPLICA STATUS",
+        &["Source_Port", "Replica_IO_State", "Executed_Gtid_Set", "Seconds_Behind_Source"],
+    ),
+    ("SHOW REPLICA LAG", &["Lag_Ms", "Transactions_Behind", "Heartbeat_Age_Ms"]),
 ];
 
 /// Runs a MySQL source, binrelay and a replica on loopback, and shows rows passing through.
@@ -68,12 +67,14 @@ fn main() -> ExitCode {
     show_orders(&source, &replica);
 
     step("Asking the hub how it is doing");
-    println!("hub> SHOW REPLICA STATUS (some of its 60 columns)");
-    let status = hub.row("SHOW REPLICA STATUS");
-    for column in STATUS_SHOWN {
-        println!("{column:>22}: {}", &status[column]);
+    for (sql, shown) in WIDE_STATUS {
+        let status = hub.row(sql);
+        println!("hub> {sql} ({} of {} columns)", shown.len(), status.columns().len());
+        for &column in shown {
+            println!("{column:>23}: {}", &status[column]);
+        }
     }
-    for sql in ["SHOW REPLICA LAG", "SHOW REPLICAS", "SHOW BINARY LOGS"] {
+    for sql in ["SHOW REPLICAS", "SHOW BINARY LOGS"] {
         show("hub", hub.port(), REPL, sql);
     }
 

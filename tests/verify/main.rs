@@ -3,6 +3,7 @@
 mod keys;
 mod live;
 mod lookalikes;
+mod pipelines;
 mod repair;
 mod usage;
 

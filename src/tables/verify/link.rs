@@ -28,6 +28,8 @@ pub(super) struct Link {
     pipelines: Vec<Checkpoint>,
     /// The leader's origins that the follower will never report.
     ignored: Vec<Uuid>,
+    /// Whether pipelines write to the leader.
+    leader_has_checkpoints: bool,
     /// Whether the follower may lack an origin for good, as a source does its replica's own.
     known_origins_only: bool,
     /// What a wait timed out on. Until the follower has that, nobody waits again.
@@ -47,6 +49,8 @@ struct Checkpoint {
     name: String,
     link: Uuid,
     applied: GtidSet,
+    /// Its latest transactions that wrote nothing but this row.
+    idle: GtidSet,
 }
 
 /// What a server says of its replication.
@@ -105,14 +109,13 @@ impl Watch {
     }
 
     async fn checkpoints(&self) -> Result<Vec<Checkpoint>> {
-        let sql = "SELECT pipeline, link_uuid, applied_gtid_set FROM binrelay.checkpoint";
+        let sql = "SELECT pipeline, link_uuid, applied_gtid_set, busy_sequence + 1, sequence + 1 \
+                   FROM binrelay.checkpoint";
         let rows = self.session.lock().await.rows(sql).await?;
         let checkpoints = rows.iter().map(|row| {
-            Ok(Checkpoint {
-                name: row.text(0),
-                link: row.text(1).parse()?,
-                applied: row.text(2).parse()?,
-            })
+            let link: Uuid = row.text(1).parse()?;
+            let idle = GtidSet::from_ranges([(link.into(), row.number(3)..row.number(4))]);
+            Ok(Checkpoint { name: row.text(0), link, applied: row.text(2).parse()?, idle })
         });
         checkpoints
             .collect::<Result<_>>()
@@ -226,6 +229,7 @@ impl Link {
         (native || !pipelines.is_empty()).then(|| Self {
             pipelines,
             ignored: Vec::new(),
+            leader_has_checkpoints: !leader.checkpoints.is_empty(),
             known_origins_only: false,
             given_up_on: Mutex::new(given_up_on),
         })
@@ -250,16 +254,24 @@ impl Link {
         }
     }
 
-    /// Waits until `follower` has dealt with `position`. If time runs out, returns what it lacks.
+    /// Waits until `follower` has dealt with all that `leader` has now. If time runs out, returns
+    /// what it lacks.
     pub async fn wait(
         &self,
+        leader: &Watch,
         follower: &Watch,
-        position: &GtidSet,
         deadline: Instant,
     ) -> Result<Option<GtidSet>> {
+        let mut position = leader.position().await?;
+        if self.leader_has_checkpoints && !self.is_native() {
+            // A pipeline does not answer another's idle checkpoints with one of its own.
+            for checkpoint in leader.checkpoints().await? {
+                position = position.difference(&checkpoint.idle);
+            }
+        }
         let start = Instant::now();
         loop {
-            let lacking = self.lacking(follower, position).await?;
+            let lacking = self.lacking(follower, &position).await?;
             if lacking.is_empty() {
                 return Ok(None);
             }
@@ -273,8 +285,8 @@ impl Link {
     /// As [`wait`](Self::wait), but a follower that has timed out does not hold up every chunk.
     pub async fn wait_unless_stuck(
         &self,
+        leader: &Watch,
         follower: &Watch,
-        position: &GtidSet,
         patience: Duration,
     ) -> Result<Option<GtidSet>> {
         let given_up_on = self.given_up_on.lock().clone();
@@ -283,7 +295,7 @@ impl Link {
             None => false,
         };
         let deadline = Instant::now() + if stuck { Duration::ZERO } else { patience };
-        let lacking = self.wait(follower, position, deadline).await?;
+        let lacking = self.wait(leader, follower, deadline).await?;
         if !stuck {
             *self.given_up_on.lock() = lacking.clone();
         }

@@ -118,7 +118,7 @@ impl Worker<'_> {
                 read_locked(&mut self.source, &pair.source, identities, Lock::Shared, deadline)
                     .await?;
             if let Some(link) = &run.links.forward
-                && link.wait(&run.target, &run.source.position().await?, deadline).await?.is_some()
+                && link.wait(&run.source, &run.target, deadline).await?.is_some()
             {
                 return Ok(Look::Late);
             }
@@ -129,7 +129,7 @@ impl Worker<'_> {
             let target =
                 read_locked(&mut self.target, &pair.target, identities, lock, deadline).await?;
             if let Some(link) = &run.links.backward
-                && link.wait(&run.source, &run.target.position().await?, deadline).await?.is_some()
+                && link.wait(&run.target, &run.source, deadline).await?.is_some()
             {
                 return Ok(Look::Late);
             }

@@ -234,7 +234,7 @@ impl<'a> Run<'a> {
         role: &str,
     ) -> Result<Option<String>> {
         let (Some(link), Some(patience)) = (link, self.options.wait) else { return Ok(None) };
-        let lacking = link.wait_unless_stuck(follower, &leader.position().await?, patience).await?;
+        let lacking = link.wait_unless_stuck(leader, follower, patience).await?;
         Ok(lacking.map(|gtids| {
             format!(
                 "the {role} follows {} and has not caught up (it lacks {gtids}); \
