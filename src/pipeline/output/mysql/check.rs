@@ -2,7 +2,7 @@
 
 use binrelay_protocol::link::{SiteId, link_uuid};
 
-use super::server::{Server, code};
+use super::server::Server;
 use crate::config;
 use crate::pipeline::reader::Selection;
 use crate::pipeline::{Failure, checkpoint};
@@ -80,12 +80,18 @@ fn privileges(
     user: &str,
     findings: &mut Findings,
 ) -> Result<(), Failure> {
-    const ACCESS_DENIED: Option<u16> = Some(1227);
     // A GTID that is rolled back is not executed.
     let gtid = format!("{}:1", link_uuid(SiteId::of(""), 0));
-    let tried =
-        server.try_run(format!("SET gtid_next = '{gtid}'; ROLLBACK; SET gtid_next = AUTOMATIC"));
-    if tried.is_err_and(|error| code(&error) == ACCESS_DENIED) {
+    if server.is_at_least(8, 0, 14) && !server.permits("SET pseudo_thread_id = CONNECTION_ID()")? {
+        findings.warn(
+            "DDL will run under the target's rules for primary keys, and not the source's",
+            format!("GRANT SESSION_VARIABLES_ADMIN ON *.* TO {user}"),
+        );
+    }
+    let has_gtids = server.record("SELECT @@gtid_mode")?.text(0) != "OFF";
+    let tag = format!("SET gtid_next = '{gtid}'; ROLLBACK; SET gtid_next = AUTOMATIC");
+    // An empty BINLOG statement is a syntax error to those who may use it.
+    if has_gtids && !server.permits(&tag)? || server.permits("BINLOG ''") == Ok(false) {
         let privilege = if server.is_at_least(8, 0, 18) { "REPLICATION_APPLIER" } else { "SUPER" };
         findings.refuse(
             format!("{user} may not set gtid_next or send rows events"),

@@ -176,15 +176,21 @@ pub(super) fn lock(
     };
     // Any other index, or a scan, would lock rows that are none of the pipeline's business.
     let mut sql = format!(
-        "SELECT {} FROM {} FORCE INDEX ({}) WHERE ({}) IN ",
+        "SELECT {} FROM {} FORCE INDEX ({}) WHERE ",
         selected.iter().map(expression).collect::<Vec<_>>().join(", "),
         schema.name,
         literal::name(schema.key().map_or("PRIMARY", |key| &key.name)),
-        list(columns.iter().map(|column| column.name.as_str())),
     )
     .into_bytes();
+    let names = list(columns.iter().map(|column| column.name.as_str()));
+    // In a list of rows, the server would compare a member's number with its name.
+    let has_members = columns.iter().any(|column| !column.members.is_empty());
+    let (first, between) = match has_members {
+        true => (format!("(({names}) = "), format!(" OR ({names}) = ")),
+        false => (format!("({names}) IN ("), ",".into()),
+    };
     for (at, key) in keys.iter().enumerate() {
-        sql.push(if at == 0 { b'(' } else { b',' });
+        sql.extend(if at == 0 { &first } else { &between }.bytes());
         sql.extend(&key.tuple);
     }
     sql.extend(b") FOR UPDATE");

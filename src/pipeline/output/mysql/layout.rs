@@ -36,6 +36,11 @@ impl Layout {
             None => at >= shared && shared == source.columns.len(),
         };
         let is_same = sources.iter().enumerate().all(is_in_place);
+        if let Some(own) = schema.auto_increment.filter(|&at| !is_same && sources[at].is_none()) {
+            let name = &schema.columns[own].name;
+            let problem = format!("rows events cannot fill its AUTO_INCREMENT column `{name}`");
+            return Err(mismatch(source, &problem, "drop it, or add it at the source too"));
+        }
         let mut table = match is_same {
             true => Table::clone(source),
             false => Table::parse(&events::table_map(source, &schema))?,

@@ -82,15 +82,18 @@ impl Link {
              @@binlog_format",
         )?;
         let id = about.number(0);
-        let own_session = format!(
+        let mut own_session = String::from(
             "SET NAMES utf8mb4; SET sql_mode = 'ALLOW_INVALID_DATES', time_zone = '+00:00', \
-             timestamp = DEFAULT, sql_auto_is_null = 0, pseudo_thread_id = {id}"
+             timestamp = DEFAULT, sql_auto_is_null = 0",
         );
+        let restricted =
+            format!("pseudo_thread_id = {id} /*!80030 , sql_generate_invisible_primary_key = 0 */");
+        server.may_set_restricted = server.permits(&format!("SET {restricted}"))?;
+        own_session.extend(server.may_set_restricted.then(|| format!(", {restricted}")));
         server.run(format!(
             "{own_session}, wait_timeout = {SESSION_TIMEOUT}, autocommit = 1, completion_type = 0, \
              sql_safe_updates = 0, sql_big_selects = 1, sql_select_limit = DEFAULT, \
-             max_execution_time = 0, range_optimizer_max_mem_size = 0 \
-             /*!80030 , sql_generate_invisible_primary_key = 0 */; \
+             max_execution_time = 0, range_optimizer_max_mem_size = 0; \
              SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ"
         ))?;
         if about.text(4) != "ROW" {

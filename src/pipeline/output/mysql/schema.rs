@@ -27,6 +27,7 @@ pub(super) struct Schema {
     pub hidden: usize,
     /// The best first. Those on expressions have no parts.
     pub unique_keys: Vec<Index>,
+    pub auto_increment: Option<usize>,
     pub is_transactional: bool,
     pub references: References,
 }
@@ -141,6 +142,9 @@ impl Catalog {
             })?;
             if !record.text(5).contains("INVISIBLE") {
                 schema.visible.push(column.name.clone());
+            }
+            if record.text(5).contains("auto_increment") {
+                schema.auto_increment = Some(schema.columns.len());
             }
             schema.max_chars.push(record.number(10));
             schema.columns.push(column);

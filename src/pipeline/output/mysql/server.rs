@@ -58,6 +58,8 @@ pub(super) struct Server {
     pub version: ServerVersion,
     /// A query that gives 1 for as long as the target knows this connection.
     pub proof_of_life: Option<String>,
+    /// The account has SESSION_VARIABLES_ADMIN, which only unusual DDL needs.
+    pub may_set_restricted: bool,
 }
 
 impl Server {
@@ -69,7 +71,13 @@ impl Server {
             client.connection.set_deadline(None);
             client.connection.set_timeout(Some(PATIENCE))?;
             let version = ServerVersion::parse(&client.version).ok_or(ClientError::NotMysql)?;
-            Ok(Self { client, config: config.clone(), version, proof_of_life: None })
+            Ok(Self {
+                client,
+                config: config.clone(),
+                version,
+                proof_of_life: None,
+                may_set_restricted: false,
+            })
         };
         open().map_err(|error: ClientError| {
             Failure::passing(format!("cannot log in to {}: {error}", config.target))
@@ -155,6 +163,14 @@ impl Server {
 
     pub fn run(&mut self, sql: impl AsRef<[u8]>) -> Result<Answer, Failure> {
         self.try_run(sql).map_err(|error| self.failure(&error))
+    }
+
+    /// Runs statements, and says whether the account's privileges allowed that.
+    pub fn permits(&mut self, sql: &str) -> Result<bool, Failure> {
+        match self.try_run(sql) {
+            Err(error) if code(&error) == Some(1227) => Ok(false),
+            outcome => outcome.map(|_| true).map_err(|error| self.failure(&error)),
+        }
     }
 
     /// Runs a query that gives one row.

@@ -19,6 +19,13 @@ const MODES_GONE_IN_8: u64 = 0x1003_ff00;
 
 /// Gives the session the statement's database, variables and settings.
 pub(super) fn prepare(server: &mut Server, statement: &Statement<'_>) -> Result<(), Failure> {
+    if statement.class.kind == Kind::Ddl(Verb::Create, Object::TemporaryTable)
+        && !server.may_set_restricted
+    {
+        return Err(Failure::halt(
+            "it creates a temporary table; grant SESSION_VARIABLES_ADMIN to the output's user",
+        ));
+    }
     let mut rest = statement.setup.join(&b';');
     rest.extend((!rest.is_empty()).then_some(b';'));
     rest.extend(settings(server, statement)?.bytes());
@@ -42,12 +49,11 @@ fn settings(server: &Server, statement: &Statement<'_>) -> Result<String, Failur
     let is_8 = server.is_at_least(8, 0, 16);
     let (increment, offset) = session.auto_increment.unwrap_or((1, 1));
     let mut sql = format!(
-        "SET timestamp = {}.{:06}, pseudo_thread_id = {}, foreign_key_checks = {}, \
+        "SET timestamp = {}.{:06}, foreign_key_checks = {}, \
          unique_checks = {}, sql_auto_is_null = {}, auto_increment_increment = {increment}, \
          auto_increment_offset = {offset}, lc_time_names = {}",
         statement.header.timestamp,
         session.microseconds.unwrap_or(0),
-        statement.query.thread_id,
         session.foreign_key_checks(),
         session.unique_checks(),
         session.sql_auto_is_null(),
@@ -56,6 +62,9 @@ fn settings(server: &Server, statement: &Statement<'_>) -> Result<String, Failur
     let mut set = |name: &str, value: Option<u64>| {
         value.inspect(|value| _ = write!(sql, ", {name} = {value}"));
     };
+    let restricted = server.may_set_restricted;
+    // It keeps the temporary tables of the source's sessions apart.
+    set("pseudo_thread_id", restricted.then_some(statement.query.thread_id.into()));
     set("sql_mode", session.sql_mode.map(|mode| if is_8 { mode & !MODES_GONE_IN_8 } else { mode }));
     let charsets = ["character_set_client", "collation_connection", "collation_server"];
     for (at, name) in charsets.into_iter().enumerate() {
@@ -66,7 +75,10 @@ fn settings(server: &Server, statement: &Statement<'_>) -> Result<String, Failur
     if is_8 {
         let utf8mb4 = session.default_collation_for_utf8mb4.unwrap_or(UTF8MB4);
         set("default_collation_for_utf8mb4", Some(utf8mb4.into()));
-        set("sql_require_primary_key", session.sql_require_primary_key.map(Into::into));
+        set(
+            "sql_require_primary_key",
+            session.sql_require_primary_key.filter(|_| restricted).map(Into::into),
+        );
         set("default_table_encryption", session.default_table_encryption.map(Into::into));
     }
     if let Some(zone) = session.time_zone {

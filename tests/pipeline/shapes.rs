@@ -1,0 +1,75 @@
+//! A target whose tables are not shaped like the source's.
+
+use binrelay_sandbox::Mysql;
+use binrelay_sandbox::Version::V8_4;
+
+use crate::{catch_up, halt, hub_between, rows, skip, unlogged};
+
+#[test]
+fn columns_go_by_name_and_values_are_converted_only_without_loss() {
+    let source = Mysql::builder(V8_4).option("--binlog-row-metadata=FULL");
+    let [source, target] = Mysql::start_all([source, V8_4.into()]);
+    unlogged(
+        &source,
+        "CREATE DATABASE shop; USE shop;
+         CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT UNSIGNED, s VARCHAR(5) CHARACTER SET latin1,
+           c CHAR(3), d DECIMAL(5,2), at DATETIME(1), e ENUM('x', 'y'), j JSON);
+         CREATE TABLE numbered (n INT);
+         CREATE TABLE heap (a INT, b INT); CREATE TABLE pair (id INT PRIMARY KEY, a INT, b INT);
+         CREATE TABLE sizes (id INT PRIMARY KEY, size ENUM('s', 'm'))",
+    );
+    target.exec(
+        "CREATE DATABASE shop; USE shop;
+         CREATE TABLE t (own CHAR(70) DEFAULT 'own', b BIGINT, a SMALLINT NOT NULL, ID BIGINT PRIMARY KEY,
+           twice INT AS (a * 2) STORED, s TEXT, c VARCHAR(300), d DECIMAL(22,11), at DATETIME(6),
+           e ENUM('x', 'y', 'z'), j JSON);
+         CREATE TABLE pair (id INT PRIMARY KEY, a INT, b INT);
+         CREATE TABLE sizes (id INT PRIMARY KEY, size ENUM('m', 's'));
+         CREATE TABLE heap (b INT, a INT);
+         CREATE TABLE numbered (own INT AUTO_INCREMENT PRIMARY KEY, n INT)",
+    );
+    let hub = hub_between(&source, &target, "", "");
+
+    source.exec(
+        "USE shop; INSERT INTO pair VALUES (1, 10, 20);
+         INSERT INTO t VALUES (1, -1, 4294967295, 'crème', '字', -123.45, '2024-02-29 01:02:03.4', 'y', '[1]'),
+           (2, 2, NULL, NULL, NULL, 0.5, NULL, NULL, NULL), (3, 3, 3, '', '', 0, NULL, 'x', NULL);
+         DELETE FROM t WHERE id = 3; SET binlog_row_image = MINIMAL; UPDATE t SET a = 4 WHERE id = 2;
+         INSERT INTO heap VALUES (1, 2), (3, 4); UPDATE heap SET b = 5 WHERE a = 3",
+    );
+    catch_up(&hub, &source);
+    assert_eq!(
+        rows(&target, "SELECT * FROM shop.t"),
+        [
+            "own 4294967295 -1 1 -2 crème 字 -123.45000000000 2024-02-29 01:02:03.400000 y [1]",
+            "own NULL 4 2 8 NULL NULL 0.50000000000 NULL NULL NULL"
+        ]
+    );
+    assert_eq!(rows(&target, "SELECT a, b FROM shop.heap"), ["1 2", "3 5"]);
+
+    // The same types in other places, while the pipeline holds the old order.
+    target.exec("ALTER TABLE shop.pair MODIFY b INT AFTER id");
+    source.exec("INSERT INTO shop.pair VALUES (2, 30, 40)");
+    catch_up(&hub, &source);
+    assert_eq!(rows(&target, "SELECT a, b FROM shop.pair"), ["10 20", "30 40"]);
+
+    target.exec("ALTER TABLE shop.pair DROP COLUMN b");
+    for (change, words) in [
+        ("UPDATE shop.t SET a = 40000", "a value does not fit the column `a`"),
+        ("UPDATE shop.t SET a = NULL", "a value does not fit the column `a`"),
+        ("INSERT INTO shop.sizes VALUES (1, 's')", "the column `size` has another type"),
+        ("INSERT INTO shop.numbered VALUES (1)", "its AUTO_INCREMENT column `own`"),
+        ("INSERT INTO shop.pair VALUES (3, 0, 0)", "it has no column `b`"),
+    ] {
+        source.exec(change);
+        skip(&hub, &halt(&hub, &[words]));
+        catch_up(&hub, &source);
+    }
+    assert_eq!(rows(&target, "SELECT a FROM shop.t"), ["-1", "4"]);
+
+    target.exec("SET GLOBAL max_allowed_packet = 65536; ALTER TABLE shop.t MODIFY a INT");
+    hub.exec("STOP PIPELINE p");
+    source.exec("UPDATE shop.t SET j = JSON_ARRAY(REPEAT('x', 60000)) WHERE id = 1");
+    hub.exec("START PIPELINE p");
+    halt(&hub, &["max_allowed_packet is 65536", "SKIP PIPELINE"]);
+}
