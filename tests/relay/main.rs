@@ -1,28 +1,17 @@
 //! One hub between real MySQL servers and their clients.
 
+mod clients;
+#[path = "../common/mod.rs"]
+mod common;
+mod crashes;
+mod lag;
+mod running;
+mod sources;
+mod unusable_sources;
 mod workloads;
 
-use binrelay_sandbox::{Hub, Mysql, Version, run};
-
-const BINRELAY: &str = env!("CARGO_BIN_EXE_binrelay");
-
-/// A hub with one channel, `main`, and the admin `repl`. `keys` go in the channel's table.
-fn hub_with(source_url: &str, keys: &str) -> Hub {
-    Hub::with_config(BINRELAY, &config(source_url, keys))
-}
-
-fn config(source_url: &str, keys: &str) -> String {
-    format!(
-        "[[channel]]\nname = 'main'\nsource = '{source_url}'\n{keys}\n\
-         [[user]]\nname = 'repl'\npassword = 'secret'\nrole = 'admin'\n"
-    )
-}
-
-fn assert_replicated(source: &Mysql, replica: &Mysql) {
-    replica.wait_for(&source.gtid_executed());
-    assert_eq!(replica.gtid_executed(), source.gtid_executed());
-    replica.assert_same_data(source);
-}
+use binrelay_sandbox::{Hub, Version, run};
+use common::{BINRELAY, assert_replicated, config, hub_with, wait_for_error};
 
 /// Has `mysqlbinlog` read each segment off the disk, and returns the GTIDs that it saw, in order.
 fn verify_segments(hub: &Hub, version: Version) -> Vec<String> {

@@ -1,5 +1,7 @@
 //! Every workload reaches stock replicas of every version unchanged.
 
+use binrelay_protocol::event::{EventType, Events};
+use binrelay_protocol::transaction::Transaction;
 use binrelay_sandbox::{Mysql, Version};
 
 use crate::{assert_replicated, count, hub_with, verify_segments};
@@ -20,12 +22,8 @@ fn relay_workloads(version: Version) {
     ]);
     let hub = hub_with(&source.repl_url(), "segment_size = '1MiB'");
     by_gtid.replicate_from(hub.port(), "repl", "secret", "");
-    by_position.exec(&version.spell(&format!(
-        "CHANGE REPLICATION SOURCE TO SOURCE_HOST='127.0.0.1', SOURCE_PORT={}, SOURCE_USER='repl', \
-         SOURCE_PASSWORD='secret', SOURCE_LOG_FILE='binlog.000001', SOURCE_LOG_POS=4, SOURCE_AUTO_POSITION=0",
-        hub.port()
-    )));
-    by_position.start_replica();
+    let top = "SOURCE_LOG_FILE='binlog.000001', SOURCE_LOG_POS=4";
+    by_position.replicate_from(hub.port(), "repl", "secret", top);
 
     source.run_all_workloads();
 
@@ -57,4 +55,35 @@ fn workloads_reach_8_4_replicas() {
 #[test]
 fn workloads_reach_9_6_replicas() {
     relay_workloads(Version::V9_6);
+}
+
+#[test]
+fn source_without_checksums_gets_them_from_the_hub() {
+    let without = Mysql::builder(Version::V8_4).option("--binlog-checksum=NONE");
+    let [source, replica] = Mysql::start_all([without, parallel_replica(Version::V9_6)]);
+    let hub = hub_with(&source.repl_url(), "");
+    replica.replicate_from(hub.port(), "repl", "secret", "");
+
+    for workload in ["tagged_gtids", "compressed", "large_changes"] {
+        source.run_workload(workload);
+    }
+    source.exec("SET GLOBAL binlog_checksum = CRC32");
+    source.run_workload("transaction_kinds");
+    source.exec("SET GLOBAL binlog_checksum = NONE");
+    source.run_workload("statement_format");
+
+    replica.wait_for(&source.gtid_executed());
+    replica.assert_same_data(&source);
+    assert_eq!(verify_segments(&hub, Version::V8_4).len(), count(&source.gtid_executed()));
+    for segment in hub.segments("main") {
+        let file = std::fs::read(segment).unwrap();
+        let mut events = Events(&file[4..]);
+        events.nth(1);
+        while let Ok(transaction) = Transaction::first(events.0) {
+            let length = transaction.bytes().len();
+            assert_eq!(transaction.opening.transaction_length, Some(length as u64));
+            events.0 = &events.0[length..];
+        }
+        assert!(events.all(|event| event.kind() == EventType::ROTATE));
+    }
 }
