@@ -10,8 +10,10 @@ use crate::{BINRELAY, config, create_table, hub_with, wait_for_lag};
 
 /// A source with `d.t`, whose commits then wait for an acknowledgement for as long as it takes.
 fn waiting_source(version: Version, plugin: &str) -> Mysql {
-    let source =
-        Mysql::builder(version).option(format!("--plugin-load-add=semisync_{plugin}.so")).start();
+    let source = Mysql::builder(version)
+        .option(format!("--plugin-dir={}/lib/plugin", version.prefix().display()))
+        .option(format!("--plugin-load-add=semisync_{plugin}.so"))
+        .start();
     create_table(&source);
     source.exec(&format!("SET GLOBAL rpl_semi_sync_{plugin}_timeout = 3600000, GLOBAL rpl_semi_sync_{plugin}_enabled = ON"));
     source

@@ -1,0 +1,40 @@
+//! Recovering to a point in time, by the steps in the how-to.
+
+use binrelay_sandbox::Version::V8_4;
+use binrelay_sandbox::{Mysql, run, scratch_dir};
+
+use crate::{create_table, hub_with, insert};
+
+#[test]
+fn backup_is_rolled_forward_to_just_before_a_mistake() {
+    let [source, restored] = Mysql::start_all([V8_4, V8_4]);
+    create_table(&source);
+    let hub = hub_with(&source.repl_url(), "segment_size = '4KiB'");
+    insert(&source, 5, 1000);
+    let scripts = scratch_dir();
+    let restore = |script: String| {
+        std::fs::write(scripts.path().join("script.sql"), script).unwrap();
+        restored.run_script(&scripts.path().join("script.sql"));
+    };
+    restore(run(source.client("mysqldump").args([
+        "--single-transaction",
+        "--set-gtid-purged=ON",
+        "--databases",
+        "d",
+    ])));
+    insert(&source, 10, 1000);
+    let (good, time) = (source.dump(), source.value("SELECT UTC_TIMESTAMP(6)"));
+    source.exec("DELETE FROM d.t");
+    hub.wait_for(&source.gtid_executed());
+
+    let wanted = hub.value(&format!("SELECT GTID_SET_AT('{time}')"));
+    assert_eq!(wanted, format!("{}:1-17", source.uuid()));
+    let (include, exclude) = (
+        format!("--include-gtids={wanted}"),
+        format!("--exclude-gtids={}", restored.gtid_executed()),
+    );
+    restore(run(V8_4.command("mysqlbinlog").args([include, exclude]).args(hub.segments("main"))));
+
+    assert_eq!(restored.gtid_executed(), wanted);
+    assert_eq!(restored.dump().differences(&good), "");
+}
