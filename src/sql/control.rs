@@ -172,3 +172,28 @@ fn ssl_mode(tls: &ClientTls, encrypt: Option<bool>, verify: Option<bool>) -> Ssl
         None => mode,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_switching_something_off_weakens_tls() {
+        use SslMode::*;
+        let (on, off) = (Some(true), Some(false));
+        for (before, has_ca, encrypt, verify, after) in [
+            (Preferred, false, None, None, Preferred),
+            (Preferred, false, on, None, Required),
+            (Preferred, false, None, off, Preferred),
+            (Disabled, false, on, on, VerifyIdentity),
+            (VerifyIdentity, false, on, None, VerifyIdentity),
+            (VerifyIdentity, false, None, off, Required),
+            (VerifyIdentity, true, on, off, VerifyCa),
+            (VerifyCa, true, off, None, Disabled),
+            (Disabled, true, on, None, VerifyCa),
+        ] {
+            let tls = ClientTls { mode: before, ca: has_ca.then(Default::default), identity: None };
+            assert_eq!(ssl_mode(&tls, encrypt, verify), after, "{tls:?} {encrypt:?} {verify:?}");
+        }
+    }
+}

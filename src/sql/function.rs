@@ -91,8 +91,13 @@ impl Evaluator<'_> {
     fn wait_for(&mut self, set: &GtidSet, timeout: Option<Duration>) -> Result<Value> {
         let session = self.session;
         let served = session.wait(timeout, |slice| {
-            // Looked up each time, since RESET REPLICA ALL or a reload may replace it.
-            Ok(session.log(&session.client.user.channel)?.wait_for(set, slice).then_some(()))
+            // Looked up each time: RESET REPLICA ALL closes it, and puts another in its place.
+            let log = session.log(&session.client.user.channel)?;
+            if log.is_closed() {
+                std::thread::sleep(slice);
+                return Ok(None);
+            }
+            Ok(log.wait_for(set, slice).then_some(()))
         })?;
         self.forget_variables();
         Ok(served.is_none().into())

@@ -53,6 +53,10 @@ impl Session {
                 "global_variables" => Some(self.variables(Scope::Global)?),
                 "session_variables" => Some(self.variables(Scope::Session)?),
                 "global_status" | "session_status" => Some(self.status()?),
+                // mysqld_exporter reads these by default. They are empty on any server without InnoDB.
+                "innodb_cmp" | "innodb_cmpmem" => {
+                    Some(Rows::new(vec![Column::new("page_size", Kind::Signed)], Vec::new()))
+                }
                 _ => None,
             },
             _ => None,

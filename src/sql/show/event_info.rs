@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 
 use binrelay_protocol::event::{
-    Event, EventType, FormatDescription, GtidEvent, Payload, Query, Rotate, Rows, TableMap,
+    EventType, GtidEvent, Header, Payload, Query, Rotate, Rows, TableMap,
 };
 use binrelay_protocol::gtid::GtidSet;
 use binrelay_protocol::{Malformed, read};
-use nom::number::complete::{le_u8, le_u32, le_u64};
+use nom::number::complete::{le_u8, le_u16, le_u32, le_u64};
 
 /// A statement in the log may be 1 GiB long, and a row is built in memory.
 const MAX_TEXT: usize = 1 << 20;
@@ -15,19 +15,20 @@ const MAX_TEXT: usize = 1 << 20;
 const SUPPRESS_USE: u16 = 0x08;
 
 /// Empty for a type of event of which there is nothing to say.
-pub(super) fn describe(event: Event<'_>) -> Result<String, Malformed> {
-    let (kind, body) = (event.kind(), event.body());
+pub(super) fn describe(header: Header, body: &[u8]) -> Result<String, Malformed> {
+    let kind = header.kind;
     Ok(match kind {
         EventType::FORMAT_DESCRIPTION => {
-            let version = FormatDescription::parse(event)?.server_version();
-            format!("Server ver: {version}, Binlog ver: 4")
+            let (format, server) =
+                read::parse("Format_description event", body, (le_u16, read::nul_terminated))?;
+            format!("Server ver: {}, Binlog ver: {format}", shown(server))
         }
         EventType::PREVIOUS_GTIDS => format!("{:#}", GtidSet::decode(body)?),
         EventType::GTID | EventType::GTID_TAGGED => {
             format!("SET @@SESSION.GTID_NEXT= '{}'", GtidEvent::parse(kind, body)?.gtid)
         }
         EventType::QUERY => match Query::parse(body)? {
-            query if query.database.is_empty() || event.header().flags & SUPPRESS_USE != 0 => {
+            query if query.database.is_empty() || header.flags & SUPPRESS_USE != 0 => {
                 shown(query.text).into_owned()
             }
             query => {
@@ -74,7 +75,11 @@ fn xa_prepare(body: &[u8]) -> Result<String, Malformed> {
     let id = &id[..id.len().min(128)];
     let (global, branch) = id.split_at(id.len().min(global_len as usize));
     let xid = format!("X'{}',X'{}',{format}", hex::encode(global), hex::encode(branch));
-    Ok(if one_phase == 0 { format!("XA PREPARE {xid}") } else { format!("XA COMMIT {xid}") })
+    Ok(if one_phase == 0 {
+        format!("XA PREPARE {xid}")
+    } else {
+        format!("XA COMMIT {xid} ONE PHASE")
+    })
 }
 
 fn shown(text: &[u8]) -> Cow<'_, str> {

@@ -1,13 +1,16 @@
 //! A channel's log: `SHOW BINARY LOG STATUS`, `SHOW BINARY LOGS` and `SHOW BINLOG EVENTS`.
 
+use std::fmt::Display;
+use std::ops::Range;
 use std::sync::Arc;
 
-use binrelay_protocol::event::{Event, MAGIC};
+use binrelay_protocol::event::{Event, EventType, Header, MAGIC};
 use binrelay_protocol::gtid::GtidSet;
 use binrelay_protocol::wire::reply::ServerError;
 use binrelay_protocol::wire::result::{Kind, Value};
 
 use super::event_info;
+use crate::log::unpack::Unpacker;
 use crate::log::{self, Cursor, Log, Position, Segment};
 use crate::sql::error::{Code, Result};
 use crate::sql::rows::{Field, columns, gtids, number, text, yes_no};
@@ -69,25 +72,27 @@ impl Session {
         let mut walk = Walk::from(&self.log(channel)?, file, offset.unwrap_or(0))?;
         walk.cursor.set_holder(format!("SHOW BINLOG EVENTS by {}", user.name));
         for _ in 0..limit.skip {
-            if walk.step(|_, _| ())?.is_none() {
+            if walk.step(|_, _, _| ())?.is_none() {
                 break;
             }
         }
         let file = walk.segment.name();
-        let rows = std::iter::from_fn(move || walk.step(|at, it| row(&file, at, it)).transpose());
+        let rows = std::iter::from_fn(move || {
+            walk.step(|place, header, body| row(&file, place, header, body)).transpose()
+        });
         Ok(Rows { columns: columns(&EVENTS), rows: Box::new(rows.take(limit.take)) })
     }
 }
 
-fn row(file: &str, offset: u64, event: Event<'_>) -> Vec<Value> {
+fn row(file: &str, place: Range<u64>, header: Header, body: &[u8]) -> Vec<Value> {
     vec![
         file.into(),
-        offset.into(),
-        event.kind().name().into(),
-        event.header().server_id.into(),
+        place.start.into(),
+        header.kind.name().into(),
+        header.server_id.into(),
         // Not the header's own field, which wraps at 4 GiB.
-        (offset + event.bytes().len() as u64).into(),
-        event_info::describe(event).unwrap_or_else(|error| error.to_string()).into(),
+        place.end.into(),
+        event_info::describe(header, body).unwrap_or_else(|error| error.to_string()).into(),
     ]
 }
 
@@ -99,6 +104,9 @@ struct Walk {
     offset: u64,
     /// The segment's size at the start, so that a busy source cannot make the walk endless.
     size: u64,
+    /// The event at `offset` is a payload that has been shown, and `unpacker` is among its events.
+    in_payload: bool,
+    unpacker: Unpacker,
 }
 
 impl Walk {
@@ -108,20 +116,34 @@ impl Walk {
             None => log.segments().first().ok_or_else(|| failed(log::Error::NotStarted))?.number,
         };
         let wanted = Position { segment, offset: offset.max(MAGIC.len() as u64) };
-        let (cursor, _) = log.locate(wanted).map_err(failed)?;
+        let (cursor, _) = log.locate(wanted).map_err(|error| match error {
+            log::Error::NoSuchSegment(_) => no_such_file(),
+            error => failed(error),
+        })?;
         let segment = cursor.segment().clone();
         let in_head = wanted.offset < segment.start;
-        let offset = if in_head { MAGIC.len() as u64 } else { cursor.position().offset };
-        let mut walk = Self { cursor, head: segment.head(), offset, size: segment.size(), segment };
-        while walk.offset < wanted.offset && walk.step(|_, _| ())?.is_some() {}
+        let mut walk = Self {
+            offset: if in_head { MAGIC.len() as u64 } else { cursor.position().offset },
+            head: segment.head(),
+            size: segment.size(),
+            in_payload: false,
+            unpacker: Unpacker::default(),
+            cursor,
+            segment,
+        };
+        while walk.offset < wanted.offset
+            && let Some(end) = walk.step(|place, _, _| place.end)?
+        {
+            (walk.offset, walk.in_payload) = (end, false);
+        }
         if walk.offset != wanted.offset {
             return Err(failed(log::Error::NotAnEvent(wanted)));
         }
         Ok(walk)
     }
 
-    /// Shows the next event and its offset to `look`, and moves past it.
-    fn step<T>(&mut self, look: impl FnOnce(u64, Event<'_>) -> T) -> Result<Option<T>> {
+    /// Shows the next event's place, header and body to `look`, and moves past it.
+    fn step<T>(&mut self, look: impl FnOnce(Range<u64>, Header, &[u8]) -> T) -> Result<Option<T>> {
         let offset = self.offset;
         if offset >= self.size {
             return Ok(None);
@@ -141,8 +163,24 @@ impl Walk {
         let position = Position { segment: self.segment.number, offset };
         let event = Event::first(bytes.get((offset - start) as usize..).unwrap_or_default());
         let event = event.map_err(|_| failed(log::Error::NotAnEvent(position)))?;
-        self.offset += event.bytes().len() as u64;
-        Ok(Some(look(offset, event)))
+        let end = offset + event.bytes().len() as u64;
+        if self.in_payload {
+            let inner = self.unpacker.next(event.bytes());
+            return match inner.map_err(|error| failed(format!("at {position}, {error}")))? {
+                // As in MySQL, the events in a payload are all at its end.
+                Some(inner) => Ok(Some(look(end..end, inner.header, inner.body))),
+                None => {
+                    (self.offset, self.in_payload) = (end, false);
+                    self.step(look)
+                }
+            };
+        }
+        self.in_payload = event.kind() == EventType::TRANSACTION_PAYLOAD;
+        match self.in_payload {
+            true => self.unpacker.rewind(),
+            false => self.offset = end,
+        }
+        Ok(Some(look(offset..end, event.header(), event.body())))
     }
 }
 
@@ -150,9 +188,6 @@ fn no_such_file() -> ServerError {
     Code::COMMAND_FAILED.error("Could not find target log; SHOW BINARY LOGS lists them")
 }
 
-fn failed(error: log::Error) -> ServerError {
-    match error {
-        log::Error::NoSuchSegment(_) => no_such_file(),
-        error => Code::COMMAND_FAILED.error(format!("cannot show the events: {error}")),
-    }
+fn failed(cause: impl Display) -> ServerError {
+    Code::COMMAND_FAILED.error(format!("cannot show the events: {cause}"))
 }
