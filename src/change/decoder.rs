@@ -166,3 +166,87 @@ fn incident(body: &[u8]) -> Error {
     let message = read::parse("Incident event", body, (read::array::<2>, read::short_bytes));
     Error::Incident(String::from_utf8_lossy(message.unwrap_or_default().1).into_owned())
 }
+
+#[cfg(test)]
+mod tests {
+    use binrelay_protocol::event::append;
+    use proptest::prelude::*;
+
+    use super::super::{Cell, Envelope, TableFormat};
+    use super::*;
+
+    const TABLE_MAP: &[u8] = b"\x01\0\0\0\0\0\0\0\x01d\0\x01t\0\x01\x01\x00\x00";
+    const INSERT: &[u8] = b"\x01\0\0\0\0\0\0\0\x02\0\x01\x01\x00";
+
+    /// A number stands for the insert of that row, and anything else for a statement.
+    fn transaction(steps: &str) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        let mut push = |kind, body: &[u8]| append(&mut bytes, Header::new(kind, 1), body);
+        push(EventType::GTID, b"");
+        push(EventType::TABLE_MAP, TABLE_MAP);
+        for step in steps.split("; ") {
+            match step.parse() {
+                Ok(row) => push(EventType::WRITE_ROWS, &[INSERT, &[row]].concat()),
+                Err(_) => push(EventType::QUERY, &[&[0; 14], step.as_bytes()].concat()),
+            }
+        }
+        bytes
+    }
+
+    fn inserted(bytes: &[u8]) -> Result<Vec<u8>, Error> {
+        let (mut decoder, mut inserted) = (Decoder::default(), Vec::new());
+        decoder.start(bytes);
+        while let Some(item) = decoder.next(bytes)? {
+            let Item::Rows(rows) = item else { continue };
+            for row in rows.changes()? {
+                let Cell::Value(value) = row?.after.unwrap().cell(0) else { panic!() };
+                inserted.extend(value);
+            }
+        }
+        Ok(inserted)
+    }
+
+    #[test]
+    fn rows_before_a_logged_rollback_are_left_out() {
+        let nested = "BEGIN; 1; SAVEPOINT `a`; 2; SAVEPOINT `b`; 3; ROLLBACK TO `b`; 4; ROLLBACK TO `A`; \
+                      5; SAVEPOINT `a`; 6; ROLLBACK TO `a`; 7; COMMIT";
+        assert_eq!(inserted(&transaction(nested)).unwrap(), [1, 5, 7]);
+        assert!(inserted(&transaction("BEGIN; 1; SAVEPOINT `a`; 2; ROLLBACK")).unwrap().is_empty());
+    }
+
+    #[test]
+    fn an_unknown_event_is_an_error_unless_it_says_that_it_can_be_ignored() {
+        let with_unknown = |flags| {
+            let mut bytes = transaction("BEGIN; 1");
+            append(&mut bytes, Header { flags, ..Header::new(EventType(99), 1) }, b"");
+            inserted(&bytes)
+        };
+        assert_eq!(with_unknown(Header::IGNORABLE), Ok(vec![1]));
+        assert_eq!(with_unknown(0), Err(Error::UnknownEvent(99)));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(4000))]
+
+        #[test]
+        fn any_column_with_any_bytes_gives_an_error_or_valid_json(
+            type_code in prop_oneof![1_u8..=20, 242_u8..],
+            metadata in prop::array::uniform2(prop_oneof![0_u8..9, any::<u8>()]),
+            value in prop::collection::vec(prop_oneof![0_u8..3, any::<u8>()], 0..24),
+        ) {
+            let front = &TABLE_MAP[..14];
+            let map = [front, &[1, type_code, 2], &metadata, b"\x00\x04\x02\x01c"].concat();
+            let table = Arc::new(Table::parse(&map).unwrap());
+            let event = [INSERT, &value].concat();
+            let rows = Rows::parse(EventType::WRITE_ROWS, &event).unwrap();
+            let Ok(format) = TableFormat::new(&table) else { return Ok(()) };
+            let mut envelope = Envelope::default();
+            for row in RowChanges::new(&table, &rows).unwrap().flatten() {
+                let mut json = Vec::new();
+                if envelope.write_row(&mut json, &format, &row).is_ok() {
+                    prop_assert!(serde_json::from_slice::<serde::de::IgnoredAny>(&json).is_ok());
+                }
+            }
+        }
+    }
+}

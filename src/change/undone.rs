@@ -1,8 +1,7 @@
 //! Rows that are in the binlog although they were rolled back.
 //!
-//! A source normally cuts them out. If the transaction also did something that cannot be undone,
-//! such as creating a temporary table, it keeps them and logs the `ROLLBACK` or `ROLLBACK TO` too.
-//! Rows of non-transactional tables are never among them: under GTIDs they are logged apart.
+//! A source cuts them out if it can. If they share its cache with a statement that cannot be undone,
+//! it keeps them and logs the `ROLLBACK` or `ROLLBACK TO` too, which a replica then runs.
 
 use std::ops::Range;
 

@@ -91,6 +91,7 @@ fn a_consumer_gets_each_change_until_it_acknowledges_it() {
     a_subscription_starts_where_it_is_told(&source, &hub);
     a_subscription_shows_only_what_its_user_may_see(&source, &hub);
     what_cannot_be_told_as_rows_stops_it(&source, &hub);
+    a_large_transaction_is_fetched_in_little_memory(&source, &hub);
 }
 
 fn a_silent_consumer_loses_its_turn(source: &Mysql, hub: &Hub) {
@@ -166,6 +167,26 @@ fn what_cannot_be_told_as_rows_stops_it(source: &Mysql, hub: &Hub) {
         ));
     }
     expect(&mut session, "FETCH 9 FROM strict", "c43");
+}
+
+/// Compressed, so that it cannot be read where it lies.
+fn a_large_transaction_is_fetched_in_little_memory(source: &Mysql, hub: &Hub) {
+    let heap_kib = || -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", hub.pid())).unwrap();
+        status.split("RssAnon:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
+    };
+    let mut session = hub.session();
+    session.exec("CREATE SUBSCRIPTION large FROM NOW");
+    commit(source, hub, "SET binlog_transaction_compression = ON; INSERT INTO shop.orders
+         WITH RECURSIVE s (n) AS (SELECT 1000 UNION ALL SELECT n + 1 FROM s WHERE n < 1799) SELECT n, REPEAT('x', 60000) FROM s");
+    let before = heap_kib();
+    for _ in 0..2 {
+        let rows = session.query("FETCH 400 FROM large");
+        assert_eq!(rows.len(), 400);
+        assert!(heap_kib() < before + 12_000, "of a transaction of 48,000 kB");
+        session.exec(&format!("ACK large BATCH {}", &rows[0]["Batch"]));
+    }
+    assert_eq!(&status(hub, "large")["Transactions_Behind"], "0");
 }
 
 #[test]

@@ -175,7 +175,6 @@ fn partial_json_updates_give_the_document_that_select_gives(stream: &mut Stream)
     assert_eq!(after(&changes[0], "j"), edits);
 }
 
-/// A change that cannot be undone makes the source log the rollback, and keep the rows before it.
 fn rows_that_were_rolled_back_do_not_show(stream: &mut Stream) {
     let changes = stream.run(
         "CREATE TABLE kept (id INT PRIMARY KEY); CREATE TABLE plain (id INT PRIMARY KEY) ENGINE = MyISAM;
@@ -183,8 +182,6 @@ fn rows_that_were_rolled_back_do_not_show(stream: &mut Stream) {
          CREATE TEMPORARY TABLE scratch (id INT); SAVEPOINT b; INSERT INTO kept VALUES (3); ROLLBACK TO b;
          INSERT INTO kept VALUES (4); ROLLBACK TO A; INSERT INTO kept VALUES (5); COMMIT",
     );
-    let logged = stream.source.query("SHOW BINLOG EVENTS");
-    assert!(logged.iter().any(|event| event.bytes(5).unwrap().starts_with(b"ROLLBACK TO")));
     assert_eq!(changes.iter().map(Change::summary).collect::<Vec<_>>(), ["c100", "c1", "c5"]);
 }
 
@@ -243,7 +240,7 @@ fn every_code_is_text_or_else_bytes(stream: &mut Stream, charset: &str, max_byte
     let changes = stream.run(&format!(
         "SET group_concat_max_len = 1000000; CREATE TABLE `in_{charset}` (id VARBINARY(4), text MEDIUMTEXT CHARSET {charset});
          INSERT IGNORE INTO `in_{charset}` SELECT IF({is_exact}, '', code) id, GROUP_CONCAT(code SEPARATOR '')
-         FROM ({codes}) codes WHERE CHAR_LENGTH({text}) = 1 AND (LENGTH(code) = 1 OR {text} != '?') GROUP BY id"
+         FROM ({codes}) codes WHERE CHAR_LENGTH({text}) = 1 AND CAST({text} AS BINARY) = code GROUP BY id"
     ));
     let rows = stream.source.query(&format!(
         "SET NAMES utf8mb4; SELECT id, text, CAST(text AS BINARY) FROM d.in_{charset}"
@@ -256,7 +253,7 @@ fn every_code_is_text_or_else_bytes(stream: &mut Stream, charset: &str, max_byte
             serde_json::from_str(logged.remove(&format!("\"{code}\"")[..]).unwrap()).unwrap();
         if code.is_empty() {
             assert!(row[1].len() >= 127 && got == row[1], "the text of {charset}");
-        } else if !stored.is_empty() && stored != "Pw==" {
+        } else if stored == code {
             assert_eq!(got, json!({"charset": charset, "base64": stored}));
         }
     }
