@@ -7,6 +7,8 @@ mod cli;
 mod config;
 mod disk;
 mod filter;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod hub;
 mod log;
 mod monitor;

@@ -8,6 +8,8 @@ mod filter;
 mod pipeline;
 mod redis;
 mod secret;
+#[cfg(test)]
+mod tests;
 mod user;
 mod values;
 

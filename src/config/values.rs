@@ -57,7 +57,7 @@ macro_rules! choice {
 }
 pub(crate) use choice;
 
-deserialize_from_str!(Name, Span);
+deserialize_from_str!(Name);
 
 /// The name of a channel, pipeline or site: safe as a folder, a label and an SQL word.
 pub(crate) struct Name(pub String);
@@ -81,7 +81,7 @@ impl FromStr for Span {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        if text.trim_end().ends_with('M') {
+        if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
             return Err(format!("'{text}' could mean minutes or months: write the unit out"));
         }
         match humantime::parse_duration(&text.trim().to_lowercase()) {
@@ -121,12 +121,24 @@ impl FromStr for Size {
 
 impl<'de> Deserialize<'de> for Size {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let text = match toml::Value::deserialize(from)? {
-            toml::Value::String(text) => text,
-            other => other.to_string(),
-        };
-        text.parse().map_err(de::Error::custom)
+        parse_quoted_or_not(from)
     }
+}
+
+impl<'de> Deserialize<'de> for Span {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        parse_quoted_or_not(from)
+    }
+}
+
+fn parse_quoted_or_not<'de, T: FromStr<Err = String>, D: Deserializer<'de>>(
+    from: D,
+) -> Result<T, D::Error> {
+    let text = match toml::Value::deserialize(from)? {
+        toml::Value::String(text) => text,
+        other => other.to_string(),
+    };
+    text.parse().map_err(de::Error::custom)
 }
 
 /// A list, or one string that stands for a list of one.

@@ -3,8 +3,11 @@
 pub(crate) mod data_dir;
 mod os;
 pub(crate) mod record;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod simulated;
 
 use std::io;
+use std::io::ErrorKind::{InvalidInput, PermissionDenied};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -13,11 +16,14 @@ pub(crate) use os::OsDisk;
 
 /// Nothing is durable until it is synced: a file's bytes by [`File::sync`], and its name by
 /// [`Disk::sync_dir`]. What is created is for the owner alone.
+///
+/// In tests a sync knows its caller, so that each can be removed in turn.
 pub(crate) trait Disk: Send + Sync {
     /// Does nothing if the folder exists.
     fn create_dir(&self, path: &Path) -> io::Result<()>;
     /// The names in a folder, in no order.
     fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
+    #[cfg_attr(test, track_caller)]
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
     /// Creates a file, or empties the one that is there.
     fn create(&self, path: &Path) -> io::Result<Arc<dyn File>>;
@@ -35,7 +41,11 @@ pub(crate) trait Disk: Send + Sync {
 pub(crate) trait File: Send + Sync {
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
     fn truncate(&self, len: u64) -> io::Result<()>;
+    #[cfg_attr(test, track_caller)]
     fn sync(&self) -> io::Result<()>;
+    /// Has the next reads come from the disk itself. After a failed sync, even another process's,
+    /// the page cache goes on showing bytes that the disk does not have and never will.
+    fn forget_cached(&self) -> io::Result<()>;
 }
 
 pub(crate) trait Mapping: Send + Sync {
@@ -82,10 +92,18 @@ pub(crate) fn replace(disk: &dyn Disk, path: &Path, content: &[u8]) -> io::Resul
     Ok(file)
 }
 
-/// Creates a folder, durably.
+/// Creates a folder and any that lead to it, durably.
 pub(crate) fn ensure_dir(disk: &dyn Disk, path: &Path) -> io::Result<()> {
     disk.create_dir(path)?;
-    disk.sync_dir(parent(path))
+    // All of them, since a killed process may have made some and synced none.
+    for folder in path.ancestors().filter(|folder| folder.file_name().is_some()) {
+        match disk.sync_dir(parent(folder)) {
+            // The hub made nothing in a folder that it cannot read or that cannot be synced.
+            Err(error) if matches!(error.kind(), PermissionDenied | InvalidInput) => break,
+            result => result?,
+        }
+    }
+    Ok(())
 }
 
 pub(crate) fn is_full(error: &io::Error) -> bool {

@@ -18,6 +18,7 @@ use crate::disk::{File, Mapping};
 pub(crate) struct Appended {
     pub gtid: Gtid,
     pub commit_time: u64,
+    pub(super) sequence_number: u64,
     pub(super) end: u64,
 }
 
@@ -51,6 +52,8 @@ impl Queue {
 #[derive(Default)]
 pub(super) struct Publisher {
     pub open: Option<OpenSegment>,
+    /// Of the last transaction served from the open segment.
+    pub sequence_number: u64,
     batch: Vec<Appended>,
 }
 
@@ -133,6 +136,7 @@ impl Log {
         }
     }
 
+    #[cfg_attr(test, track_caller)]
     pub(super) fn sync(&self, file: &dyn File, covers_served: bool) -> Result<()> {
         let started = Instant::now();
         match file.sync() {
@@ -148,7 +152,9 @@ impl Log {
 
     fn publish(&self, sync: bool) -> Result<()> {
         let mut publisher = self.publisher.lock();
-        let Publisher { open: Some(open), batch } = &mut *publisher else { return Ok(()) };
+        let Publisher { open: Some(open), sequence_number, batch } = &mut *publisher else {
+            return Ok(());
+        };
         self.check_synced()?;
         batch.clear();
         let served_unsynced = {
@@ -172,6 +178,7 @@ impl Log {
             }
         }
 
+        *sequence_number = last.sequence_number;
         open.segment.note_commit(first.commit_time);
         let mut state = self.state.lock();
         for transaction in batch.iter() {
@@ -186,7 +193,7 @@ impl Log {
 
         // Readers do not wait for the rest.
         let file = open.mapping.prefix(last.end).unwrap_or_default();
-        for &Appended { gtid, commit_time, end } in batch.iter() {
+        for &Appended { gtid, commit_time, end, .. } in batch.iter() {
             open.indexer.add(&open.index, file, gtid, commit_time, end);
         }
         if let Some(observer) = self.observer.get() {

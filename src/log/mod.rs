@@ -21,9 +21,13 @@ pub(crate) mod inspect;
 mod recovery;
 mod registry;
 mod retention;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod samples;
 mod scan;
 mod seek;
 mod segment;
+#[cfg(test)]
+mod tests;
 pub(crate) mod unpack;
 mod writer;
 

@@ -40,6 +40,10 @@ impl Log {
         let last = loop {
             let Some(number) = numbers.pop() else { return Ok(()) };
             let path = self.dir.join(segment_name(number));
+            self.disk
+                .open(&path)
+                .and_then(|file| file.forget_cached())
+                .map_err(Error::io("open", &path))?;
             match with_file(&*self.disk, &path, |file| Segment::parse(&self.dir, number, file)) {
                 Ok(segment) => break Arc::new(segment),
                 Err(Error::Damaged { .. }) => {

@@ -42,7 +42,14 @@ pub(super) fn transaction_at(file: &[u8], offset: u64) -> Result<Transaction<'_>
         }
         next += event.bytes().len() as u64;
     }
-    parsed.map_err(|_| Flaw { offset: next, problem: "a transaction is cut short" })
+    match parsed {
+        // The writer had yet to fill it in, and that write was lost while later ones were not.
+        Ok(whole) if whole.opening.transaction_length == Some(whole.header.size.into()) => {
+            Err(Flaw { offset, problem: "a transaction's length is blank" })
+        }
+        Ok(whole) => Ok(whole),
+        Err(_) => Err(Flaw { offset: next, problem: "a transaction is cut short" }),
+    }
 }
 
 /// Visits each sound transaction from `offset` on, with its end. Returns where they stop, and why

@@ -107,7 +107,8 @@ impl Appender<'_> {
     pub fn start(&mut self, format: FormatDescription, previous: GtidSet) -> Result<()> {
         self.writer.received = previous;
         self.writer.next_format = Some(format);
-        self.rotate()
+        // Or a later rotation would make it, after whatever `received` is by then.
+        self.rotate().inspect_err(|_| self.writer.next_format = None)
     }
 
     /// The transactions to come are from another file upstream, so they get a segment of their own.
@@ -145,8 +146,12 @@ impl Appender<'_> {
             self.rotate()?;
         }
         let writer = &mut *self.writer;
-        writer.arriving =
-            Some(Appended { gtid: opening.gtid, commit_time: opening.commit_time(header), end: 0 });
+        writer.arriving = Some(Appended {
+            gtid: opening.gtid,
+            commit_time: opening.commit_time(header),
+            sequence_number: opening.sequence_number,
+            end: 0,
+        });
         writer.last_sequence_number = opening.sequence_number;
         writer.last_timestamp = header.timestamp;
         Ok(())
@@ -283,6 +288,8 @@ impl Appender<'_> {
                 self.log.sync(&*file, false)?;
             }
             self.writer.restart_at(end);
+            // Or what is fetched again would seem to turn the clock back, and start a segment each time.
+            self.writer.last_sequence_number = self.log.publisher.lock().sequence_number;
         }
         let mut state = self.log.state.lock();
         state.received = state.executed.clone();
@@ -344,7 +351,9 @@ impl Appender<'_> {
             file: file.clone(),
         };
         segment.set_index(&open.index);
-        log.publisher.lock().open = Some(open);
+        let mut publisher = log.publisher.lock();
+        (publisher.open, publisher.sequence_number) = (Some(open), 0);
+        drop(publisher);
 
         let writer = &mut *self.writer;
         writer.restart_at(segment.start);

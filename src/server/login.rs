@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use binrelay_protocol::ServerVersion;
-use binrelay_protocol::wire::auth::{self, NONCE_LEN, PasswordHash, Plugin};
+use binrelay_protocol::wire::auth::{self, NONCE_LEN, Plugin};
 use binrelay_protocol::wire::handshake::{AuthSwitch, Greeting, Login, capability};
 use binrelay_protocol::wire::reply::{OK, ServerError};
 
@@ -166,9 +166,10 @@ fn authenticate(
     session: &Entry,
 ) -> Result<Arc<User>, Failure> {
     let user = access.user(login.user);
-    // An unknown user goes through the same steps as a known one, against a password that nobody has.
-    let decoy = PasswordHash::of(&self::nonce()?);
-    let password = user.map_or(&decoy, |user| &user.password);
+    // An unknown name always goes through the same steps as some known one, whose hash may lack a
+    // plugin, and is then refused whatever the outcome.
+    let stand_in = crc32fast::hash(login.user) as usize % access.users.len();
+    let password = &user.unwrap_or(&access.users[stand_in]).password;
 
     let named = login.plugin.map_or(Some(Plugin::Native), Plugin::from_name);
     let usable = named

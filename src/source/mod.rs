@@ -29,6 +29,8 @@ use parking_lot::{Condvar, Mutex};
 use uuid::Uuid;
 
 pub(crate) use check::{Finding, check};
+#[cfg(any(test, fuzzing))]
+pub(crate) use intake::replay;
 pub(crate) use links::Links;
 pub(crate) use origins::check_none_removed;
 

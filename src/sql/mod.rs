@@ -25,6 +25,8 @@ pub(crate) use error::Code;
 pub(crate) use rows::{Reply, Rows};
 pub(crate) use session::Session;
 pub(crate) use syntax::Statement;
+#[cfg(any(test, fuzzing))]
+pub(crate) use syntax::parse;
 
 use crate::config::User;
 use crate::log::Logs;

@@ -3,6 +3,11 @@
 //! Only headers, GTID events and transaction ends are looked at, so unknown events pass through.
 //! Nothing is believed before its checksum is, and no event is ever held whole in memory.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod replay;
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -298,6 +303,9 @@ impl<'a> Intake<'a> {
 
     fn begin_transaction(&mut self, header: Header, body: &[u8], log: &mut Appender<'_>) -> Taken {
         let opening = GtidEvent::parse(header.kind, body)?;
+        if opening.transaction_length.is_some_and(|length| length <= header.size.into()) {
+            return Err(Malformed("transaction length").into());
+        }
         let fate = if let Some(at) =
             self.plan.witnesses.iter().position(|witness| witness.gtid == opening.gtid)
         {

@@ -1,0 +1,3 @@
+mod damage;
+mod power_loss;
+mod schedule;

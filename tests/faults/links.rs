@@ -1,0 +1,66 @@
+//! Whatever happens to a link, and at whichever event, the hub and a replica end equal to the source.
+
+use binrelay_sandbox::Version::V8_4;
+use binrelay_sandbox::{Hub, Mysql, wait_until};
+
+use crate::saboteur::{Fault, Saboteur};
+use crate::{BINRELAY, assert_replicated, binrelay, config, create_table, read_remotely};
+
+/// Applied twice or in part, it leaves other data.
+const TRANSACTION: &str =
+    "BEGIN; INSERT INTO d.t (v) VALUES ('a'); UPDATE d.t SET v = CONCAT(v, 'b'); COMMIT";
+/// Gtid, BEGIN, a Table_map and a rows event for each statement, Xid.
+const EVENTS: usize = 7;
+const ROWS_EVENT: usize = 3;
+
+fn cuts() -> impl Iterator<Item = (usize, Fault)> {
+    (0..EVENTS).flat_map(|event| [(event, Fault::CutAfter), (event, Fault::CutInside)])
+}
+
+#[test]
+fn the_hub_and_a_replica_come_through_every_cut_stall_and_flip() {
+    let replica = Mysql::builder(V8_4).option("--replica-net-timeout=3");
+    let [source, replica] = Mysql::start_all([Mysql::builder(V8_4), replica]);
+    let upstream = Saboteur::before(source.port());
+    let hub = Hub::with_config(BINRELAY, &config(upstream.port, "ssl_mode = 'disabled'"));
+    let downstream = Saboteur::before(hub.port());
+    replica.replicate_from(downstream.port, "repl", "secret", "SOURCE_HEARTBEAT_PERIOD=0.5");
+    create_table(&source);
+
+    let (uuid, mut last) = (source.uuid(), 2);
+    let mut strike = |link: &Saboteur, event, fault| {
+        replica.wait_for(&format!("{uuid}:1-{last}"));
+        last += 1;
+        link.plan(last, event, fault);
+        source.exec(TRANSACTION);
+        wait_until(&format!("{fault:?} strikes event {event}"), || link.has_struck());
+    };
+    // Each byte of the packet's length, its marker, and the event's type, size and body.
+    let flips = [0, 1, 2, 4, 9, 14, 16, 30].map(|byte| (ROWS_EVENT, Fault::Flip(byte)));
+    for (event, fault) in cuts().chain(flips).chain([(ROWS_EVENT, Fault::Stall)]) {
+        strike(&upstream, event, fault);
+    }
+    for (event, fault) in cuts().chain([(ROWS_EVENT, Fault::Stall)]) {
+        strike(&downstream, event, fault);
+    }
+
+    // A stock replica stops at a wrong checksum, whoever its source is.
+    strike(&downstream, ROWS_EVENT, Fault::Flip(30));
+    wait_until("the replica stops", || &replica.replica_status()["Replica_IO_Running"] == "No");
+    replica.start_replica();
+    assert_replicated(&source, &replica);
+
+    // By position, a replica asks for the rest of a transaction and not for all of it.
+    replica
+        .exec("STOP REPLICA; CHANGE REPLICATION SOURCE TO SOURCE_AUTO_POSITION=0; START REPLICA");
+    cuts().for_each(|(event, fault)| strike(&downstream, event, fault));
+
+    assert_replicated(&source, &replica);
+    let each_once = (1..=last).map(|number| format!("{uuid}:{number}")).collect();
+    assert_eq!(read_remotely(&hub, V8_4), (each_once, None));
+    assert_eq!(binrelay(&["inspect", "--check"], &hub.data_dir()).0, 0);
+    assert_eq!(hub.segments("main").len(), 1, "a new dump goes on in the same segment");
+    for trouble in ["a wrong checksum", "nothing has come for 8 s"] {
+        assert!(hub.log().contains(trouble), "{trouble}");
+    }
+}
