@@ -1,0 +1,282 @@
+# For `promtool test rules`. Series have a sample a minute, and each alert is asked for twice:
+# just before it may fire, and when it must.
+rule_files: [../../deploy/prometheus/thresholds.yml, ../../deploy/prometheus/alerts.yml]
+group_eval_order: [binrelay-thresholds]
+
+tests:
+  - name: a dead hub pages after a minute
+    interval: 1m
+    input_series:
+      - {series: 'up{job="binrelay", instance="hub1"}', values: 1 0x9}
+      - {series: 'up{job="node", instance="db1"}', values: 0x10}
+    alert_rule_test:
+      - {alertname: BinrelayDown, eval_time: 1m}
+      - alertname: BinrelayDown
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: binrelay, instance: hub1}
+            exp_annotations:
+              summary: The hub hub1 does not answer
+              description: Check the process and its log. Its readers receive nothing meanwhile.
+
+  - name: a source is down even if its link flips between two states
+    interval: 1m
+    input_series:
+      - {series: 'binrelay_channel_state{channel="east", state="connecting"}', values: 0 1 0 1 0}
+      - {series: 'binrelay_channel_state{channel="east", state="waiting"}', values: 0 0 1 0 1}
+      - {series: 'binrelay_channel_state{channel="west", state="streaming"}', values: 1x4}
+      - {series: 'binrelay_channel_state{channel="west", state="connecting"}', values: 0x4}
+    alert_rule_test:
+      - {alertname: BinrelaySourceDown, eval_time: 1m}
+      - alertname: BinrelaySourceDown
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, channel: east}
+            exp_annotations:
+              summary: Channel east cannot follow its source
+              description: SHOW REPLICA STATUS has the cause. The hub keeps trying, and serves what it has.
+
+  - name: a halt pages at once
+    interval: 1m
+    input_series:
+      - {series: 'binrelay_channel_state{channel="east", state="halted"}', values: 0 1}
+    alert_rule_test:
+      - {alertname: BinrelayChannelHalted, eval_time: 0m}
+      - alertname: BinrelayChannelHalted
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, channel: east, state: halted}
+            exp_annotations:
+              summary: Channel east has halted
+              description: It will not go on by itself. SHOW REPLICA STATUS has the cause and the fix.
+
+  - name: a stop is allowed half an hour
+    interval: 1m
+    input_series:
+      - {series: 'binrelay_channel_state{channel="east", state="stopped"}', values: 1x40}
+    alert_rule_test:
+      - {alertname: BinrelayChannelStopped, eval_time: 29m}
+      - alertname: BinrelayChannelStopped
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, channel: east, state: stopped}
+            exp_annotations:
+              summary: Channel east is still stopped
+              description: Run START REPLICA before the source purges what the hub lacks.
+
+  - name: lag pages when it lasts
+    interval: 1m
+    input_series:
+      - {series: 'binrelay_channel_lag_seconds{channel="east"}', values: 0 90x9}
+      - {series: 'binrelay_channel_lag_seconds{channel="west"}', values: 29x10}
+    alert_rule_test:
+      - {alertname: BinrelayLagHigh, eval_time: 2m}
+      - alertname: BinrelayLagHigh
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, channel: east}
+            exp_annotations:
+              summary: Channel east is 1m 30s behind
+              description: Compare the link's bandwidth and the disk's sync latency with the source's write rate.
+
+  - name: unknown lag is not silence
+    interval: 1m
+    input_series:
+      - {series: 'binrelay_channel_lag_known{channel="east"}', values: 1 0x9}
+      - {series: 'binrelay_channel_lag_known{channel="west"}', values: 1x10}
+    alert_rule_test:
+      - {alertname: BinrelayLagUnknown, eval_time: 5m}
+      - alertname: BinrelayLagUnknown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, channel: east}
+            exp_annotations:
+              summary: Channel east cannot tell its lag
+              description: The status page says why. Often a hub or replica further up has lost its source.
+
+  - name: semi-sync is missed only where it is wanted
+    interval: 1m
+    input_series:
+      - {series: 'binrelay_channel_semi_sync_wanted{channel="east"}', values: 1x5}
+      - {series: 'binrelay_channel_semi_sync_active{channel="east"}', values: 1 1 0x3}
+      - {series: 'binrelay_channel_semi_sync_wanted{channel="west"}', values: 0x5}
+      - {series: 'binrelay_channel_semi_sync_active{channel="west"}', values: 0x5}
+    alert_rule_test:
+      - {alertname: BinrelaySemiSyncOff, eval_time: 2m}
+      - alertname: BinrelaySemiSyncOff
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, channel: east}
+            exp_annotations:
+              summary: The source of channel east commits without waiting for the hub
+              description: Losing the source now can lose transactions. Check its semi-sync plugin and timeout.
+
+  - name: a disk warns below a tenth
+    interval: 1m
+    input_series:
+      - {series: 'binrelay_disk_free_bytes{channel="east"}', values: 110x5 80x9}
+      - {series: 'binrelay_disk_size_bytes{channel="east"}', values: 1000x15}
+    alert_rule_test:
+      - {alertname: BinrelayDiskNearlyFull, eval_time: 10m}
+      - alertname: BinrelayDiskNearlyFull
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, channel: east}
+            exp_annotations:
+              summary: The disk of channel east has 8% free
+              description: Make room, lower retain_for or retain_size, or run PURGE BINARY LOGS.
+
+  - name: a full disk pages at once
+    interval: 1m
+    input_series:
+      - {series: 'binrelay_channel_state{channel="east", state="paused"}', values: 0 1}
+    alert_rule_test:
+      - {alertname: BinrelayDiskFull, eval_time: 0m}
+      - alertname: BinrelayDiskFull
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, channel: east, state: paused}
+            exp_annotations:
+              summary: Channel east is paused by a full disk
+              description: Make room, and it goes on by itself.
+
+  - name: damage warns at once
+    interval: 1m
+    input_series:
+      - {series: 'binrelay_log_warnings{channel="east"}', values: 0 2}
+    alert_rule_test:
+      - {alertname: BinrelayLogDamaged, eval_time: 0m}
+      - alertname: BinrelayLogDamaged
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: warning, channel: east}
+            exp_annotations:
+              summary: The hub found damage in the log of channel east
+              description: The status page has the place and the fix.
+
+  - name: a reader pages before it is purged
+    interval: 1m
+    input_series:
+      - {series: 'binrelay_reader_near_purge{reader="db2"}', values: 0 1}
+    alert_rule_test:
+      - {alertname: BinrelayReaderNearPurge, eval_time: 0m}
+      - alertname: BinrelayReaderNearPurge
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, reader: db2}
+            exp_annotations:
+              summary: retain_size will soon purge what db2 has yet to read
+              description: Raise retain_size, or the reader will need a new copy of the data.
+
+  - name: a slow reader warns
+    interval: 1m
+    input_series:
+      - {series: 'binrelay_reader_lag_seconds{reader="db2"}', values: 299x5 600x9}
+    alert_rule_test:
+      - {alertname: BinrelayReaderLagHigh, eval_time: 10m}
+      - alertname: BinrelayReaderLagHigh
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, reader: db2}
+            exp_annotations:
+              summary: Reader db2 is 10m 0s behind
+              description: SHOW DOWNSTREAM STATUS has its position.
+
+  - name: one mistyped password is no alert, but a stream of them is
+    interval: 1m
+    input_series:
+      - {series: 'binrelay_logins_refused_total{instance="hub1"}', values: 0+1x30}
+      - {series: 'binrelay_logins_refused_total{instance="hub2"}', values: 0 1x29}
+    alert_rule_test:
+      - {alertname: BinrelayLoginsRefused, eval_time: 10m}
+      - alertname: BinrelayLoginsRefused
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: hub1}
+            exp_annotations:
+              summary: hub1 keeps refusing logins
+              description: The hub's log names the user and the address.
+
+  - name: a pipeline error pages at once
+    interval: 1m
+    input_series:
+      - {series: 'binrelay_pipeline_state{pipeline="p", state="error"}', values: 0 1}
+    alert_rule_test:
+      - {alertname: BinrelayPipelineError, eval_time: 0m}
+      - alertname: BinrelayPipelineError
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, pipeline: p, state: error}
+            exp_annotations:
+              summary: Pipeline p has stopped with an error
+              description: It will not go on by itself. SHOW PIPELINES has the cause and the fix.
+
+  - name: a pipeline may retry for five minutes
+    interval: 1m
+    input_series:
+      - {series: 'binrelay_pipeline_retrying{pipeline="p"}', values: 0 1x9}
+    alert_rule_test:
+      - {alertname: BinrelayPipelineRetrying, eval_time: 5m}
+      - alertname: BinrelayPipelineRetrying
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, pipeline: p}
+            exp_annotations:
+              summary: Pipeline p cannot write to its output
+              description: SHOW PIPELINES has the cause. The hub keeps trying.
+
+  - name: a slow pipeline warns
+    interval: 1m
+    input_series:
+      - {series: 'binrelay_pipeline_lag_seconds{pipeline="p"}', values: 59x5 61x9}
+    alert_rule_test:
+      - {alertname: BinrelayPipelineLagHigh, eval_time: 10m}
+      - alertname: BinrelayPipelineLagHigh
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, pipeline: p}
+            exp_annotations:
+              summary: Pipeline p is 1m 1s behind
+              description: See whether it is stopped, or its output is slow or locked.
+
+  - name: only new conflicts warn
+    interval: 1m
+    input_series:
+      - {series: 'binrelay_pipeline_conflicts_total{pipeline="p"}', values: 7x5 8x5}
+    alert_rule_test:
+      - {alertname: BinrelayPipelineConflicts, eval_time: 5m}
+      - alertname: BinrelayPipelineConflicts
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, pipeline: p}
+            exp_annotations:
+              summary: Pipeline p settled rows that two sites changed
+              description: SHOW CONFLICTS has the version that lost.
+
+  - name: a forgotten subscription warns
+    interval: 1m
+    input_series:
+      - {series: 'binrelay_subscription_lag_seconds{subscription="s"}', values: 3000x5 7200x9}
+    alert_rule_test:
+      - {alertname: BinrelaySubscriptionLagHigh, eval_time: 10m}
+      - alertname: BinrelaySubscriptionLagHigh
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, subscription: s}
+            exp_annotations:
+              summary: Subscription s is 2h 0m 0s behind
+              description: Start its consumer, or DROP SUBSCRIPTION if it is no longer wanted.
+
+  - name: a subscription error pages at once
+    interval: 1m
+    input_series:
+      - {series: 'binrelay_subscription_state{subscription="s", state="error"}', values: 0 1}
+    alert_rule_test:
+      - {alertname: BinrelaySubscriptionError, eval_time: 0m}
+      - alertname: BinrelaySubscriptionError
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, subscription: s, state: error}
+            exp_annotations:
+              summary: Subscription s cannot be fetched from
+              description: SHOW SUBSCRIPTIONS has the cause and the fix.
