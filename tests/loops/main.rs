@@ -1,0 +1,8 @@
+//! Filters, and sites that replicate to each other, with real servers.
+
+mod filters;
+mod large;
+mod statements;
+mod support;
+mod three_sites;
+mod two_sites;
