@@ -94,8 +94,9 @@ fn parse(text: &str, folder: &Path) -> Result<Config, Problem> {
         Ok((user.name.clone(), Arc::new(user)))
     })?;
     required(&users, "add a [[user]] with a name and a password, for replicas to log in as")?;
+    let site = file.site.map(|site| site.0);
     let pipelines = check_tables("pipeline", with_outputs(text, file.pipeline)?, |tables| {
-        let pipeline = tables.0.check(tables.1, folder, &names)?;
+        let pipeline = tables.0.check(tables.1, folder, site.as_deref(), &names)?;
         Ok((pipeline.name.clone(), pipeline))
     })?;
     let consul = file.consul.map(|table| check_table(table, |consul| consul.check(folder)));
@@ -111,7 +112,7 @@ fn parse(text: &str, folder: &Path) -> Result<Config, Problem> {
         data_dir: folder.join(file.data_dir.unwrap_or(super::DEFAULT_DATA_DIR.into())),
         listen: file.listen.unwrap_or_else(Address::default_listen),
         http: file.http,
-        site: file.site.map(|site| site.0),
+        site,
         server_id: file.server_id.map(Into::into),
         server_uuid: file.server_uuid,
         max_connections: file.max_connections.map_or(super::DEFAULT_MAX_CONNECTIONS, Into::into),

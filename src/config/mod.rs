@@ -10,6 +10,7 @@ mod redis;
 mod secret;
 #[cfg(test)]
 mod tests;
+mod two_way;
 mod user;
 mod values;
 
@@ -25,6 +26,7 @@ pub(crate) use filter::{FilterRules, LoopTags, TablePattern};
 pub(crate) use pipeline::{MysqlOutput, OnConflict, Output, Pipeline};
 pub(crate) use redis::{KeyPiece, KeyTemplate, RedisMode, RedisOutput};
 pub(crate) use secret::Secret;
+pub(crate) use two_way::{ConflictRule, TwoWay};
 pub(crate) use user::{Role, User};
 
 pub(crate) const DEFAULT_LISTEN: &str = "127.0.0.1:3307";

@@ -7,6 +7,7 @@ use toml::Spanned;
 use toml::de::{DeValue, ValueDeserializer};
 
 use super::redis::{RedisOutput, RedisTable};
+use super::two_way::{Setting, TwoWay, TwoWayKeys};
 use super::values::{self, List, Name, choice};
 use super::{ClientTls, Endpoint, FilterRules, LoopTags, Secret, SslMode, Start, TablePattern};
 
@@ -18,6 +19,15 @@ pub(crate) struct Pipeline {
     /// `None` is the earliest, provided that the channel's log reaches back to the very beginning.
     pub start: Option<Start>,
     pub output: Output,
+}
+
+impl Pipeline {
+    pub fn two_way(&self) -> Option<&TwoWay> {
+        match &self.output {
+            Output::Mysql(mysql) => mysql.two_way.as_ref(),
+            Output::Redis(_) => None,
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -41,6 +51,7 @@ pub(crate) struct MysqlOutput {
     pub target: Endpoint,
     pub tls: ClientTls,
     pub on_conflict: OnConflict,
+    pub two_way: Option<TwoWay>,
 }
 
 choice! {
@@ -48,6 +59,8 @@ choice! {
     enum OnConflict {
         Stop = "stop",
         Overwrite = "overwrite",
+        Trusted = "trusted",
+        Newest = "newest",
     }
 }
 
@@ -96,6 +109,10 @@ pub(super) struct MysqlTable {
     ssl_cert: Option<PathBuf>,
     ssl_key: Option<PathBuf>,
     on_conflict: Option<OnConflict>,
+    origin_site: Option<Name>,
+    local_channel: Option<String>,
+    trusted_site: Option<Name>,
+    newest_column: Option<String>,
 }
 
 impl PipelineTable {
@@ -115,6 +132,7 @@ impl PipelineTable {
         self,
         output: OutputTable,
         folder: &Path,
+        site: Option<&str>,
         channels: &[String],
     ) -> Result<Pipeline, String> {
         let channel = match (self.channel, channels) {
@@ -123,14 +141,21 @@ impl PipelineTable {
             (None, _) => return Err("there are several channels; name one in `channel`".into()),
         };
         values::known_name("channel", &channel, channels)?;
-        let filter = FilterRules::new(
+        let has_loop_tags = self.skip_loop_tags.is_some();
+        let mut filter = FilterRules::new(
             self.include_tables,
             self.exclude_tables,
             self.skip_loop_tags.unwrap_or_default(),
             self.skip_marker_tables,
         )?;
         let output = match output {
-            OutputTable::Mysql(table) => Output::Mysql(table.check(folder)?),
+            OutputTable::Mysql(table) => {
+                let mysql = table.check(folder, &Setting { site, channels, channel: &channel })?;
+                if let Some(two_way) = &mysql.two_way {
+                    two_way.skip_echoes(&mut filter, has_loop_tags)?;
+                }
+                Output::Mysql(mysql)
+            }
             OutputTable::Redis(table) => Output::Redis(table.check(folder, &filter)?),
         };
         Ok(Pipeline { name: self.name.0, channel, filter, start: self.start, output })
@@ -138,14 +163,18 @@ impl PipelineTable {
 }
 
 impl MysqlTable {
-    fn check(self, folder: &Path) -> Result<MysqlOutput, String> {
+    fn check(self, folder: &Path, around: &Setting<'_>) -> Result<MysqlOutput, String> {
+        let Self { origin_site, local_channel, trusted_site, newest_column, .. } = self;
+        let two_way = TwoWayKeys { origin_site, local_channel, trusted_site, newest_column };
+        let on_conflict = self.on_conflict.unwrap_or(OnConflict::Stop);
         let password = Secret::indirect("password", folder, self.password_file, self.password_env)?;
         let identity =
             values::key_pair(folder, ("ssl_cert", self.ssl_cert), ("ssl_key", self.ssl_key))?;
         Ok(MysqlOutput {
             target: self.url.with_password(password)?,
             tls: ClientTls::new(self.ssl_mode, self.ssl_ca.map(|ca| folder.join(ca)), identity)?,
-            on_conflict: self.on_conflict.unwrap_or(OnConflict::Stop),
+            on_conflict,
+            two_way: two_way.check(on_conflict, around)?,
         })
     }
 }

@@ -1,9 +1,12 @@
 //! A pipeline's position, which an output stores together with the changes that it covers.
 
+use std::sync::Arc;
+
 use binrelay_protocol::gtid::GtidSet;
 use serde::{Deserialize, Serialize};
 
 use super::Failure;
+use super::two_way::{Peer, Terms};
 use crate::change::{Cell, Image, Table, Undecided};
 use crate::disk::record::as_text;
 
@@ -24,6 +27,11 @@ pub(crate) struct Details {
     /// XA prepares in `applied` whose changes wait for their commit.
     #[serde(default, skip_serializing_if = "Undecided::is_empty")]
     pub undecided: Undecided,
+    /// For a two-way pipeline: its own terms, and the other site's pipeline as of `applied`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub terms: Option<Terms>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peer: Option<Arc<Peer>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -72,10 +80,13 @@ impl Checkpoint {
 #[derive(Clone, Copy)]
 pub(super) struct LoggedRow<'a>(pub Image<'a>);
 
-impl LoggedRow<'_> {
+impl<'a> LoggedRow<'a> {
     /// The places of the columns, which later formats keep.
+    const LINK_UUID: usize = 2;
     const SEQUENCE: usize = 3;
     const BUSY_SEQUENCE: usize = 4;
+    const APPLIED: usize = 5;
+    const DETAILS: usize = 6;
 
     pub fn is_in(table: &Table) -> bool {
         table.database == DATABASE && table.name == "checkpoint"
@@ -84,6 +95,24 @@ impl LoggedRow<'_> {
     /// Whether its transaction applied nothing.
     pub fn is_idle(self) -> bool {
         self.0.cell(Self::SEQUENCE) != self.0.cell(Self::BUSY_SEQUENCE)
+    }
+
+    fn text(self, column: usize) -> Option<&'a str> {
+        match self.0.cell(column) {
+            Cell::Value(raw) => str::from_utf8(raw).ok(),
+            _ => None,
+        }
+    }
+
+    pub fn checkpoint(self) -> Option<Checkpoint> {
+        let details = serde_json::from_str(self.text(Self::DETAILS)?).ok()?;
+        Some(Checkpoint { applied: self.text(Self::APPLIED)?.parse().ok()?, details })
+    }
+
+    /// Its pipeline, if that is a two-way one.
+    pub fn peer(self) -> Option<Peer> {
+        let (link, checkpoint) = (self.text(Self::LINK_UUID)?.parse().ok()?, self.checkpoint()?);
+        Some(Peer { link, seen: checkpoint.finished(), terms: checkpoint.details.terms? })
     }
 }
 

@@ -7,12 +7,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use binrelay_protocol::gtid::GtidSet;
+use binrelay_protocol::link::link_site;
 
 use super::handle::Handle;
 use super::output::{Origin, Output};
 use super::reader::{Found, Reader};
+use super::two_way::{Pairing, Peer};
 use super::{Checkpoint, Failure};
-use crate::log::{Log, Stored};
+use crate::log::{Log, Position, Stored};
 
 /// How often work that applies nothing is written down, and how long a batch may stay open.
 const TICK: Duration = Duration::from_secs(1);
@@ -34,6 +36,7 @@ pub(super) struct Follower<'a> {
     output: &'a mut dyn Output,
     log: Arc<Log>,
     reader: Reader,
+    pairing: Option<Pairing>,
     skip: GtidSet,
     barrier: Option<&'a Failure>,
     /// What the output is known to hold.
@@ -56,7 +59,8 @@ impl<'a> Follower<'a> {
     ) -> Self {
         let skip = {
             let mut state = handle.state();
-            (state.saved.applied, state.conflicts) = (stored.applied.clone(), output.conflicts());
+            (state.saved.applied, state.saved.conflicts) =
+                (stored.applied.clone(), output.conflicts());
             state.saved.skip.clone()
         };
         Self {
@@ -64,6 +68,7 @@ impl<'a> Follower<'a> {
             output,
             log,
             reader: Reader::new(&handle.config.filter, handle.name_case()),
+            pairing: stored.details.terms.clone().map(Pairing::new),
             skip,
             barrier,
             position: stored.clone(),
@@ -82,7 +87,8 @@ impl<'a> Follower<'a> {
         });
         let mut cursor = self.log.cursor_after(&self.position.applied)?;
         cursor.set_holder(format!("pipeline {}", self.handle.config.name));
-        self.handle.release(&self.log, &self.stored.finished());
+        self.release_logs();
+        self.confirm_peer(cursor.position())?;
         while !self.handle.should_leave() {
             match (cursor.next()?, blamed) {
                 (Some(stored), _) if self.position.applied.contains(&stored.transaction.gtid()) => {
@@ -93,6 +99,7 @@ impl<'a> Follower<'a> {
                 (Some(stored), _) => {
                     let gtid = stored.transaction.gtid();
                     self.take(&stored).map_err(|failure| failure.blaming(gtid))?;
+                    self.confirm_peer(stored.position)?;
                     if self.output.is_full() {
                         self.commit()?;
                     }
@@ -116,7 +123,7 @@ impl<'a> Follower<'a> {
         let gtid = transaction.gtid();
         let mut undecided = self.position.details.undecided.clone();
         let effect = undecided.observe(transaction);
-        let (mut written, mut idle) = (false, false);
+        let (mut written, mut idle, mut peer) = (false, false, None);
         if !self.skip.contains(&gtid) {
             let origin = Origin {
                 gtid,
@@ -133,6 +140,9 @@ impl<'a> Follower<'a> {
                 }
                 Found::Checkpoint { after, .. } => {
                     idle = after.is_idle();
+                    let known = self.position.details.peer.as_deref();
+                    peer =
+                        self.pairing.as_ref().and_then(|pairing| pairing.recognize(after, known));
                     Ok(())
                 }
             })?;
@@ -142,7 +152,32 @@ impl<'a> Follower<'a> {
         self.open.written += u64::from(written);
         // Were one idle checkpoint to cause another, two sites would never fall silent.
         self.open.passed |= !idle;
+        peer.into_iter().for_each(|peer| self.meet(peer));
         Ok(())
+    }
+
+    fn meet(&mut self, peer: Peer) {
+        // The local log is kept from the stored `seen`, so real progress is worth a checkpoint.
+        if let Some(known) = &self.position.details.peer {
+            let news = peer.seen.difference(&known.seen);
+            self.open.passed |= news.ranges().any(|(tsid, _)| link_site(tsid.uuid).is_none());
+        }
+        self.position.details.peer = Some(Arc::new(peer));
+    }
+
+    fn confirm_peer(&mut self, at: Position) -> Result<(), Failure> {
+        let Some(pairing) = &mut self.pairing else { return Ok(()) };
+        pairing.confirm(&self.log, &mut self.reader, &mut self.position, at)
+    }
+
+    fn release_logs(&self) {
+        self.handle.release(&self.log, &self.stored.finished());
+        if let Some(two_way) = self.handle.config.two_way()
+            && let Some(local) = self.handle.log(&two_way.local_channel)
+            && let Some(peer) = &self.stored.details.peer
+        {
+            self.handle.release(&local, &peer.seen);
+        }
     }
 
     fn tick(&mut self) -> Result<(), Failure> {
@@ -152,7 +187,7 @@ impl<'a> Follower<'a> {
             self.settle()?;
             self.output.keep_alive()?;
         }
-        self.handle.release(&self.log, &self.stored.finished());
+        self.release_logs();
         self.next_tick = Instant::now() + TICK;
         Ok(())
     }
@@ -175,7 +210,7 @@ impl<'a> Follower<'a> {
             self.commit()?;
         }
         self.settle()?;
-        self.handle.release(&self.log, &self.stored.finished());
+        self.release_logs();
         Ok(())
     }
 
@@ -190,7 +225,7 @@ impl<'a> Follower<'a> {
     fn show(&self, position: &Checkpoint, committed: Option<Batch>) {
         let mut state = self.handle.state();
         state.saved.applied.clone_from(&position.applied);
-        state.conflicts = self.output.conflicts();
+        state.saved.conflicts = self.output.conflicts();
         if let Some(Batch { written: written @ 1.., .. }) = committed {
             state.work.transactions += written;
             state.work.commits += 1;

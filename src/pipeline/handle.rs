@@ -10,13 +10,14 @@ use binrelay_protocol::gtid::GtidSet;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
-use super::output::Interrupter;
+use super::output::{self, Interrupter};
+use super::two_way::Terms;
 use super::{Surroundings, UNKNOWN_ERROR, worker};
 use crate::config;
 use crate::disk::record::{self, Record, as_text};
 use crate::filter::statement::NameCase;
 use crate::log::{Log, Pin};
-use crate::status::pipeline::{PipelineAction, PipelineState, PipelineStatus, Work};
+use crate::status::pipeline::{Conflict, PipelineAction, PipelineState, PipelineStatus, Work};
 use crate::status::{self, ChannelStatus, Fault, Refusal};
 
 /// How long a pipeline has to commit what it holds, before its connection is cut.
@@ -29,6 +30,9 @@ pub(super) struct Saved {
     #[serde(with = "as_text")]
     pub skip: GtidSet,
     pub progress: Progress,
+    /// Only to show until the output is reached.
+    #[serde(default)]
+    pub conflicts: u64,
     /// Only to show until the output is reached, unless `progress` says that it is the start.
     #[serde(with = "as_text")]
     pub applied: GtidSet,
@@ -61,11 +65,18 @@ pub(super) struct State {
     /// The thread is at work, or pausing between two tries.
     pub active: bool,
     pub error: Option<Fault>,
-    pub conflicts: u64,
     pub work: Work,
     pub interrupter: Option<Interrupter>,
     /// By channel. They hold while the pipeline is stopped, too.
     pins: Vec<(String, Arc<Log>, Pin)>,
+}
+
+/// The conflicts as last read from the output.
+struct Listing {
+    /// How many there had ever been.
+    count: u64,
+    read_at: Instant,
+    conflicts: Result<Vec<Conflict>, Refusal>,
 }
 
 pub(super) struct Handle {
@@ -75,6 +86,7 @@ pub(super) struct Handle {
     changed: Condvar,
     /// Asks the thread to end its present run.
     leave: AtomicBool,
+    listing: Mutex<Option<Listing>>,
 }
 
 impl Handle {
@@ -82,11 +94,12 @@ impl Handle {
         config: config::Pipeline,
         surroundings: Arc<Surroundings>,
     ) -> anyhow::Result<Arc<Self>> {
-        let (state, changed, leave) = Default::default();
-        let handle = Arc::new(Self { config, surroundings, state, changed, leave });
+        let (state, changed, leave, listing) = Default::default();
+        let handle = Arc::new(Self { config, surroundings, state, changed, leave, listing });
         let saved = record::load(&*handle.surroundings.disk, &handle.path())?;
         handle.state().saved = saved.unwrap_or_default();
         handle.log(&handle.config.channel);
+        handle.config.two_way().map(|two_way| handle.log(&two_way.local_channel));
         let shared = handle.clone();
         thread::Builder::new().name("pipeline".into()).spawn(move || worker::run(&shared))?;
         Ok(handle)
@@ -249,6 +262,8 @@ impl Handle {
                 channel: self.config.channel.clone(),
                 output,
                 target,
+                two_way: Terms::of(&self.config)
+                    .and_then(|terms| serde_json::to_string(&terms).ok()),
                 state: match (state.saved.stopped, state.halted) {
                     (true, _) => PipelineState::Stopped,
                     (_, true) => PipelineState::Error,
@@ -257,7 +272,7 @@ impl Handle {
                 applied: state.saved.applied.clone(),
                 lag: None,
                 transactions_behind: 0,
-                conflicts: state.conflicts,
+                conflicts: state.saved.conflicts,
                 work: state.work,
                 error: state.error.clone(),
             }
@@ -267,6 +282,30 @@ impl Handle {
             status.lag = self.lag(&log, &status.applied);
         }
         status
+    }
+
+    /// The status page asks every second, so the output is asked only when there may be news.
+    pub fn conflicts(&self) -> Result<Vec<Conflict>, Refusal> {
+        let count = self.state().saved.conflicts;
+        if count == 0 {
+            return Ok(Vec::new());
+        }
+        let mut listing = self.listing.lock();
+        listing.take_if(|known| match known.conflicts {
+            Ok(_) => known.count != count || known.read_at.elapsed() > Duration::from_secs(60),
+            Err(_) => known.read_at.elapsed() > GRACE,
+        });
+        let read = || {
+            let conflicts = output::conflicts(&self.config).map_err(|failure| {
+                let name = &self.config.name;
+                Refusal::new(
+                    UNKNOWN_ERROR,
+                    format!("cannot list pipeline {name}'s conflicts: {failure}"),
+                )
+            });
+            Listing { count, read_at: Instant::now(), conflicts }
+        };
+        listing.get_or_insert_with(read).conflicts.clone()
     }
 
     fn lag(&self, log: &Arc<Log>, applied: &GtidSet) -> Option<Duration> {

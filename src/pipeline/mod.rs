@@ -15,6 +15,7 @@ mod handle;
 mod literal;
 mod output;
 mod reader;
+mod two_way;
 mod worker;
 
 use std::path::{Path, PathBuf};
@@ -111,7 +112,12 @@ impl Pipelines {
 
     /// The newest first.
     pub fn conflicts(&self) -> Result<Vec<Conflict>, Refusal> {
-        Ok(Vec::new())
+        let mut all = Vec::new();
+        for handle in self.all() {
+            all.extend(handle.conflicts()?);
+        }
+        all.sort_by_key(|conflict| std::cmp::Reverse(conflict.time));
+        Ok(all)
     }
 
     fn all(&self) -> Vec<Arc<Handle>> {

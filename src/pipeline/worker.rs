@@ -8,6 +8,7 @@ use binrelay_protocol::gtid::GtidSet;
 use super::follow::Follower;
 use super::handle::{Handle, Progress, Saved};
 use super::output::{self, Output};
+use super::two_way::Terms;
 use super::{Checkpoint, Failure, UNKNOWN_ERROR};
 use crate::config::Start;
 use crate::log::{self, Log};
@@ -21,7 +22,11 @@ const FIRST_CONTACT: Duration = Duration::from_secs(1);
 pub(super) fn run(handle: &Handle) {
     let _span = tracing::info_span!("pipeline", name = handle.config.name).entered();
     while handle.wait_for_start() {
-        let mut worker = Worker { handle, output: output::build(&handle.config), barrier: None };
+        let mut worker = Worker {
+            handle,
+            output: output::build(&handle.config, &handle.surroundings),
+            barrier: None,
+        };
         if let Err(halt) = worker.run() {
             let name = &handle.config.name;
             let way_on = match &halt {
@@ -59,7 +64,8 @@ impl Worker<'_> {
             self.output.disconnect();
             self.handle.state().interrupter = None;
             match outcome {
-                Ok(()) | Err(Failure::Again) => {}
+                Ok(()) => {}
+                Err(Failure::Again) => self.handle.pause(FIRST_PAUSE),
                 Err(Failure::Passing(_)) if self.handle.should_leave() => {}
                 Err(Failure::Passing(problem)) => {
                     let mut state = self.handle.state();
@@ -93,8 +99,8 @@ impl Worker<'_> {
         let stored = self.output.connect()?;
         self.handle.state().interrupter = self.output.interrupter();
         let progress = self.handle.state().saved.progress;
-        let checkpoint = match stored {
-            Some(checkpoint) => checkpoint,
+        let mut checkpoint = match &stored {
+            Some(checkpoint) => checkpoint.clone(),
             None if progress == Progress::Checkpointed => {
                 self.handle.state().lost_checkpoint = true;
                 let target = self.handle.config.output.describe().1;
@@ -103,13 +109,14 @@ impl Worker<'_> {
                      restore both, or accept that the pipeline begins again at its `start`"
                 )));
             }
-            None => {
-                let checkpoint = Checkpoint { applied: start?, ..Checkpoint::default() };
-                self.output.commit(&checkpoint)?;
-                self.output.settle()?;
-                checkpoint
-            }
+            None => Checkpoint { applied: start?, ..Checkpoint::default() },
         };
+        checkpoint.details.terms = Terms::of(&self.handle.config);
+        checkpoint.details.peer.take_if(|_| checkpoint.details.terms.is_none());
+        if stored.as_ref() != Some(&checkpoint) {
+            self.output.commit(&checkpoint)?;
+            self.output.settle()?;
+        }
         if progress != Progress::Checkpointed {
             self.save(Progress::Checkpointed, &checkpoint.applied)?;
         }

@@ -19,6 +19,7 @@ const PIPELINES: &[Field<PipelineStatus>] = &[
     text("Output", |p| p.output.into()),
     text("Target", |p| p.target.as_str().into()),
     number("Transactions_Behind", |p| p.transactions_behind.into()),
+    text("Two_Way", |p| p.two_way.as_ref().into()),
 ];
 
 const CONFLICTS: &[Field<Conflict>] = &[

@@ -14,6 +14,8 @@ pub(crate) struct PipelineStatus {
     pub output: &'static str,
     /// The address that it writes to.
     pub target: String,
+    /// For a two-way pipeline, what the other site's must agree with, as JSON.
+    pub two_way: Option<String>,
     pub state: PipelineState,
     /// All that is dealt with: applied, filtered, skipped or before the start.
     pub applied: GtidSet,

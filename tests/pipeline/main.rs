@@ -4,6 +4,7 @@ mod conflicts;
 mod control;
 mod crashes;
 mod shapes;
+mod two_way;
 mod workloads;
 
 use binrelay_sandbox::{Hub, Mysql, Row, wait_for_some};

@@ -4,14 +4,16 @@
 mod mysql;
 mod redis;
 
+use std::sync::Arc;
+
 use binrelay_protocol::event::{FormatDescription, Header, Query};
 use binrelay_protocol::gtid::Gtid;
 
-use super::{Checkpoint, Failure};
+use super::{Checkpoint, Failure, Surroundings};
 use crate::change::TableRows;
 use crate::config::{self, Config};
 use crate::filter::statement;
-use crate::status::pipeline::Finding;
+use crate::status::pipeline::{Conflict, Finding};
 
 /// Something that happened to a wanted table.
 #[derive(Clone, Copy)]
@@ -86,17 +88,30 @@ pub(crate) trait Output: Send {
     }
 }
 
-pub(super) fn build(pipeline: &config::Pipeline) -> Box<dyn Output> {
+pub(super) fn build(
+    pipeline: &config::Pipeline,
+    surroundings: &Arc<Surroundings>,
+) -> Box<dyn Output> {
     match &pipeline.output {
-        config::Output::Mysql(output) => Box::new(mysql::MysqlOutput::new(pipeline, output)),
+        config::Output::Mysql(output) => {
+            Box::new(mysql::MysqlOutput::new(pipeline, output, surroundings))
+        }
         config::Output::Redis(output) => Box::new(redis::RedisOutput::new(pipeline, output)),
+    }
+}
+
+/// The conflicts that a two-way pipeline has stored at its output, the newest first.
+pub(super) fn conflicts(pipeline: &config::Pipeline) -> Result<Vec<Conflict>, Failure> {
+    match (&pipeline.output, pipeline.two_way()) {
+        (config::Output::Mysql(output), Some(_)) => mysql::list_conflicts(&pipeline.name, output),
+        _ => Ok(Vec::new()),
     }
 }
 
 /// Looks for what would keep a pipeline from working at its output. It changes nothing there.
 pub(crate) fn check(config: &Config, pipeline: &config::Pipeline) -> Vec<Finding> {
     match &pipeline.output {
-        config::Output::Mysql(output) => mysql::check(pipeline, output),
+        config::Output::Mysql(output) => mysql::check(config, pipeline, output),
         config::Output::Redis(output) => redis::check(config, pipeline, output),
     }
 }

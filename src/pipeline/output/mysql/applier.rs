@@ -10,14 +10,15 @@ use std::sync::Arc;
 use binrelay_protocol::event::{FormatDescription, RowsKind};
 use binrelay_protocol::gtid::Gtid;
 
-use super::batch::Batch;
+use super::batch::{Batch, Trace};
 use super::events::binlog_statement;
 use super::layout::Layout;
 use super::link::Expect;
-use super::reconcile::{Held, Reconciler};
+use super::reconcile::{self, Held, Reconciler};
 use super::schema::{Catalog, References};
 use super::statement;
 use super::store::Entry;
+use super::two_way::{Arbiter, LocalWrites};
 use crate::change::{RowChanges, Table, TableRows};
 use crate::config::OnConflict;
 use crate::filter::statement::{Kind, Object, Verb};
@@ -57,14 +58,18 @@ pub(super) struct Applier {
 }
 
 impl Applier {
-    pub fn new(mut batch: Batch, on_conflict: OnConflict) -> Result<Self, Failure> {
+    pub fn new(
+        mut batch: Batch,
+        on_conflict: OnConflict,
+        arbiter: Option<Arbiter>,
+    ) -> Result<Self, Failure> {
         let mut catalog = Catalog::default();
         let reconciler = match on_conflict {
-            OnConflict::Stop => None,
-            OnConflict::Overwrite => {
+            OnConflict::Stop if arbiter.is_none() => None,
+            _ => {
                 let ids = catalog.collations(batch.link.idle()?)?;
                 let names = ids.iter().map(|(name, id)| (*id, name.clone())).collect();
-                Some(Reconciler::new(names, batch.link.conflicts))
+                Some(Reconciler::new(names, arbiter, batch.link.conflicts))
             }
         };
         Ok(Self {
@@ -82,8 +87,19 @@ impl Applier {
         })
     }
 
+    /// What the next connection needs of this one.
+    pub fn into_leftovers(self) -> (Option<Trace>, Option<LocalWrites>) {
+        let arbiter = self.reconciler.and_then(|reconciler| reconciler.arbiter);
+        (self.batch.into_trace(), arbiter.map(|arbiter| arbiter.local))
+    }
+
+    fn arbiter(&self) -> Option<&Arbiter> {
+        self.reconciler.as_ref()?.arbiter.as_ref()
+    }
+
     pub fn is_full(&self) -> bool {
         self.mode != Mode::Batched
+            || self.arbiter().is_some_and(|arbiter| arbiter.is_locking)
             || self.batch.is_full
             || self.events - self.committed_events >= MOST_EVENTS
     }
@@ -134,6 +150,9 @@ impl Applier {
             return Ok(());
         }
         let layout = self.layout(logged.table)?;
+        if let Some(arbiter) = self.arbiter().filter(|_| self.mode != Mode::Creating) {
+            arbiter.admit_rows(&logged, &layout)?;
+        }
         if !layout.schema.is_transactional && self.mode == Mode::Batched {
             if !is_first {
                 return Err(Failure::halt(format!(
@@ -154,10 +173,11 @@ impl Applier {
         let mut buffer = std::mem::take(&mut self.translated);
         let rows = layout.translate(logged.rows, &mut buffer)?;
         let timestamp = logged.event.header.timestamp;
-        let (before, after) = RowChanges::new(&layout.table, &rows)?.bitmaps();
+        let changes = RowChanges::new(&layout.table, &rows)?;
+        let (before, after) = changes.bitmaps();
         match &mut self.reconciler {
             Some(reconciler) if before.or(after).is_some_and(|present| layout.has_key(present)) => {
-                reconciler.hold(Held {
+                let event = Held {
                     layout: layout.clone(),
                     kind: rows.kind,
                     flags: rows.flags,
@@ -166,7 +186,10 @@ impl Applier {
                     gtid: origin.gtid,
                     number: self.events,
                     timestamp,
-                });
+                    commit_time: origin.commit_time,
+                    peer: origin.before.details.peer.clone(),
+                };
+                reconciler.hold(event, changes.count());
                 // Which children a cascade has removed, only the target can tell.
                 let cascades = layout.schema.references == References::Cascading
                     && rows.kind != RowsKind::Insert;
@@ -220,6 +243,7 @@ impl Applier {
     ) -> Result<(), Failure> {
         let creates =
             statement.atomic && statement.class.kind == Kind::Ddl(Verb::Create, Object::Table);
+        self.arbiter().map_or(Ok(()), |_| Arbiter::admit_statement(statement))?;
         if is_first && (creates || !statement.atomic) {
             self.go_alone(origin)?;
         }
@@ -231,6 +255,10 @@ impl Applier {
             self.batch.link.begin(Some(origin.commit_time));
         }
         self.push()?;
+        if let Some(Reconciler { arbiter: Some(arbiter), collations, .. }) = &mut self.reconciler {
+            let seen = reconcile::seen(origin.before.details.peer.as_deref());
+            arbiter.guard_whole_tables(self.batch.link.idle()?, statement, seen, collations)?;
+        }
         if matches!(statement.class.kind, Kind::Ddl(..) | Kind::Unknown) {
             self.catalog.clear();
             self.layouts.clear();
@@ -302,7 +330,7 @@ impl Applier {
     ) -> Result<(), Failure> {
         self.push()?;
         let link = &mut self.batch.link;
-        let conflicts = self.reconciler.as_ref().map_or(link.conflicts, |kept| kept.conflicts);
+        let conflicts = self.reconciler.as_mut().map_or(link.conflicts, |kept| kept.conclude(link));
         let idle = !std::mem::take(&mut self.has_applied);
         (self.batch.is_full, self.committed_events) = (false, self.events);
         link.commit_with(checkpoint, Entry { idle, running, conflicts })

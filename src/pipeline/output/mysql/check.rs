@@ -3,6 +3,7 @@
 use binrelay_protocol::link::{SiteId, link_uuid};
 
 use super::server::Server;
+use super::two_way;
 use crate::config;
 use crate::pipeline::reader::Selection;
 use crate::pipeline::{Failure, checkpoint};
@@ -15,6 +16,7 @@ const USUAL_PACKET: u64 = 64 << 20;
 const MOST_NAMED: usize = 5;
 
 pub(in crate::pipeline::output) fn check(
+    hub: &config::Config,
     pipeline: &config::Pipeline,
     config: &config::MysqlOutput,
 ) -> Vec<Finding> {
@@ -23,6 +25,10 @@ pub(in crate::pipeline::output) fn check(
         server.run("SET NAMES utf8mb4")?;
         settings(&mut server, &mut findings)?;
         privileges(&mut server, pipeline, &config.target.user, &mut findings)?;
+        if let Some(two_way) = &config.two_way {
+            two_way::check::target(&mut server, pipeline, two_way, &mut findings)?;
+            return two_way::check::other_site(&mut server, hub, pipeline, &mut findings);
+        }
         let selection = Selection::new(&pipeline.filter);
         if let Some(tables) = non_transactional(&mut server, &selection)? {
             findings.warn(
@@ -39,7 +45,7 @@ pub(in crate::pipeline::output) fn check(
 }
 
 #[derive(Default)]
-pub(super) struct Findings(pub Vec<Finding>);
+pub(super) struct Findings(Vec<Finding>);
 
 impl Findings {
     pub fn refuse(&mut self, problem: impl Into<String>, fix: impl Into<String>) {
@@ -48,6 +54,18 @@ impl Findings {
 
     pub fn warn(&mut self, problem: impl Into<String>, fix: impl Into<String>) {
         self.0.push(Finding { fatal: false, problem: problem.into(), fix: fix.into() });
+    }
+
+    /// For a pipeline that is starting: logs the warnings, and halts if there is anything worse.
+    pub fn enforce(self) -> Result<(), Failure> {
+        let mut refusals = Vec::new();
+        for Finding { fatal, problem, fix } in self.0 {
+            match fatal {
+                true => refusals.push(format!("{problem}; {fix}")),
+                false => tracing::warn!("{problem}; {fix}"),
+            }
+        }
+        if refusals.is_empty() { Ok(()) } else { Err(Failure::halt(refusals.join(". Also, "))) }
     }
 }
 

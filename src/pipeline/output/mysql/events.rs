@@ -155,11 +155,10 @@ pub(super) fn table_map(source: &Table, schema: &Schema) -> Vec<u8> {
     const EXACT_BIT_LENGTHS: u16 = 1;
     /// Without it, the server takes its generated key for a column that the event lacks.
     const HAS_GENERATED_KEY: u16 = 4;
-    let is_generated = |name: &String| name == "my_row_id" && !schema.visible.contains(name);
-    let has_generated_key = schema.columns.first().is_some_and(|first| is_generated(&first.name));
     let mut body = source.id.to_le_bytes()[..6].to_vec();
     body.extend(
-        (EXACT_BIT_LENGTHS | (u16::from(has_generated_key) * HAS_GENERATED_KEY)).to_le_bytes(),
+        (EXACT_BIT_LENGTHS | (u16::from(schema.has_generated_key) * HAS_GENERATED_KEY))
+            .to_le_bytes(),
     );
     for name in [&source.database, &source.name] {
         put_lenenc(&mut body, name.len());

@@ -36,7 +36,11 @@ impl Key {
         before: Option<&Image<'_>>,
         collations: &Collations,
     ) -> Option<Self> {
-        let mut key = Self { identity: prefix(table), tuple: Vec::new(), unweighed: Vec::new() };
+        let mut key = Self {
+            identity: prefix(&table.database, &table.name),
+            tuple: Vec::new(),
+            unweighed: Vec::new(),
+        };
         for part in &table.primary_key {
             let column = &table.columns[part.column];
             let raw = match (image.cell(part.column), before) {
@@ -61,11 +65,20 @@ impl Key {
         key.tuple.push(b')');
         Some(key)
     }
+
+    /// Whether the two have the same bytes, which needs no weighing to tell.
+    pub fn is_spelt_as(&self, other: &Self) -> bool {
+        self.tuple == other.tuple
+    }
 }
 
-fn prefix(table: &Table) -> Identity {
-    let mut identity = Vec::with_capacity(table.database.len() + table.name.len() + 32);
-    identity.extend(table.database.bytes().chain([0]).chain(table.name.bytes()).chain([0]));
+/// What the identities of all of a table's rows start with.
+pub(super) fn prefix(database: &str, table: &str) -> Identity {
+    let mut identity = Vec::with_capacity(database.len() + table.len() + 32);
+    for name in [database, table] {
+        identity.extend_from_slice(name.as_bytes());
+        identity.push(0);
+    }
     identity
 }
 
@@ -195,7 +208,7 @@ pub(super) fn lock(
     }
     sql.extend(b") FOR UPDATE");
     for record in server.run(sql)?.rows {
-        let mut identity = prefix(table);
+        let mut identity = prefix(&table.database, &table.name);
         for (at, column) in selected.iter().enumerate() {
             match convert::is_string(column.kind) {
                 true => put_part(&mut identity, record.bytes(at)),

@@ -85,6 +85,15 @@ impl Layout {
         }
     }
 
+    /// A full image of the source's, as the data of an insert.
+    pub fn insert_of(&self, image: &[u8]) -> Vec<u8> {
+        let mut data = Vec::new();
+        put_lenenc(&mut data, self.source.columns.len());
+        data.resize(data.len() + self.source.columns.len().div_ceil(8), 0xff);
+        data.extend_from_slice(image);
+        data
+    }
+
     /// Whether an image with these columns has all of the key.
     pub fn has_key(&self, present: &[u8]) -> bool {
         let mut bytes = self.key_columns.iter().zip(present);

@@ -13,8 +13,8 @@ use binrelay_protocol::link::SiteId;
 use uuid::Uuid;
 
 use super::blame::Suspect;
-use super::schema::Schema;
-use super::server::{Answer, Server};
+use super::schema::{Schema, definition};
+use super::server::{Answer, Server, code};
 use super::store::{Entry, Store};
 use crate::config;
 use crate::net::ClientError;
@@ -22,6 +22,10 @@ use crate::pipeline::{Checkpoint, Failure};
 
 /// After this many seconds of silence the target ends the session, and so frees the pipeline's lock.
 const SESSION_TIMEOUT: u64 = 30;
+/// While a two-way pipeline holds locks on a live primary, it waits for none for long, and a hub
+/// that stalls loses them.
+const BRISK: &str = "SET innodb_lock_wait_timeout = 1, lock_wait_timeout = 1, wait_timeout = 2, \
+    net_read_timeout = 2, net_write_timeout = 2";
 const PING_EVERY: Duration = Duration::from_secs(5);
 
 /// What a statement's answer must be, and what its failure means.
@@ -35,8 +39,10 @@ pub(super) enum Expect {
     Row(Box<Suspect>),
     /// A part of this source transaction.
     PartOf(Gtid),
-    /// A result with the visible columns of this table.
-    Columns(Arc<Schema>),
+    /// The definition that this table is known by.
+    Definition(Arc<Schema>),
+    /// A table that was there when it was looked up.
+    Table,
     OneRowAffected,
 }
 
@@ -61,6 +67,7 @@ pub(super) struct Link {
     /// Sent, and its answers not read.
     awaited: Option<Script>,
     in_transaction: bool,
+    is_two_way: bool,
     /// The tables whose columns this transaction has checked.
     guarded: HashSet<String>,
     /// Set when rows have failed together, to the number of the first.
@@ -112,11 +119,16 @@ impl Link {
             script: Script::default(),
             awaited: None,
             in_transaction: false,
+            is_two_way: config.two_way.is_some(),
             guarded: HashSet::new(),
             failed_from: None,
             last_heard: Instant::now(),
         };
         Ok((link, checkpoint))
+    }
+
+    pub fn ensure(&mut self, table: &str, ddl: &str) -> Result<(), Failure> {
+        self.store.ensure(&mut self.server, table, ddl)
     }
 
     /// To look at, whatever is under way.
@@ -155,6 +167,9 @@ impl Link {
     /// Opens a transaction, unless one is open.
     pub fn begin(&mut self, commit_time: Option<u64>) {
         if !std::mem::replace(&mut self.in_transaction, true) {
+            if self.is_two_way {
+                self.push(BRISK, Expect::Success);
+            }
             let tag = self.tag(commit_time);
             self.push(tag, Expect::Success);
             self.push("BEGIN", Expect::Success);
@@ -166,8 +181,9 @@ impl Link {
     pub fn guard(&mut self, schema: &Arc<Schema>) {
         if !self.guarded.contains(&schema.name) {
             self.guarded.insert(schema.name.clone());
-            let sql = format!("SELECT * FROM {} LIMIT 0", schema.name);
-            self.push(sql, Expect::Columns(schema.clone()));
+            self.push(format!("SELECT 1 FROM {} LIMIT 0", schema.name), Expect::Table);
+            let show = format!("SHOW CREATE TABLE {}", schema.name);
+            self.push(show, Expect::Definition(schema.clone()));
         }
     }
 
@@ -211,7 +227,8 @@ impl Link {
         let statement = self.store.statement(checkpoint, entry);
         self.push(statement, Expect::OneRowAffected);
         self.script.conflicts = Some(entry.conflicts);
-        self.commit()
+        self.commit()?;
+        if self.is_two_way { self.drain() } else { Ok(()) }
     }
 
     /// Sends the rest of the open transaction. It is committed when its answers are read.
@@ -229,7 +246,10 @@ impl Link {
             self.examine(answer, expect)?;
         }
         if script.commits {
-            self.server.run("COMMIT; SET gtid_next = AUTOMATIC")?;
+            self.server.run(format!(
+                "COMMIT; SET gtid_next = AUTOMATIC, wait_timeout = {SESSION_TIMEOUT}, \
+                 lock_wait_timeout = DEFAULT"
+            ))?;
             self.conflicts = script.conflicts.unwrap_or(self.conflicts);
         }
         self.last_heard = Instant::now();
@@ -242,7 +262,9 @@ impl Link {
         expect: Expect,
     ) -> Result<(), Failure> {
         let error = match (answer, &expect) {
-            (Ok(answer), Expect::Columns(schema)) if answer.columns != schema.visible => {
+            (Ok(answer), Expect::Definition(schema))
+                if definition(&answer) != schema.definition =>
+            {
                 return Err(Failure::Again);
             }
             (Ok(answer), Expect::OneRowAffected) if answer.affected != 1 => {
@@ -261,7 +283,7 @@ impl Link {
             (Failure::Halt { .. }, Expect::Row(suspect)) => suspect.blame(&mut self.server, &error),
             (failure, Expect::PartOf(gtid)) => failure.blaming(gtid),
             // The table has gone since it was looked up, and the next look says so.
-            (_, Expect::Columns(_)) if super::server::code(&error) == Some(1146) => Failure::Again,
+            (_, Expect::Table) if code(&error) == Some(1146) => Failure::Again,
             (failure, _) => failure,
         })
     }

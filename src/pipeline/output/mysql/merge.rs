@@ -9,7 +9,7 @@ use std::collections::HashMap;
 
 use binrelay_protocol::event::RowsKind::{self, Delete, Insert, Update};
 
-/// Roughly what the map and the list spend on each key.
+/// Counted for each key, so that a size also bounds the number of tiny rows.
 const OVERHEAD: usize = 16;
 
 #[derive(Default)]

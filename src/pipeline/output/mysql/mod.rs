@@ -26,28 +26,57 @@ mod server;
 mod show;
 mod statement;
 mod store;
+mod two_way;
+
+use std::sync::Arc;
 
 use binrelay_protocol::link::SiteId;
 
 use applier::Applier;
 use batch::{Batch, Trace};
+use check::Findings;
 pub(super) use check::check;
 use link::Link;
+use two_way::conflicts::Recorder;
+pub(super) use two_way::conflicts::list as list_conflicts;
+use two_way::{Arbiter, LocalWrites};
 
 use super::{Change, Interrupter, Origin, Output};
 use crate::config;
-use crate::pipeline::{Checkpoint, Failure};
+use crate::pipeline::{Checkpoint, Failure, Surroundings};
 
 pub(super) struct MysqlOutput {
     pipeline: config::Pipeline,
     config: config::MysqlOutput,
+    surroundings: Arc<Surroundings>,
     applier: Option<Applier>,
+    /// What one connection leaves to the next.
     trace: Option<Trace>,
+    local_writes: Option<LocalWrites>,
 }
 
 impl MysqlOutput {
-    pub fn new(pipeline: &config::Pipeline, config: &config::MysqlOutput) -> Self {
-        Self { pipeline: pipeline.clone(), config: config.clone(), applier: None, trace: None }
+    pub fn new(
+        pipeline: &config::Pipeline,
+        config: &config::MysqlOutput,
+        surroundings: &Arc<Surroundings>,
+    ) -> Self {
+        let (pipeline, config, surroundings) =
+            (pipeline.clone(), config.clone(), surroundings.clone());
+        Self { pipeline, config, surroundings, applier: None, trace: None, local_writes: None }
+    }
+
+    fn arbiter(&mut self, link: &mut Link, two_way: &config::TwoWay) -> Result<Arbiter, Failure> {
+        let is_first_connection = self.local_writes.is_none();
+        if is_first_connection {
+            let mut findings = Findings::default();
+            two_way::check::target(link.idle()?, &self.pipeline, two_way, &mut findings)?;
+            findings.enforce()?;
+        }
+        let recorder = Recorder::open(link, &self.pipeline.name, self.config.on_conflict)?;
+        let new = || LocalWrites::new(&self.pipeline, two_way, self.surroundings.clone());
+        let local_writes = self.local_writes.take().unwrap_or_else(new);
+        Arbiter::new(link.idle()?, two_way, local_writes, recorder)
     }
 
     fn applier(&mut self) -> Result<&mut Applier, Failure> {
@@ -57,10 +86,14 @@ impl MysqlOutput {
 
 impl Output for MysqlOutput {
     fn connect(&mut self) -> Result<Option<Checkpoint>, Failure> {
-        let site = SiteId::of(&self.pipeline.channel);
-        let (link, checkpoint) = Link::open(&self.config, &self.pipeline.name, site)?;
-        let batch = Batch::new(link, self.trace.take(), false);
-        self.applier = Some(Applier::new(batch, self.config.on_conflict)?);
+        let two_way = self.config.two_way.clone();
+        let site = SiteId::of(
+            two_way.as_ref().map_or(&self.pipeline.channel, |two_way| &two_way.origin_site),
+        );
+        let (mut link, checkpoint) = Link::open(&self.config, &self.pipeline.name, site)?;
+        let arbiter = two_way.map(|two_way| self.arbiter(&mut link, &two_way)).transpose()?;
+        let batch = Batch::new(link, self.trace.take(), arbiter.is_some());
+        self.applier = Some(Applier::new(batch, self.config.on_conflict, arbiter)?);
         Ok(checkpoint)
     }
 
@@ -86,7 +119,7 @@ impl Output for MysqlOutput {
 
     fn disconnect(&mut self) {
         if let Some(applier) = self.applier.take() {
-            self.trace = applier.batch.into_trace();
+            (self.trace, self.local_writes) = applier.into_leftovers();
         }
     }
 

@@ -7,18 +7,22 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use binrelay_protocol::event::{Rows, RowsKind};
-use binrelay_protocol::gtid::Gtid;
+use binrelay_protocol::gtid::{Gtid, GtidSet};
 
 use super::batch::{Batch, each_row};
 use super::key::{self, Collations, Identity, Key};
 use super::lanes::RowChange;
 use super::layout::Layout;
+use super::link::Link;
 use super::show;
-use crate::change::Image;
+use super::two_way::{Arbiter, Outcome};
+use crate::change::{Image, Table};
 use crate::pipeline::Failure;
+use crate::pipeline::two_way::Peer;
 
-/// Rows stay locked from here to the commit, so fewer are taken than a packet could hold.
-const HELD_SIZE: usize = 1 << 20;
+/// Rows stay locked from their release to the commit, which this keeps to a fraction of a second.
+const HELD_SIZE: usize = 4 << 20;
+const HELD_ROWS: usize = 16_000;
 const KEYS_PER_QUERY: usize = 2000;
 
 /// A source event, in the target's shape.
@@ -32,9 +36,22 @@ pub(super) struct Held {
     pub gtid: Gtid,
     pub number: u64,
     pub timestamp: u32,
+    pub commit_time: u64,
+    /// For two-way: the other site's pipeline as it stood when the event was logged there.
+    pub peer: Option<Arc<Peer>>,
+}
+
+/// What a writer at the other site had seen of this one.
+pub(super) fn seen(peer: Option<&Peer>) -> &GtidSet {
+    static NOTHING: GtidSet = GtidSet::new();
+    peer.map_or(&NOTHING, |peer| &peer.seen)
 }
 
 impl Held {
+    pub fn seen(&self) -> &GtidSet {
+        seen(self.peer.as_deref())
+    }
+
     fn rows(&self) -> Rows<'_> {
         Rows {
             kind: self.kind,
@@ -56,36 +73,53 @@ struct Keyed<'a> {
 pub(super) struct Reconciler {
     held: Vec<Held>,
     size: usize,
-    collations: Collations,
-    /// In the pipeline's whole life.
-    pub conflicts: u64,
+    rows: usize,
+    pub collations: Collations,
+    /// `None` for one-way, where the incoming change always wins.
+    pub arbiter: Option<Arbiter>,
+    /// Rows that one-way has overwritten in the pipeline's whole life.
+    overwritten: u64,
 }
 
 impl Reconciler {
-    pub fn new(collations: Collations, conflicts: u64) -> Self {
-        Self { held: Vec::new(), size: 0, collations, conflicts }
+    pub fn new(collations: Collations, arbiter: Option<Arbiter>, overwritten: u64) -> Self {
+        Self { held: Vec::new(), size: 0, rows: 0, collations, arbiter, overwritten }
     }
 
-    pub fn hold(&mut self, event: Held) {
-        self.size += event.data.len() + size_of::<Held>();
+    /// Ends the open transaction's part, and returns how many conflicts there have ever been.
+    pub fn conclude(&mut self, link: &mut Link) -> u64 {
+        let Some(arbiter) = &mut self.arbiter else { return self.overwritten };
+        arbiter.is_locking = false;
+        arbiter.recorder.push(link);
+        arbiter.recorder.count
+    }
+
+    pub fn hold(&mut self, event: Held, rows: usize) {
+        self.size += event.data.len();
+        self.rows += rows;
         self.held.push(event);
     }
 
     pub fn is_full(&self) -> bool {
-        self.size >= HELD_SIZE
+        self.size >= HELD_SIZE || self.rows >= HELD_ROWS
     }
 
     /// Passes on all that is held.
     pub fn release(&mut self, batch: &mut Batch) -> Result<(), Failure> {
         let held = std::mem::take(&mut self.held);
-        self.size = 0;
-        if held.is_empty() {
-            return Ok(());
-        }
+        (self.size, self.rows) = (0, 0);
+        let Some(first) = held.first() else { return Ok(()) };
         let mut changes = self.with_keys(&held)?;
         let keys = changes.iter_mut().flat_map(|keyed| [&mut keyed.old, &mut keyed.new]).flatten();
         key::weigh(batch.link.idle()?, keys)?;
+        if let Some(arbiter) = &mut self.arbiter {
+            arbiter.prepare(batch.link.idle()?, first.seen(), &self.collations)?;
+        }
         let existing = self.lock(batch, &changes)?;
+        // With the rows locked no more local writes to them can come, so the ledger is then whole.
+        if let Some(arbiter) = &mut self.arbiter {
+            arbiter.local.catch_up(batch.link.idle()?, &self.collations)?;
+        }
         let mut target = Target { batch, existing };
         for keyed in &changes {
             target.batch.start_event(keyed.event.number, keyed.event.timestamp);
@@ -136,10 +170,22 @@ impl Reconciler {
         let stays = matches!((old, new), (Some(old), Some(new)) if old.identity == new.identity);
         let is_as_expected = old.as_ref().is_none_or(|old| target.has(old))
             && (stays || new.as_ref().is_none_or(|new| !target.has(new)));
-        if is_as_expected {
-            return target.apply(change, old.as_ref(), new.as_ref(), event.gtid);
+        let (left, taken) = (old.as_ref().filter(|_| !stays), new.as_ref());
+        let mut outcomes = [Outcome::Apply, Outcome::Apply];
+        if let Some(arbiter) = &mut self.arbiter {
+            let writes = [(left.zip(change.before), None), (taken.zip(change.after), change.after)];
+            for (outcome, (keyed, row)) in outcomes.iter_mut().zip(writes) {
+                if let Some((key, image)) = keyed {
+                    *outcome = arbiter.judge(&mut target.batch.link, event, key, (image, row))?;
+                }
+            }
         }
-        self.conflicts += 1;
+        // Under "stop" a row that is not as expected goes on as it is, for the target to refuse.
+        let stops = self.arbiter.as_ref().is_some_and(Arbiter::stops);
+        if matches!(outcomes, [Outcome::Apply, Outcome::Apply]) && (is_as_expected || stops) {
+            return target.apply(change, old.as_ref(), taken, event.gtid);
+        }
+        self.overwritten += 1;
         if let (Some(before), Some(_), false) = (change.before, change.after, event.is_whole) {
             let table = &event.layout.table;
             return Err(Failure::halt(format!(
@@ -151,10 +197,24 @@ impl Reconciler {
                 table.name
             )));
         }
-        if let Some(old) = old.as_ref().filter(|_| !stays) {
-            target.put(old, &RowChange { after: None, ..*change }, event.gtid)?;
+        let changes = [RowChange { after: None, ..*change }, *change];
+        for ((key, change), outcome) in [left, taken].into_iter().zip(changes).zip(outcomes) {
+            match (key, outcome) {
+                (None, _) | (_, Outcome::Keep) => {}
+                (Some(key), Outcome::Apply | Outcome::Overwrite) => {
+                    target.put(key, &change, event.gtid)?
+                }
+                (Some(key), Outcome::Restore(None)) => {
+                    let delete =
+                        RowChange { before: change.after.or(change.before), after: None, ..change };
+                    target.put(key, &delete, event.gtid)?;
+                }
+                (Some(key), Outcome::Restore(Some((table, row)))) => {
+                    target.restore(key, &table, &row, event)?
+                }
+            }
         }
-        new.as_ref().map_or(Ok(()), |new| target.put(new, change, event.gtid))
+        Ok(())
     }
 }
 
@@ -183,6 +243,27 @@ impl Target<'_> {
             self.existing.extend(new.cloned());
         }
         self.batch.add(change, gtid)
+    }
+
+    /// Writes a row of the local log again. Its table may have had another shape then.
+    fn restore(
+        &mut self,
+        key: &Key,
+        table: &Arc<Table>,
+        row: &[u8],
+        event: &Held,
+    ) -> Result<(), Failure> {
+        let mut layout = event.layout.clone();
+        if table.columns != layout.source.columns {
+            let mut other = Layout::new(table, layout.schema.clone())?;
+            other.allows_merging = false;
+            layout = Arc::new(other);
+            self.batch.push();
+        }
+        let (data, mut buffer) = (layout.insert_of(row), Vec::new());
+        let rows = Rows { kind: RowsKind::Insert, data: &data, ..event.rows() };
+        let rows = layout.translate(rows, &mut buffer)?;
+        each_row(&layout, rows, |change| self.put(key, change, event.gtid))
     }
 
     /// Makes the row with `key` the change's after image, or absent if it has none.

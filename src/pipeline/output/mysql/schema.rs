@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::server::{Record, Server};
+use super::server::{Answer, Record, Server};
 use crate::change::{Column, ColumnType, KeyPart};
 use crate::pipeline::{Failure, literal};
 
@@ -21,8 +21,10 @@ pub(super) struct Schema {
     pub columns: Vec<Column>,
     /// For each CHAR and VARCHAR column, how many characters it holds.
     pub max_chars: Vec<u64>,
-    /// What `SELECT *` gives.
-    pub visible: Vec<String>,
+    /// See [`definition`].
+    pub definition: Vec<u8>,
+    /// Its first column is a key that the server made up.
+    pub has_generated_key: bool,
     /// How many columns stand behind functional indexes. They come last, and no query shows them.
     pub hidden: usize,
     /// The best first. Those on expressions have no parts.
@@ -125,6 +127,8 @@ impl Catalog {
             references: self.references_of(server, database, table)?,
             ..Schema::default()
         };
+        // First, so that a change after this moment cannot go unnoticed.
+        schema.definition = definition(&server.run(format!("SHOW CREATE TABLE {}", schema.name))?);
         let columns = server.run(format!(
             "SELECT column_name, data_type, column_type, is_nullable, collation_name, extra, \
              character_octet_length, numeric_precision, numeric_scale, datetime_precision, \
@@ -140,9 +144,9 @@ impl Catalog {
                     record.text(1)
                 ))
             })?;
-            if !record.text(5).contains("INVISIBLE") {
-                schema.visible.push(column.name.clone());
-            }
+            schema.has_generated_key |= schema.columns.is_empty()
+                && column.name == "my_row_id"
+                && record.text(5).contains("INVISIBLE");
             if record.text(5).contains("auto_increment") {
                 schema.auto_increment = Some(schema.columns.len());
             }
@@ -179,11 +183,17 @@ impl Catalog {
     }
 }
 
-/// The child, the parent, whether it cascades, and its name.
+/// The columns and keys in an answer to SHOW CREATE TABLE. The options after them hold a counter.
+pub(super) fn definition(shown: &Answer) -> Vec<u8> {
+    let text = shown.rows.first().map_or(&[][..], |record| record.bytes(1));
+    text[..text.windows(2).position(|pair| pair == b"\n)").unwrap_or(text.len())].into()
+}
+
+/// The child, the parent, and whether it cascades.
 pub(super) const FOREIGN_KEYS: &str = "SELECT constraint_schema, table_name, \
     unique_constraint_schema, referenced_table_name, \
-    delete_rule IN ('CASCADE', 'SET NULL') OR update_rule IN ('CASCADE', 'SET NULL'), \
-    constraint_name FROM information_schema.referential_constraints";
+    delete_rule IN ('CASCADE', 'SET NULL') OR update_rule IN ('CASCADE', 'SET NULL') AS cascades \
+    FROM information_schema.referential_constraints";
 
 /// Unlike information_schema, SHOW INDEX lists them in the order in which the server tries them.
 fn read_indexes(server: &mut Server, schema: &mut Schema) -> Result<(), Failure> {

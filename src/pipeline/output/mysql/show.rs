@@ -6,9 +6,8 @@ use super::convert;
 use crate::change::{Cell, Column, Image, Table, Value};
 use crate::pipeline::literal;
 
-/// In characters: for a message, and for a row that is kept.
+/// How many characters of a value a message shows.
 pub(super) const BRIEF: usize = 80;
-pub(super) const WHOLE: usize = usize::MAX;
 
 /// The row's key, or all of it if there is none.
 pub(super) fn key(table: &Table, image: &Image<'_>) -> String {

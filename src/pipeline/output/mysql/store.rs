@@ -5,6 +5,7 @@ use binrelay_protocol::link::{SiteId, link_site, link_uuid};
 use uuid::Uuid;
 
 use super::server::{Record, Server, code};
+use crate::pipeline::two_way::Terms;
 use crate::pipeline::{Checkpoint, Failure, literal};
 
 /// No such database, and no such table.
@@ -40,6 +41,8 @@ pub(super) struct Store {
     /// The highest link GTID that the target had when it was connected.
     executed: u64,
     busy_sequence: u64,
+    /// Those in the row.
+    terms: Option<Terms>,
     /// The number of the next transaction.
     next: u64,
 }
@@ -58,6 +61,7 @@ impl Store {
             written: None,
             executed: 0,
             busy_sequence: 0,
+            terms: None,
             next: 1,
         };
         let record = match server.try_run(format!(
@@ -70,6 +74,7 @@ impl Store {
             Err(error) => return Err(server.failure(&error)),
         };
         let checkpoint = record.map(|record| store.resume(server, &record, site)).transpose()?;
+        store.terms = checkpoint.as_ref().and_then(|checkpoint| checkpoint.details.terms.clone());
         Ok((store, checkpoint))
     }
 
@@ -148,7 +153,11 @@ impl Store {
     /// affects none if the row has moved, or if the target already has that GTID.
     pub fn statement(&mut self, checkpoint: &Checkpoint, entry: Entry) -> String {
         let sequence = self.next - 1;
-        self.busy_sequence = if entry.idle { self.busy_sequence } else { sequence };
+        // New terms count as work, so that the other site answers with a checkpoint of its own.
+        if !entry.idle || self.terms != checkpoint.details.terms {
+            self.busy_sequence = sequence;
+            self.terms.clone_from(&checkpoint.details.terms);
+        }
         let Self { pipeline, link, busy_sequence, .. } = self;
         let values = format!(
             "format = {}, link_uuid = '{link}', sequence = {sequence}, \

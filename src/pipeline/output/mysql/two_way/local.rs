@@ -1,0 +1,246 @@
+//! Reads the local site's own log into the ledger of writes that the other site has not seen.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use binrelay_protocol::gtid::{Gtid, GtidSet, Tsid};
+use binrelay_protocol::link::{SiteId, link_site};
+
+use super::spill::{Place, Spill};
+use crate::change::{Table, TableRows, Undecided};
+use crate::config::{self, FilterRules, LoopTags};
+use crate::filter::statement::NameCase;
+use crate::log::{self, Log, Stored};
+use crate::pipeline::output::Change;
+use crate::pipeline::output::mysql::key::{self, Collations, Key};
+use crate::pipeline::output::mysql::server::Server;
+use crate::pipeline::reader::{Found, Reader};
+use crate::pipeline::two_way::Ledger;
+use crate::pipeline::{Failure, Surroundings};
+
+/// The application may be waiting for the rows that are locked meanwhile.
+const LONGEST_WAIT: Duration = Duration::from_secs(1);
+const MOST_PENDING: usize = 4096;
+const MOST_UNWRITTEN: usize = 1 << 20;
+
+pub(in super::super) struct LocalWrite {
+    pub(super) table: Arc<Table>,
+    /// `None` for a delete.
+    pub(super) row: Option<Place>,
+    pub(super) commit_time: u64,
+}
+
+/// It outlives connections, since a long backlog is costly to read again.
+pub(in super::super) struct LocalWrites {
+    surroundings: Arc<Surroundings>,
+    channel: String,
+    origin: SiteId,
+    reader: Reader,
+    /// Every write that is not in this set, and is in `read`, is in the ledger.
+    from: GtidSet,
+    read: GtidSet,
+    undecided: Undecided,
+    notes: Notes,
+}
+
+struct Notes {
+    /// By each row's identity, and by each table's prefix of those.
+    ledger: Ledger<LocalWrite>,
+    /// Writes whose keys wait to be weighed.
+    pending: Vec<(Key, Gtid, LocalWrite)>,
+    spill: Spill,
+}
+
+impl LocalWrites {
+    pub fn new(
+        pipeline: &config::Pipeline,
+        two_way: &config::TwoWay,
+        surroundings: Arc<Surroundings>,
+    ) -> Self {
+        // What the other site's pipeline will apply.
+        let skip_loop_tags = LoopTags::Sites(vec![two_way.origin_site.clone()]);
+        let rules = FilterRules { skip_loop_tags, ..pipeline.filter.clone() };
+        Self {
+            channel: two_way.local_channel.clone(),
+            origin: SiteId::of(&two_way.origin_site),
+            reader: Reader::new(&rules, NameCase::default()),
+            from: GtidSet::new(),
+            read: GtidSet::new(),
+            undecided: Undecided::default(),
+            notes: Notes::new(&surroundings),
+            surroundings,
+        }
+    }
+
+    pub fn unseen(&self, identity: &[u8], seen: &GtidSet) -> Option<&(Gtid, LocalWrite)> {
+        self.notes.ledger.unseen(identity, seen)
+    }
+
+    /// No question will be about a writer who had seen less than this, unless the target goes back.
+    pub fn start_from(&mut self, seen: &GtidSet) {
+        if !self.from.is_subset(seen) {
+            self.reset();
+        }
+        self.notes.ledger.forget(seen);
+        (self.from, self.read) = (seen.clone(), self.read.union(seen));
+    }
+
+    fn reset(&mut self) {
+        (self.from, self.read, self.undecided) = Default::default();
+        self.notes = Notes::new(&self.surroundings);
+    }
+
+    /// Returns once the ledger has every write that the target had committed when it was called.
+    pub fn catch_up(
+        &mut self,
+        server: &mut Server,
+        collations: &Collations,
+    ) -> Result<(), Failure> {
+        let missing = self.committed(server)?.difference(&self.read);
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let channel = &self.channel;
+        let log = self.surroundings.logs.get(channel).ok_or(log::Error::Closed)?;
+        if !log.wait_for(&missing, LONGEST_WAIT) {
+            return Err(Failure::passing(format!(
+                "waiting until channel {channel} has read what the target has committed, since \
+                 conflicts cannot be told without that; if this lasts, check that the channel is \
+                 running and that its source is the target"
+            )));
+        }
+        let read = self.read_to_end(&log, server, collations);
+        read.inspect_err(|_| self.reset())
+    }
+
+    /// A transaction frees its locks just before it moves from `gtid_owned` to `gtid_executed`, so
+    /// both count, in that order.
+    fn committed(&self, server: &mut Server) -> Result<GtidSet, Failure> {
+        let record =
+            server.record("SELECT @@server_uuid, @@global.gtid_owned, @@global.gtid_executed")?;
+        // Each number is followed by `#` and the thread that owns it.
+        let mut pieces = record.text(1).split('#');
+        let mut owned = pieces.next().unwrap_or_default().to_owned();
+        owned.extend(pieces.map(|piece| piece.trim_start_matches(|c: char| c.is_ascii_digit())));
+        let parse = |text: &str| {
+            text.parse::<GtidSet>()
+                .map_err(|error| Failure::passing(format!("at the target, {error}")))
+        };
+        // Only the server's own GTIDs are given out at the commit. Any other may belong to a
+        // transaction that is waiting for the very rows that are locked.
+        let own = record.text(0).parse().ok();
+        let committing = parse(&owned)?.filtered(|tsid| Some(tsid.uuid) == own);
+        Ok(parse(record.text(2))?.union(&committing).filtered(|tsid| !self.is_echo(tsid)))
+    }
+
+    fn is_echo(&self, tsid: &Tsid) -> bool {
+        link_site(tsid.uuid) == Some(self.origin)
+    }
+
+    fn read_to_end(
+        &mut self,
+        log: &Arc<Log>,
+        server: &mut Server,
+        collations: &Collations,
+    ) -> Result<(), Failure> {
+        let (end, executed) = log.end().ok_or(log::Error::NotStarted)?;
+        let passed = self.read.union(&executed.filtered(|tsid| self.is_echo(tsid)));
+        let mut cursor = log.cursor_after(&passed).map_err(|error| match error {
+            log::Error::Purged(gtids) => Failure::halt(format!(
+                "channel {} no longer has {gtids}, which the other site has not applied, so \
+                 conflicts with them cannot be told; copy the tables again",
+                self.channel
+            )),
+            error => error.into(),
+        })?;
+        while cursor.position() < end
+            && let Some(stored) = cursor.next()?
+        {
+            let gtid = stored.transaction.gtid();
+            if !passed.contains(&gtid) {
+                self.read_one(log, &stored, server, collations)?;
+                self.read.insert(gtid);
+            }
+        }
+        self.notes.file(server)
+    }
+
+    fn read_one(
+        &mut self,
+        log: &Arc<Log>,
+        stored: &Stored<'_>,
+        server: &mut Server,
+        collations: &Collations,
+    ) -> Result<(), Failure> {
+        let (gtid, commit_time) = (stored.transaction.gtid(), stored.transaction.commit_time());
+        let effect = self.undecided.observe(&stored.transaction)?;
+        let (mut creates, mut filed) = (false, Ok(()));
+        let read = self.reader.read(log, stored, effect, &mut |found| {
+            match found {
+                // The other site cannot have written to a table before it had the table.
+                Found::Change(Change::Statement(_)) => creates = true,
+                Found::Change(Change::Rows(rows)) if !creates => {
+                    self.notes.note(rows, gtid, commit_time, collations)?;
+                    if self.notes.is_full() {
+                        filed = self.notes.file(server);
+                    }
+                }
+                _ => {}
+            }
+            filed.clone()
+        });
+        match read {
+            // The other site stops at this transaction, and a person decides there.
+            Err(Failure::Halt { .. }) => filed,
+            read => read,
+        }
+    }
+}
+
+impl Notes {
+    fn new(surroundings: &Surroundings) -> Self {
+        let spill = Spill::new(surroundings.data_dir.clone());
+        Self { ledger: Ledger::default(), pending: Vec::new(), spill }
+    }
+
+    fn note(
+        &mut self,
+        rows: TableRows<'_>,
+        gtid: Gtid,
+        commit_time: u64,
+        collations: &Collations,
+    ) -> Result<(), Failure> {
+        let table = rows.table;
+        let write = |row| LocalWrite { table: table.clone(), row, commit_time };
+        self.ledger.record(key::prefix(&table.database, &table.name), gtid, write(None));
+        for row in rows.changes()? {
+            let row = row?;
+            let [old, new] = [row.before, row.after].map(|image| {
+                let image =
+                    image.filter(|image| image.is_full() && !table.primary_key.is_empty())?;
+                Key::of(table, &image, None, collations)
+            });
+            if let Some(old) =
+                old.filter(|old| new.as_ref().is_none_or(|new| !new.is_spelt_as(old)))
+            {
+                self.pending.push((old, gtid, write(None)));
+            }
+            if let Some((new, after)) = new.zip(row.after) {
+                self.pending.push((new, gtid, write(Some(self.spill.put(after.bytes())?))));
+            }
+        }
+        Ok(())
+    }
+
+    fn is_full(&self) -> bool {
+        self.pending.len() >= MOST_PENDING || self.spill.unwritten() >= MOST_UNWRITTEN
+    }
+
+    fn file(&mut self, server: &mut Server) -> Result<(), Failure> {
+        key::weigh(server, self.pending.iter_mut().map(|(key, ..)| key))?;
+        for (key, gtid, write) in self.pending.drain(..) {
+            self.ledger.record(key.identity, gtid, write);
+        }
+        self.spill.flush()
+    }
+}

@@ -1,0 +1,260 @@
+//! The MySQL output's part in two-way replication: finds the local write that an incoming change
+//! is in conflict with, has the rule judge the two, and records the loser.
+
+pub(super) mod check;
+pub(super) mod conflicts;
+mod local;
+mod spill;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use binrelay_protocol::event::RowsKind;
+use binrelay_protocol::gtid::{Gtid, GtidSet};
+
+pub(super) use local::LocalWrites;
+
+use super::key::{self, Collations, Identity, Key};
+use super::layout::Layout;
+use super::link::Link;
+use super::reconcile::Held;
+use super::schema::References;
+use super::server::Server;
+use super::show;
+use crate::change::{Cell, Image, Table, TableRows, Value};
+use crate::config::{self, ConflictRule};
+use crate::filter::statement::{Kind, Object, Verb};
+use crate::pipeline::Failure;
+use crate::pipeline::output::Statement;
+use crate::pipeline::two_way::{Rule, Verdict, Version};
+use crate::status::pipeline::ConflictSide;
+
+/// What to do with one key of an incoming change.
+pub(super) enum Outcome {
+    /// There is no conflict.
+    Apply,
+    Overwrite,
+    Keep,
+    /// Make the row what the local site last wrote: this, or absent.
+    Restore(Option<(Arc<Table>, Vec<u8>)>),
+}
+
+pub(super) struct Arbiter {
+    config: config::TwoWay,
+    logs_cascades: bool,
+    pub local: LocalWrites,
+    pub recorder: conflicts::Recorder,
+    /// Local writes that are recorded as losers, so that a run of incoming ones counts once.
+    beaten: HashSet<(Gtid, Identity)>,
+    /// The open transaction holds row locks.
+    pub is_locking: bool,
+}
+
+impl Arbiter {
+    pub fn new(
+        server: &mut Server,
+        config: &config::TwoWay,
+        local: LocalWrites,
+        recorder: conflicts::Recorder,
+    ) -> Result<Self, Failure> {
+        let (config, logs_cascades) = (config.clone(), check::logs_cascades(server)?);
+        Ok(Self {
+            config,
+            logs_cascades,
+            local,
+            recorder,
+            beaten: HashSet::new(),
+            is_locking: false,
+        })
+    }
+
+    pub fn stops(&self) -> bool {
+        self.config.rule == ConflictRule::Stop
+    }
+
+    /// Before the first lock: reads the local log while that holds nobody up, and so makes sure
+    /// that it is being read at all.
+    pub fn prepare(
+        &mut self,
+        server: &mut Server,
+        seen: &GtidSet,
+        collations: &Collations,
+    ) -> Result<(), Failure> {
+        if !std::mem::replace(&mut self.is_locking, true) {
+            self.beaten.retain(|(gtid, _)| !seen.contains(gtid));
+            self.local.start_from(seen);
+            self.local.catch_up(server, collations)?;
+        }
+        Ok(())
+    }
+
+    /// Refuses rows that the two sites could not keep equal.
+    pub fn admit_rows(&self, logged: &TableRows<'_>, layout: &Layout) -> Result<(), Failure> {
+        let Table { database, name, has_names, .. } = &**logged.table;
+        let first = logged.changes()?.next().transpose()?;
+        let images = first.into_iter().flat_map(|row| [row.before, row.after]).flatten();
+        let is_full = images.into_iter().all(|image| image.is_full())
+            && logged.rows.kind != RowsKind::PartialUpdate;
+        let (problem, fix) = if !has_names {
+            ("was logged without column names", "set binlog_row_metadata = FULL at both sites")
+        } else if !is_full {
+            (
+                "was logged with part of its rows",
+                "set binlog_row_image = FULL and clear binlog_row_value_options at both sites",
+            )
+        } else if logged.table.primary_key.is_empty() || layout.table.primary_key.is_empty() {
+            ("has no primary key", "add one, or list the table in `exclude_tables` at both sites")
+        } else if !layout.schema.is_transactional {
+            ("is not transactional", "alter it to ENGINE = InnoDB")
+        } else if layout.schema.references == References::Cascading && !self.logs_cascades {
+            ("has a foreign key whose cascades are not logged", check::CASCADES_FIX)
+        } else {
+            return Ok(());
+        };
+        Err(Failure::halt(format!(
+            "{database}.{name} {problem}, which two-way cannot work with; {fix}"
+        )))
+    }
+
+    pub fn admit_statement(statement: &Statement<'_>) -> Result<(), Failure> {
+        match statement.class.kind {
+            Kind::Dml | Kind::Unknown | Kind::Savepoint => Err(Failure::halt(
+                "it is a change in statement format, whose rows two-way cannot see; make the same \
+                 change here with sql_log_bin = 0 and skip it, and set binlog_format = ROW at both \
+                 sites",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses to truncate or rename a table that has local writes which the other site had not
+    /// seen: there they will come after the statement, and here they came before it.
+    pub fn guard_whole_tables(
+        &mut self,
+        server: &mut Server,
+        statement: &Statement<'_>,
+        seen: &GtidSet,
+        collations: &Collations,
+    ) -> Result<(), Failure> {
+        if !matches!(statement.class.kind, Kind::Truncate | Kind::Ddl(Verb::Rename, Object::Table))
+        {
+            return Ok(());
+        }
+        self.local.start_from(seen);
+        self.local.catch_up(server, collations)?;
+        let written = statement.class.changes.iter().find_map(|name| {
+            let whole_table = key::prefix(&name.database, &name.table);
+            Some((name, self.local.unseen(&whole_table, seen)?.0))
+        });
+        written.map_or(Ok(()), |(name, gtid)| {
+            Err(Failure::halt(format!(
+                "it truncates or renames {name}, which {gtid} changed here at the same time; do \
+                 the same here with sql_log_bin = 0 and skip it, then compare the sites with \
+                 binrelay verify"
+            )))
+        })
+    }
+
+    /// Judges an incoming write that leaves the row with `key` as `row`, or absent.
+    pub fn judge(
+        &mut self,
+        link: &mut Link,
+        event: &Held,
+        key: &Key,
+        change: (Image<'_>, Option<Image<'_>>),
+    ) -> Result<Outcome, Failure> {
+        let Some((local_gtid, local)) = self.local.unseen(&key.identity, event.seen()) else {
+            return Ok(Outcome::Apply);
+        };
+        let ((keyed, row), table) = (change, &event.layout.table);
+        let local_bytes = local.row.as_ref().map(spill::Place::read).transpose()?;
+        let all = vec![0xff; local.table.columns.len().div_ceil(8)];
+        let local_row = local_bytes.as_ref().map(|bytes| Image::stored(&local.table, &all, bytes));
+        let local_row = local_row.transpose()?;
+        let verdict = Rule::of(&self.config).judge(
+            self.version(table, row, event.commit_time)?,
+            self.version(&local.table, local_row, local.commit_time)?,
+        );
+
+        let longest = match verdict {
+            Verdict::Stop => show::BRIEF,
+            _ => link.max_packet / 32 / table.columns.len().max(1),
+        };
+        let side = |site: &String, gtid: Gtid, table, row: Option<Image<'_>>| ConflictSide {
+            site: site.clone(),
+            gtid: gtid.to_string(),
+            row: row.map(|row| show::row(table, &row, longest)),
+        };
+        let incoming = side(&self.config.origin_site, event.gtid, table, row);
+        let here = side(&self.config.site, *local_gtid, &local.table, local_row);
+        let (name, shown_key) =
+            (format!("{}.{}", table.database, table.name), show::key(table, &keyed));
+        let (outcome, sides) = match verdict {
+            Verdict::Stop => {
+                return Err(changed_at_both_sites(&name, &shown_key, [incoming, here]));
+            }
+            Verdict::Overwrite if !self.beaten.insert((*local_gtid, key.identity.clone())) => {
+                return Ok(Outcome::Overwrite);
+            }
+            Verdict::Overwrite => (Outcome::Overwrite, [incoming, here]),
+            Verdict::Keep => (Outcome::Keep, [here, incoming]),
+            Verdict::Restore => (
+                Outcome::Restore(local_bytes.map(|bytes| (local.table.clone(), bytes))),
+                [here, incoming],
+            ),
+        };
+        self.recorder.add(link, &name, &shown_key, sides)?;
+        Ok(outcome)
+    }
+
+    fn version(
+        &self,
+        table: &Table,
+        row: Option<Image<'_>>,
+        commit_time: u64,
+    ) -> Result<Version, Failure> {
+        let stamp = match (&self.config.rule, row) {
+            (ConflictRule::Newest { column }, Some(row)) => stamp(table, &row, column).ok_or_else(|| {
+                Failure::halt(format!(
+                    "a row of {}.{} was changed at both sites, and has no integer or time column \
+                     `{column}` to tell which is newer; make the two rows equal, skip this \
+                     transaction, and add that column",
+                    table.database, table.name
+                ))
+            })?,
+            _ => None,
+        };
+        Ok(Version { is_delete: row.is_none(), stamp, commit_time })
+    }
+}
+
+/// `None` if there is no such column, or it is of no use as a stamp.
+fn stamp(table: &Table, row: &Image<'_>, name: &str) -> Option<Option<i128>> {
+    let at = table.columns.iter().position(|column| column.name.eq_ignore_ascii_case(name))?;
+    let (column, Cell::Value(raw)) = (&table.columns[at], row.cell(at)) else { return Some(None) };
+    let moment = match column.kind.decode(raw, column.unsigned == Some(true)).ok()? {
+        Value::Int(number) => return Some(Some(number.into())),
+        Value::UInt(number) => return Some(Some(number.into())),
+        Value::DateTime(moment) => moment,
+        Value::Timestamp(moment) => moment.utc(),
+        _ => return None,
+    };
+    let (date, time) = (moment.date, moment.time);
+    let parts =
+        [date.month.into(), date.day.into(), time.hours, time.minutes.into(), time.seconds.into()];
+    let seconds =
+        parts.into_iter().fold(i128::from(date.year), |sum, part| sum * 100 + i128::from(part));
+    Some(Some(seconds * 1_000_000 + i128::from(time.micros)))
+}
+
+fn changed_at_both_sites(table: &str, key: &str, sides: [ConflictSide; 2]) -> Failure {
+    let [incoming, here] = sides.map(|ConflictSide { site, gtid, row }| match row {
+        Some(row) => format!("{site} wrote {row} in {gtid}"),
+        None => format!("{site} deleted it in {gtid}"),
+    });
+    Failure::halt(format!(
+        "the row {key} of {table} was changed at both sites: {incoming}, and {here}; with \
+         sql_log_bin = 0 give both sites the row that should stand and whatever else the two \
+         transactions changed, and skip them"
+    ))
+}
