@@ -129,11 +129,11 @@ fn every_key_works_on_8_4_and_so_do_tables_of_awkward_sizes() {
         &target,
         "UPDATE d.wide SET a = REPEAT('😁', 16000) WHERE id = 599;
          UPDATE d.heap SET n = 1 WHERE n = 2;
-         INSERT INTO d.lopsided SELECT a.n * 11 + b.n FROM d.n a, d.n b WHERE b.n < 11",
+         INSERT INTO d.lopsided SELECT a.n * 3 + b.n FROM d.n a, d.n b WHERE b.n < 3",
     );
     let found = verify(&source, &target, "--tables d.* --json --show 2").exits(1);
     assert_eq!(found.counts("wide"), [0, 0, 1]);
     assert_eq!(found.counts("heap"), [1, 1, 0]);
-    assert_eq!(found.counts("lopsided"), [0, 110_000, 0]);
-    assert_eq!(found.table("lopsided")["differences_not_listed"], 109_998);
+    assert_eq!(found.counts("lopsided"), [0, 30_000, 0]);
+    assert_eq!(found.table("lopsided")["differences_not_listed"], 29_998);
 }

@@ -12,7 +12,7 @@ use crate::tables::schema::Table;
 use crate::tables::session::{Disconnected, GROUP_CONCAT_LIMIT, Session};
 
 /// A chunk in which the target has this many more rows than the source is cut again.
-const LOPSIDED_ROWS: u64 = 100_000;
+const LOPSIDED_ROWS: u64 = 20_000;
 /// Where one chunk differs more will, and each is read twice more, so they are kept small.
 const ROWS_ONCE_UNEQUAL: u64 = 10_000;
 
