@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use binrelay_protocol::Malformed;
+use binrelay_protocol::gtid::GtidSet;
 use uuid::Uuid;
 
 use super::facts::{Above, Observation, Source, Variables};
@@ -31,6 +32,9 @@ pub(super) struct Watcher {
     above: Above,
     semi_sync: bool,
     skipped: BTreeSet<Uuid>,
+    executed: GtidSet,
+    /// After a reset, a dump that was in the first file goes on beating from the deleted one.
+    has_shrunk: bool,
     asked_settings: Instant,
     asked_above: Instant,
 }
@@ -47,6 +51,8 @@ impl Watcher {
             above: source.seen.above.clone(),
             semi_sync: plan.semi_sync,
             skipped: plan.skipped.clone(),
+            executed: source.seen.executed.clone(),
+            has_shrunk: false,
             asked_settings: Instant::now(),
             asked_above: Instant::now(),
         }
@@ -124,7 +130,10 @@ impl Watcher {
             }
             None => false,
         };
-        self.publish(Observation::ask(client, is_hub, self.above.clone())?, semi_sync_active);
+        let seen = Observation::ask(client, is_hub, self.above.clone())?;
+        self.has_shrunk |= !self.executed.is_subset(&seen.executed);
+        self.executed.clone_from(&seen.executed);
+        self.publish(seen, semi_sync_active);
         Ok(())
     }
 
@@ -154,6 +163,8 @@ impl Watcher {
     fn change(&self) -> Option<&'static str> {
         if self.dump.is_cancelled() {
             None
+        } else if self.has_shrunk {
+            Some("it has lost transactions that it had")
         } else if !origins::resolve(&self.link, self.uuid)
             .is_ok_and(|skipped| skipped == self.skipped)
         {

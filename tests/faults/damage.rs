@@ -52,7 +52,7 @@ fn ingest_pauses_on_a_full_disk_and_a_damaged_last_segment_is_fetched_again() {
     hub.restart();
     assert_replicated(&source, &replica);
     assert_eq!(
-        read_remotely(&hub, V8_4),
+        read_remotely(&hub),
         ((1..=8).map(|n| format!("{}:{n}", source.uuid())).collect(), None)
     );
     let is_aside = |path: &_| Path::to_string_lossy(path).contains("binlog.000001.damaged-");
@@ -64,7 +64,7 @@ fn ingest_pauses_on_a_full_disk_and_a_damaged_last_segment_is_fetched_again() {
 #[test]
 fn a_flipped_bit_in_an_old_segment_is_never_served() {
     let mut hub = fixture::hub("");
-    let (all, _) = read_remotely(&hub, V8_4);
+    let (all, _) = read_remotely(&hub);
     let events = hub.query("SHOW BINLOG EVENTS IN 'binlog.000002'");
     let update = events.iter().find(|event| &event["Event_type"] == "Update_rows").unwrap();
     let (offset, segment) = (update.number("Pos"), hub.segments("main").remove(1));
@@ -76,7 +76,7 @@ fn a_flipped_bit_in_an_old_segment_is_never_served() {
 
     let place = format!("binlog.000002 is damaged at offset {offset}");
     for _ in ["as it runs", "after a restart"] {
-        let (read, error) = read_remotely(&hub, V8_4);
+        let (read, error) = read_remotely(&hub);
         assert_eq!(read, all[..4]);
         assert!(error.as_ref().unwrap().contains(&place), "{error:?}");
         hub.restart();
@@ -87,33 +87,33 @@ fn a_flipped_bit_in_an_old_segment_is_never_served() {
     hub.stop();
     fs::copy(fixture::path("1/main/binlog.000002"), segment).unwrap();
     hub.restart();
-    assert_eq!(read_remotely(&hub, V8_4), (all, None));
+    assert_eq!(read_remotely(&hub), (all, None));
 }
 
 #[test]
 fn a_missing_segment_is_named_and_never_skipped() {
     let mut hub = fixture::hub("");
-    let (all, _) = read_remotely(&hub, V8_4);
+    let (all, _) = read_remotely(&hub);
     hub.stop();
     fs::remove_file(&hub.segments("main")[1]).unwrap();
     hub.restart();
 
     hub.wait_for_log("binlog.000002 is missing");
     let lost = format!("binlog.000002 is missing or unreadable, and with it {}-5", all[3]);
-    let (read, error) = read_remotely(&hub, V8_4);
+    let (read, error) = read_remotely(&hub);
     assert_eq!(read, all[..3]);
     assert!(error.as_ref().unwrap().contains(&lost), "{error:?}");
     let (status, printed) = binrelay(&["inspect"], &hub.data_dir());
     assert!(status == 1 && printed.contains(&lost), "{printed}");
 
     hub.exec("PURGE BINARY LOGS TO 'binlog.000003'");
-    assert_eq!(read_remotely(&hub, V8_4), (all[5..].into(), None));
+    assert_eq!(read_remotely(&hub), (all[5..].into(), None));
 }
 
 #[test]
 fn a_missing_or_damaged_index_is_rebuilt() {
     let mut hub = fixture::hub("");
-    let all = read_remotely(&hub, V8_4);
+    let all = read_remotely(&hub);
     hub.stop();
     let indexes = ["main/binlog.000001.idx", "main/binlog.000002.idx"];
     fs::remove_file(hub.data_dir().join(indexes[0])).unwrap();
@@ -122,7 +122,7 @@ fn a_missing_or_damaged_index_is_rebuilt() {
     assert!(status == 0 && printed.matches("will rebuild it").count() == 2, "{printed}");
     hub.restart();
 
-    assert_eq!((all.0.len(), read_remotely(&hub, V8_4)), (9, all));
+    assert_eq!((all.0.len(), read_remotely(&hub)), (9, all));
     for index in indexes {
         let rebuilt = fs::read(hub.data_dir().join(index)).unwrap();
         assert_eq!(rebuilt, fs::read(fixture::path("1").join(index)).unwrap());

@@ -25,7 +25,7 @@ fn halt_after(hub: &Hub, source: &Mysql, reset: &str, accident: impl FnOnce()) -
 
     let status = wait_for_state(hub, "Halted");
     assert_eq!(&status["Replica_IO_Running"], "No");
-    let (served, error) = read_remotely(hub, source.version());
+    let (served, error) = read_remotely(hub);
     assert_eq!((hub.gtid_executed(), served.len(), error), (had, 6, None));
     status["Last_IO_Error"].into()
 }

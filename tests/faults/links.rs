@@ -57,7 +57,7 @@ fn the_hub_and_a_replica_come_through_every_cut_stall_and_flip() {
 
     assert_replicated(&source, &replica);
     let each_once = (1..=last).map(|number| format!("{uuid}:{number}")).collect();
-    assert_eq!(read_remotely(&hub, V8_4), (each_once, None));
+    assert_eq!(read_remotely(&hub), (each_once, None));
     assert_eq!(binrelay(&["inspect", "--check"], &hub.data_dir()).0, 0);
     assert_eq!(hub.segments("main").len(), 1, "a new dump goes on in the same segment");
     for trouble in ["a wrong checksum", "nothing has come for 8 s"] {

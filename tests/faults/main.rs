@@ -52,9 +52,9 @@ fn binrelay(arguments: &[&str], path: &Path) -> (i32, String) {
 }
 
 /// The GTIDs that `mysqlbinlog` gets from the oldest segment on, and the error that ends them.
-fn read_remotely(hub: &Hub, version: Version) -> (Vec<String>, Option<String>) {
+fn read_remotely(hub: &Hub) -> (Vec<String>, Option<String>) {
     let oldest = hub.query("SHOW BINARY LOGS").remove(0);
-    let mut mysqlbinlog = version.client("mysqlbinlog", hub.port(), "repl", "secret");
+    let mut mysqlbinlog = Version::V8_4.client("mysqlbinlog", hub.port(), "repl", "secret");
     mysqlbinlog.args(["--read-from-remote-server", "--to-last-log", "--verify-binlog-checksum"]);
     let output = mysqlbinlog.arg(&oldest["Log_name"]).output().unwrap();
     let listing = String::from_utf8_lossy(&output.stdout);
