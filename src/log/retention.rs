@@ -139,7 +139,10 @@ impl Log {
         Ok(None)
     }
 
+    /// After an error the segment is still there.
     fn delete(&self, segment: &Segment) -> Result<()> {
+        // The one before must be gone for good, or a crash could leave a gap.
+        self.disk.sync_dir(&self.dir).map_err(Error::io("sync", &self.dir))?;
         for path in [&segment.index_path(), &segment.path] {
             match self.disk.remove(path) {
                 Err(error) if error.kind() != io::ErrorKind::NotFound => {
@@ -148,7 +151,6 @@ impl Log {
                 _ => {}
             }
         }
-        // One at a time, so that a crash cannot leave a gap.
-        self.disk.sync_dir(&self.dir).map_err(Error::io("sync", &self.dir))
+        Ok(())
     }
 }
