@@ -13,6 +13,7 @@ pub struct Malformed(pub &'static str);
 pub type Parsed<'a, T> = IResult<&'a [u8], T>;
 
 /// Runs `parser` on the front of `input`, and names `what` was expected if it fails.
+#[inline]
 pub fn parse<'a, T>(
     what: &'static str,
     input: &'a [u8],
@@ -34,6 +35,7 @@ pub fn bytes(input: &[u8], length: u64) -> Parsed<'_, &[u8]> {
     take(usize::try_from(length).unwrap_or(usize::MAX))(input)
 }
 
+#[inline]
 pub fn array<const N: usize>(input: &[u8]) -> Parsed<'_, [u8; N]> {
     match input.split_first_chunk() {
         Some((head, rest)) => Ok((rest, *head)),
@@ -42,6 +44,7 @@ pub fn array<const N: usize>(input: &[u8]) -> Parsed<'_, [u8; N]> {
 }
 
 /// A little-endian integer of `N` bytes, up to 8.
+#[inline]
 pub fn uint<const N: usize>(input: &[u8]) -> Parsed<'_, u64> {
     let (rest, head) = array::<N>(input)?;
     let mut wide = [0; 8];
@@ -50,12 +53,13 @@ pub fn uint<const N: usize>(input: &[u8]) -> Parsed<'_, u64> {
 }
 
 /// MySQL's length-encoded integer.
+#[inline]
 pub fn lenenc(input: &[u8]) -> Parsed<'_, u64> {
-    match le_u8(input)? {
-        (rest, small @ ..=0xfa) => Ok((rest, small.into())),
-        (rest, 0xfc) => uint::<2>(rest),
-        (rest, 0xfd) => uint::<3>(rest),
-        (rest, 0xfe) => le_u64(rest),
+    match input {
+        [small @ ..=0xfa, rest @ ..] => Ok((rest, (*small).into())),
+        [0xfc, rest @ ..] => uint::<2>(rest),
+        [0xfd, rest @ ..] => uint::<3>(rest),
+        [0xfe, rest @ ..] => uint::<8>(rest),
         _ => reject(input),
     }
 }

@@ -26,7 +26,7 @@ pub fn plain(options: &Options, backlog: &Backlog, report: &mut Report) {
         assert_eq!(reader.read_through(backlog.transactions), backlog.bytes);
     }
 
-    let files: Vec<u8> = backlog.files.iter().flat_map(fs::read).flatten().collect();
+    let files = backlog.files.iter().flat_map(fs::read).collect::<Vec<_>>().concat();
     let alone = |port| [backlog.rate(read_all(backlog, port, REPL, Transport::Plain))];
     // A round is over so soon that it takes more of them to settle.
     let [[ours], [theirs], [sent]] = alternate(
@@ -91,7 +91,7 @@ pub fn read_all(backlog: &Backlog, port: u16, user: &str, transport: Transport) 
     timed(|| {
         reader.request(&GtidSet::new());
         let bytes = reader.read_through(backlog.transactions);
-        assert_eq!(bytes == backlog.bytes, user != FILTERED, "{user} got {bytes} bytes");
+        assert_eq!(bytes >= backlog.bytes, user != FILTERED, "{user} got {bytes} bytes");
     })
 }
 

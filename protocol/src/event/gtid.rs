@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::BufMut;
 use nom::Parser;
-use nom::number::complete::{le_u8, le_u64};
+use nom::number::complete::le_u8;
 
 use super::{EventType, Header};
 use crate::gtid::{Gtid, MAX_NUMBER, Tag, Uuid};
@@ -116,9 +116,11 @@ fn known(value: u64) -> Option<u64> {
     (value != 0).then_some(value)
 }
 
+/// Runs for every transaction and reader, so it uses pieces that inline, which nom's do not.
 #[inline]
 fn untagged(body: &[u8]) -> Parsed<'_, Located> {
-    let (input, (_flags, uuid, number)) = (le_u8, read::array, le_u64).parse(body)?;
+    let (input, [_flags, uuid @ ..]) = read::array::<17>(body)?;
+    let (input, number) = read::uint::<8>(input)?;
     let mut event = GtidEvent {
         gtid: Gtid::new(Uuid::from_bytes(uuid), number),
         sequence_number: 0,
@@ -129,7 +131,8 @@ fn untagged(body: &[u8]) -> Parsed<'_, Located> {
     if input.is_empty() {
         return Ok((input, (event, None)));
     }
-    let (input, (_clock_type, _last_committed, sequence)) = (le_u8, le_u64, le_u64).parse(input)?;
+    let (input, _clock_type_and_last_committed) = read::array::<9>(input)?;
+    let (input, sequence) = read::uint::<8>(input)?;
     event.sequence_number = sequence;
     if input.is_empty() {
         return Ok((input, (event, None)));

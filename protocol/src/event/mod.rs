@@ -213,6 +213,7 @@ pub fn size_with(body: &[u8]) -> usize {
 }
 
 /// Appends an event with the size and checksum that `body` calls for.
+#[inline]
 pub fn append(out: &mut Vec<u8>, mut header: Header, body: &[u8]) {
     let start = out.len();
     header.size = size_with(body) as u32;
@@ -223,6 +224,7 @@ pub fn append(out: &mut Vec<u8>, mut header: Header, body: &[u8]) {
 }
 
 /// As [`append`], for an event that starts at `offset` in its file.
+#[inline]
 pub fn append_at(out: &mut Vec<u8>, offset: u64, mut header: Header, body: &[u8]) {
     header.log_pos = (offset + size_with(body) as u64) as u32;
     append(out, header, body);

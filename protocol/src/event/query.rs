@@ -1,8 +1,5 @@
 //! The Query event.
 
-use nom::Parser;
-use nom::number::complete::{le_u8, le_u16, le_u32};
-
 use crate::read::{self, Malformed, Parsed};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,10 +23,17 @@ impl<'a> Query<'a> {
 
 #[inline]
 fn query(input: &[u8]) -> Parsed<'_, Query<'_>> {
-    let (input, (thread_id, _seconds, database_len, error_code, status_len)) =
-        (le_u32, le_u32, le_u8, le_u16, le_u16).parse(input)?;
-    let (input, status_variables) = read::bytes(input, status_len.into())?;
-    let (input, database) = read::bytes(input, database_len.into())?;
-    let (text, _nul) = le_u8(input)?;
+    // Every transaction has one of these, so it is read with pieces that inline, which nom's do not.
+    let (input, thread_id) = read::array(input)?;
+    let (input, [_, _, _, _, database_len]) = read::array(input)?;
+    let (input, error_code) = read::array(input)?;
+    let (input, status_len) = read::uint::<2>(input)?;
+    let Some((status_variables, input)) = input.split_at_checked(status_len as usize) else {
+        return read::reject(input);
+    };
+    let Some((database, [_nul, text @ ..])) = input.split_at_checked(database_len.into()) else {
+        return read::reject(input);
+    };
+    let (thread_id, error_code) = (u32::from_le_bytes(thread_id), u16::from_le_bytes(error_code));
     Ok((&[], Query { thread_id, error_code, status_variables, database, text }))
 }

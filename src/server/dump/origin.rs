@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use binrelay_protocol::gtid::{Gtid, GtidSet};
 use binrelay_protocol::link::link_site;
-use binrelay_protocol::transaction::Transaction;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
@@ -92,8 +91,8 @@ impl<'a> Sieve<'a> {
     }
 
     #[inline]
-    pub fn judge(&self, transaction: &Transaction<'_>) -> Result<Verdict, End> {
-        let (reader, gtid) = (self.reader, transaction.gtid());
+    pub fn judge(&self, gtid: Gtid, server_id: u32) -> Result<Verdict, End> {
+        let reader = self.reader;
         let (had, is_own) = (reader.request.gtids.as_ref(), reader.uuid == Some(gtid.origin()));
         if reader.has_declared(gtid.origin()) || (is_own && !self.at_start.contains(&gtid)) {
             return Ok(Verdict::Echo);
@@ -101,7 +100,7 @@ impl<'a> Sieve<'a> {
         if had.is_some_and(|had| had.contains(&gtid)) {
             return Ok(Verdict::Had);
         }
-        if transaction.header.server_id == reader.request.server_id && had.is_some() {
+        if server_id == reader.request.server_id && had.is_some() {
             self.check_own_server_id(gtid, is_own)?;
         }
         Ok(Verdict::Send)

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use binrelay_protocol::event::{self, Events, MAGIC, Rotate};
+use binrelay_protocol::Malformed;
+use binrelay_protocol::event::{self, Event, Events, GtidEvent, MAGIC, Rotate};
 use binrelay_protocol::gtid::GtidSet;
 use binrelay_protocol::transaction::Transaction;
 
@@ -87,12 +88,32 @@ struct Out<'a> {
 }
 
 impl Out<'_> {
+    /// Sends events as they are, and returns their size.
     #[inline]
-    fn stored_events(&mut self, events: &[u8]) -> io::Result<()> {
-        self.offset += events.len() as u64;
-        self.bytes += events.len() as u64;
-        Events(events).try_for_each(|event| self.connection.write_event(event.bytes()))
+    fn stored<'e>(&mut self, events: impl Iterator<Item = &'e [u8]>) -> io::Result<usize> {
+        let mut len = 0;
+        for event in events {
+            self.connection.write_event(event)?;
+            len += event.len();
+        }
+        self.offset += len as u64;
+        self.bytes += len as u64;
+        Ok(len)
     }
+
+    fn stored_events(&mut self, events: &[u8]) -> io::Result<()> {
+        self.stored(Events(events).map(|event| event.bytes())).map(drop)
+    }
+}
+
+/// The events of the first of some whole transactions. The log has already found where it ends,
+/// so this need only look for the next GTID event, and can do so while the events are being copied.
+#[inline]
+fn events_of_first(run: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let events = Events(run).enumerate();
+    events
+        .take_while(|(at, event)| *at == 0 || !event.kind().is_gtid())
+        .map(|(_, event)| event.bytes())
 }
 
 impl EventSink for Out<'_> {
@@ -106,6 +127,11 @@ impl EventSink for Out<'_> {
     fn put(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.connection.put(bytes)
     }
+}
+
+#[cold]
+fn unreadable(segment: &Segment, error: Malformed, offset: u64) -> End {
+    End::Refused(format!("{} has a {error} at offset {offset}", segment.name()))
 }
 
 struct Stream<'a> {
@@ -142,18 +168,19 @@ impl Stream<'_> {
     /// Sends whole transactions that lie end to end from `offset` on.
     fn send_run(&mut self, mut run: &[u8], mut offset: u64) -> Result<(), End> {
         while !run.is_empty() {
-            let transaction = Transaction::first(run).map_err(|error| {
-                End::Refused(format!("{} has a {error} at offset {offset}", self.segment.name()))
-            })?;
-            let len = transaction.bytes().len();
-            match self.sieve.judge(&transaction)? {
-                Verdict::Send => self.send_transaction(&transaction, offset)?,
-                Verdict::Had => self.has_skipped = true,
-                Verdict::Echo => {
+            let opening =
+                Event::first(run).map_err(|error| unreadable(&self.segment, error, offset))?;
+            let gtid = GtidEvent::parse(opening.kind(), opening.body())
+                .map_err(|error| unreadable(&self.segment, error, offset))?
+                .gtid;
+            let len = match self.sieve.judge(gtid, opening.header().server_id)? {
+                Verdict::Send => self.send_first(run, offset)?,
+                verdict => {
                     self.has_skipped = true;
-                    self.sent.filtered.origin += 1;
+                    self.sent.filtered.origin += u64::from(matches!(verdict, Verdict::Echo));
+                    events_of_first(run).map(<[u8]>::len).sum()
                 }
-            }
+            };
             (run, offset) = (&run[len..], offset + len as u64);
         }
         // A heartbeat may only move a replica forwards, so after longer rewrites it takes a Rotate.
@@ -165,21 +192,24 @@ impl Stream<'_> {
         Ok(())
     }
 
+    /// Sends the first transaction of `run`, and returns its stored length.
     #[inline]
-    fn send_transaction(&mut self, transaction: &Transaction<'_>, offset: u64) -> Result<(), End> {
+    fn send_first(&mut self, run: &[u8], offset: u64) -> Result<usize, End> {
         // A hub reads its position off the events, and the WAN is spared a heartbeat for each gap.
         if self.has_skipped && !self.reader.is_hub() {
             self.mend_position(offset)?;
         }
         let Some(filter) = &mut self.filter else {
-            return Ok(self.out.stored_events(transaction.bytes())?);
+            return Ok(self.out.stored(events_of_first(run))?);
         };
-        let outcome = filter.apply(transaction, &mut self.out)?;
+        let transaction =
+            Transaction::first(run).map_err(|error| unreadable(&self.segment, error, offset))?;
+        let outcome = filter.apply(&transaction, &mut self.out)?;
         outcome.count(&mut self.sent.filtered);
         if outcome == Outcome::Keep {
             self.out.stored_events(transaction.bytes())?;
         }
-        Ok(())
+        Ok(transaction.bytes().len())
     }
 
     /// Sends the rest of the transaction that the reader's position is inside, if it is inside one.
