@@ -54,6 +54,12 @@ pub fn peak_heap_during(pid: u32, work: impl FnOnce()) -> f64 {
     sampler.join().expect("the heap should be sampled")
 }
 
+/// A virtual machine may hand its free memory back to the host, and whoever next fills the page
+/// cache then pays for the host's page faults. This pays for `bytes` of them in advance.
+pub fn claim_memory(bytes: u64) {
+    std::hint::black_box(vec![1_u8; bytes as usize]);
+}
+
 /// Drops synced files that nobody has mapped from the page cache.
 pub fn evict(files: &[PathBuf]) {
     for path in files {

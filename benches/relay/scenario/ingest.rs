@@ -1,8 +1,7 @@
 //! Taking in a backlog, beside `mysqlbinlog --raw`. Both are timed from the start of their process.
 
 use std::fs;
-use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use binrelay_sandbox::Version::V8_4;
 use binrelay_sandbox::{PASSWORD, Proxy, REPL, disk_dir, run, wait_until};
@@ -21,8 +20,8 @@ pub fn plain(options: &Options, backlog: &Backlog, report: &mut Report) {
     let [[hub, cpu], [stock, _], [discarded, _]] = alternate(
         options.rounds,
         [
-            &mut || with_hub(options, backlog, port, Transport::Plain),
-            &mut || with_mysqlbinlog(backlog, port, Transport::Plain),
+            &mut || with_hub(options, backlog, Transport::Plain),
+            &mut || with_mysqlbinlog(backlog, Transport::Plain),
             &mut || [backlog.rate(serve::read_all(backlog, port, REPL, Transport::Plain)), 0.0],
         ],
     );
@@ -33,12 +32,11 @@ pub fn plain(options: &Options, backlog: &Backlog, report: &mut Report) {
 }
 
 pub fn variants(options: &Options, backlog: &Backlog, report: &mut Report) {
-    let port = backlog.source.port();
     for (name, transport) in [("TLS", Transport::Tls), ("zstd", Transport::Zstd)] {
         let [[hub, _], [stock, _]] = alternate(
             options.rounds.min(3),
-            [&mut || with_hub(options, backlog, port, transport), &mut || {
-                with_mysqlbinlog(backlog, port, transport)
+            [&mut || with_hub(options, backlog, transport), &mut || {
+                with_mysqlbinlog(backlog, transport)
             }],
         );
         report.add(
@@ -53,14 +51,14 @@ pub fn wan(options: &Options, backlog: &Backlog, report: &mut Report) {
     let through_proxy = |round_trip: u64| {
         let proxy = Proxy::to(backlog.source.port());
         proxy.set_delay(Duration::from_millis(round_trip) / 2);
-        thread::scope(|scope| {
-            let begun =
-                || wait_until("the dump begins", || proxy.bytes_to_client() > STREAM_HAS_BEGUN);
-            let setup = scope.spawn(move || timed(begun));
-            let [overall, _] = with_hub(options, backlog, proxy.port(), Transport::Plain);
-            let setup = setup.join().expect("the dump should begin");
-            [backlog.rate(backlog.rate(1.0) / overall - setup), setup * 1e3]
-        })
+        machine::claim_memory(2 * backlog.bytes);
+        let start = Instant::now();
+        let hub = options.hub(&proxy.url_for(&backlog.source.repl_url()), "");
+        wait_until("the dump begins", || proxy.bytes_to_client() > STREAM_HAS_BEGUN);
+        let setup = start.elapsed().as_secs_f64();
+        let streaming = timed(|| hub.wait_for(&backlog.gtids().to_string()));
+        assert_stored(backlog, hub.segments("main"));
+        [backlog.rate(streaming), setup * 1e3]
     };
     let [[far, far_setup], [near, near_setup]] =
         alternate(options.rounds, [&mut || through_proxy(40), &mut || through_proxy(0)]);
@@ -73,14 +71,15 @@ pub fn wan(options: &Options, backlog: &Backlog, report: &mut Report) {
 }
 
 /// MB/s until all of it is synced and served, and the hub's CPU seconds per GB.
-pub fn with_hub(options: &Options, backlog: &Backlog, port: u16, transport: Transport) -> [f64; 2] {
+pub fn with_hub(options: &Options, backlog: &Backlog, transport: Transport) -> [f64; 2] {
     let settings = match transport {
         Transport::Plain => "",
         Transport::Tls => "ssl_mode = 'required'",
         Transport::Zstd => "compression = 'zstd'",
     };
-    let start = std::time::Instant::now();
-    let hub = options.hub(&format!("mysql://{REPL}:{PASSWORD}@127.0.0.1:{port}"), settings);
+    machine::claim_memory(2 * backlog.bytes);
+    let start = Instant::now();
+    let hub = options.hub(&backlog.source.repl_url(), settings);
     hub.wait_for(&backlog.gtids().to_string());
     let figures = [
         backlog.rate(start.elapsed().as_secs_f64()),
@@ -91,15 +90,16 @@ pub fn with_hub(options: &Options, backlog: &Backlog, port: u16, transport: Tran
 }
 
 /// MB/s until it exits, with nothing synced. Its CPU is not measured.
-pub fn with_mysqlbinlog(backlog: &Backlog, port: u16, transport: Transport) -> [f64; 2] {
+pub fn with_mysqlbinlog(backlog: &Backlog, transport: Transport) -> [f64; 2] {
     let dir = disk_dir();
-    let mut command = V8_4.client("mysqlbinlog", port, REPL, PASSWORD);
+    let mut command = V8_4.client("mysqlbinlog", backlog.source.port(), REPL, PASSWORD);
     command.current_dir(&dir).args(["-R", "--raw", "--to-last-log", "binlog.000001"]);
     command.args(match transport {
         Transport::Plain => &["--ssl-mode=DISABLED"][..],
         Transport::Tls => &["--ssl-mode=REQUIRED"],
         Transport::Zstd => &["--ssl-mode=DISABLED", "--compression-algorithms=zstd"],
     });
+    machine::claim_memory(2 * backlog.bytes);
     let seconds = timed(|| drop(run(&mut command)));
     let copies = fs::read_dir(&dir).expect("the folder should exist").flatten();
     assert_stored(backlog, copies.map(|entry| entry.path()));

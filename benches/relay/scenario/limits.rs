@@ -25,12 +25,11 @@ pub fn scale(options: &Options, small: &Backlog, report: &mut Report) {
         report.add(row.against(name, stock));
     };
 
-    let ingest =
-        |backlog: &Backlog| ingest::with_hub(options, backlog, backlog.source.port(), Plain);
+    let ingest = |backlog: &Backlog| ingest::with_hub(options, backlog, Plain);
     let [[ours, _], [smaller, _]] =
         alternate(options.rounds.min(3), [&mut || ingest(large), &mut || ingest(small)]);
     // Once, since it takes so long.
-    let stock = ingest::with_mysqlbinlog(large, large.source.port(), Plain)[0].into();
+    let stock = ingest::with_mysqlbinlog(large, Plain)[0].into();
     add("Ingest", "MB/s", [&ours, &smaller, &stock], MYSQLBINLOG);
 
     let [(large_hub, large_heap), (small_hub, small_heap)] = [large, small].map(|backlog| {
@@ -101,6 +100,7 @@ pub fn restart(options: &Options, backlog: &Backlog, report: &mut Report) {
     let had: GtidSet = backlog.sample.gtids(count - 1);
 
     let mut restart = || {
+        machine::evict(&segments);
         let seconds = timed(|| {
             hub.restart();
             let mut reader = Reader::connect(hub.port());
@@ -108,16 +108,9 @@ pub fn restart(options: &Options, backlog: &Backlog, report: &mut Report) {
             reader.read_through(count);
         });
         hub.kill();
-        seconds
+        [seconds]
     };
-    let mut cold_then_warm = || {
-        machine::evict(&segments);
-        [restart(), restart()]
-    };
-    let [[cold, warm]] = alternate(options.rounds, [&mut cold_then_warm]);
-    for (cache, seconds) in [("warm", warm), ("cold", cold)] {
-        let what =
-            format!("Restart to serving with {} MiB of log, {cache} page cache", bytes >> 20);
-        report.add(Row::new(what, "s", &seconds).target(Target::AtMost(1.0)));
-    }
+    let [[seconds]] = alternate(options.rounds, [&mut restart]);
+    let what = format!("Restart to serving with {} MiB of log, none of it cached", bytes >> 20);
+    report.add(Row::new(what, "s", &seconds).target(Target::AtMost(1.0)));
 }
