@@ -102,3 +102,16 @@ impl Mapping for MmapRaw {
         Some(unsafe { std::slice::from_raw_parts(self.as_ptr(), len) })
     }
 }
+
+/// Has the processor start fetching as many bytes as `bytes` has, from `distance` further on.
+#[inline]
+#[allow(unsafe_code, unused_variables)]
+pub(crate) fn prefetch_beyond(bytes: &[u8], distance: usize) {
+    #[cfg(target_arch = "x86_64")]
+    for cache_line in bytes.chunks(64) {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        // SAFETY: every x86-64 processor has the instruction. It is only a hint: it yields nothing
+        // and never faults, whatever the address.
+        unsafe { _mm_prefetch(cache_line.as_ptr().wrapping_add(distance).cast(), _MM_HINT_T1) };
+    }
+}

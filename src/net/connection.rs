@@ -208,18 +208,23 @@ impl Connection {
     }
 
     /// Buffers a dump's packet: a zero, then the event.
-    #[inline]
+    #[inline(always)]
     pub fn write_event(&mut self, event: &[u8]) -> io::Result<()> {
         if event.len() >= WRITE_SIZE {
-            self.begin_packet(1 + event.len());
-            self.put(&[0])?;
-            return self.put(event);
+            return self.write_large_event(event);
         }
         let [a, b, c, d] = packet::header(1 + event.len(), self.sequence);
         self.sequence = self.sequence.wrapping_add(1);
         self.output.extend_from_slice(&[a, b, c, d, 0]);
         self.output.extend_from_slice(event);
         self.flush_if_full()
+    }
+
+    #[cold]
+    fn write_large_event(&mut self, event: &[u8]) -> io::Result<()> {
+        self.begin_packet(1 + event.len());
+        self.put(&[0])?;
+        self.put(event)
     }
 
     /// Begins a payload whose bytes come through [`Self::put`].

@@ -102,7 +102,7 @@ fn with_length_field(kind: EventType, body: &[u8], field: &[u8]) -> Result<Vec<u
 #[inline]
 fn locate(kind: EventType, body: &[u8]) -> Result<Located, Malformed> {
     let located = match kind {
-        EventType::GTID => read::parse("Gtid event", body, untagged)?,
+        EventType::GTID => untagged(body).map_err(|_| Malformed("Gtid event"))?.1,
         EventType::GTID_TAGGED => read::parse("Gtid_tagged event", body, tagged)?,
         _ => return Err(Malformed("transaction: it does not start with a GTID")),
     };

@@ -17,7 +17,7 @@ pub struct Query<'a> {
 impl<'a> Query<'a> {
     #[inline]
     pub fn parse(body: &'a [u8]) -> Result<Self, Malformed> {
-        read::parse("Query event", body, query)
+        query(body).map(|(_, query)| query).map_err(|_| Malformed("Query event"))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -14,6 +15,7 @@ use binrelay_protocol::transaction::Transaction;
 use super::origin::{self, Sieve, Verdict};
 use super::start::{self, Start};
 use super::{End, LOOK_UP_EVERY, check_wanted};
+use crate::disk::prefetch_beyond;
 use crate::filter::statement::NameCase;
 use crate::filter::{Audience, EventSink, Filter, Outcome};
 use crate::log::{Cursor, Position, Segment};
@@ -28,6 +30,9 @@ const PROMPT_READERS: usize = 8;
 /// one wake-up and one write carry several commits.
 const REST_PER_READER: Duration = Duration::from_micros(40);
 const LONGEST_REST: Duration = Duration::from_millis(10);
+/// A run of this size is a block of a backlog. Checking the next block's checksum would mostly wait
+/// for memory, so that block is fetched while this one is being copied.
+const BACKLOG_RUN: Range<usize> = 64 << 10..256 << 10;
 
 pub(super) fn run(
     server: &Server,
@@ -167,6 +172,7 @@ impl Stream<'_> {
 
     /// Sends whole transactions that lie end to end from `offset` on.
     fn send_run(&mut self, mut run: &[u8], mut offset: u64) -> Result<(), End> {
+        let next_block = Some(run.len()).filter(|len| BACKLOG_RUN.contains(len));
         while !run.is_empty() {
             let opening =
                 Event::first(run).map_err(|error| unreadable(&self.segment, error, offset))?;
@@ -181,6 +187,9 @@ impl Stream<'_> {
                     events_of_first(run).map(<[u8]>::len).sum()
                 }
             };
+            if let Some(distance) = next_block {
+                prefetch_beyond(&run[..len], distance);
+            }
             (run, offset) = (&run[len..], offset + len as u64);
         }
         // A heartbeat may only move a replica forwards, so after longer rewrites it takes a Rotate.
