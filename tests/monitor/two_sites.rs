@@ -32,27 +32,30 @@ fn two_datacenters_converge_and_fill_the_dashboard() {
     both_have(["tea", "cups"]);
     hubs[0].exec("CREATE SUBSCRIPTION search TABLES 'shop.*' FROM EARLIEST");
 
-    // A row changes while the pipelines are stopped.
+    // Both sites change one row while neither hears of the other.
     hubs[0].exec("STOP PIPELINE `west-to-east`");
     hubs[1].exec("STOP PIPELINE `east-to-west`");
     Metrics::once(http, &format!(r#"binrelay_pipeline_state{{{PIPELINE},state="stopped"}}"#), 1.0);
-    east.exec("UPDATE shop.orders SET item = 'black tea' WHERE id = 1");
+    east.exec("UPDATE shop.orders SET item = 'green tea' WHERE id = 1");
+    west.exec("UPDATE shop.orders SET item = 'black tea' WHERE id = 1");
     hubs[0].exec("START PIPELINE `west-to-east`");
     hubs[1].exec("START PIPELINE `east-to-west`");
     both_have(["black tea", "cups"]);
 
     let metrics =
-        Metrics::once(http, &format!("binrelay_pipeline_conflicts_total{{{PIPELINE}}}"), 0.0);
+        Metrics::once(http, &format!("binrelay_pipeline_conflicts_total{{{PIPELINE}}}"), 1.0);
     metrics.assert_promtool_is_content();
     every_metric_is_documented_and_every_named_one_exists(&metrics);
     every_panel_has_data(&prometheus);
 
     let status = web::json(http, "/api/status");
+    assert_eq!(status["conflicts"][0]["winner"]["site"], "west");
     assert!(!status.to_string().contains("black tea"), "rows are only for those who log in");
 
     let page = Browser::open(http);
     page.wait_for(".topology li", "west-to-east");
     page.wait_for(".topology li", "search");
+    page.wait_for("td", "shop.orders");
     page.emulate(1200, "light");
     page.screenshot("two-sites");
     assert_eq!(page.complaints(), json!([]));
