@@ -25,7 +25,7 @@ use parking_lot::Mutex;
 
 pub(crate) use consumer::{Batch, Consumer};
 pub(crate) use reader::Fetched;
-pub(crate) use scope::Scope;
+pub(crate) use scope::{Scope, fills_table};
 use state::Subscription;
 use stored::Stored;
 

@@ -4,7 +4,7 @@ use binrelay_protocol::event::Query;
 
 use crate::change::{Envelope, Error, Place};
 use crate::config::FilterRules;
-use crate::filter::statement::{Kind, Object, Statement};
+use crate::filter::statement::{Kind, Object, Statement, Tokens, Verb};
 use crate::filter::{Verdict, judge};
 
 #[derive(Clone, PartialEq)]
@@ -38,7 +38,9 @@ impl Scope {
             (Kind::Truncate, Some((database, table))) => {
                 envelope.write_truncate(out, database, table)
             }
-            (Kind::Dml, Some((database, table))) => {
+            (kind, Some((database, table)))
+                if kind == Kind::Dml || fills_table(query, statement) =>
+            {
                 return Err(Error::StatementFormat(format!("{database}.{table}")));
             }
             (Kind::Dml, None) if statement.hidden_databases.is_empty() => {}
@@ -74,4 +76,13 @@ impl Scope {
             tables: names.filter(|(database, table)| self.wants(database, table)).collect(),
         }
     }
+}
+
+/// Whether it is a `CREATE TABLE … SELECT` in statement format. In row format the source logs a
+/// plain definition, and then the rows.
+pub(crate) fn fills_table(query: &Query<'_>, statement: &Statement) -> bool {
+    let mut tokens = Tokens::of(query);
+    statement.kind == Kind::Ddl(Verb::Create, Object::Table)
+        && tokens.skip_past("TABLE")
+        && ["SELECT", "TABLE", "VALUES ROW"].iter().any(|source| tokens.clone().skip_past(source))
 }

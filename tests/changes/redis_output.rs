@@ -172,7 +172,9 @@ fn streams_and_invalidation_work_over_tls_with_a_password() {
         path.to_str().unwrap().to_owned()
     });
     let tls_port = free_port().to_string();
-    let redis = Redis::start_with(&[
+    let mut redis = Redis::start_with(&[
+        "--appendonly",
+        "no",
         "--tls-port",
         &tls_port,
         "--tls-cert-file",
@@ -231,7 +233,7 @@ fn streams_and_invalidation_work_over_tls_with_a_password() {
     catch_up(&source, &hub, "evict");
     assert_eq!(keys(&redis, "order/*"), "order/3/v2");
 
-    let entries = || -> Vec<String> {
+    let entries = |redis: &Redis| -> Vec<String> {
         let lines = redis.cli(&["XRANGE", "shop:orders", "-", "+"]);
         lines
             .lines()
@@ -240,9 +242,12 @@ fn streams_and_invalidation_work_over_tls_with_a_password() {
             .collect()
     };
     catch_up(&source, &hub, "feed");
-    assert_eq!(entries(), ["ddl orders", "c1", "c2", "c3", "u9", "d2", "t orders"]);
+    assert_eq!(entries(&redis), ["ddl orders", "c1", "c2", "c3", "u9", "d2", "t orders"]);
 
-    // Each transaction is sent to Redis in several pieces, and none of it may be appended twice.
+    // Each transaction is sent to Redis in several pieces, by two hubs at once, and none of it may
+    // be appended twice.
+    redis.cli(&["SAVE"]);
+    let second_hub = Hub::with_config(BINRELAY, &config(&source, "", &pipelines[0]));
     for round in 0..3 {
         source.exec(&format!(
             "SET cte_max_recursion_depth = 9999; INSERT INTO shop.orders (id)
@@ -252,7 +257,17 @@ fn streams_and_invalidation_work_over_tls_with_a_password() {
         hub.kill();
         hub.restart();
     }
+    let has_each_once = |redis: &Redis| {
+        wait_until("the stream has the last row", || entries(redis).last().unwrap() == "c11999");
+        assert_eq!(entries(redis), (9000..12000).map(|id| format!("c{id}")).collect::<Vec<_>>());
+        assert!(redis.cli(&["XINFO", "STREAM", "shop:orders"]).contains("entries-added\n12007\n"));
+    };
     catch_up(&source, &hub, "feed");
-    assert_eq!(entries(), (9000..12000).map(|id| format!("c{id}")).collect::<Vec<_>>());
-    assert!(redis.cli(&["XINFO", "STREAM", "shop:orders"]).contains("entries-added\n12007\n"));
+    catch_up(&source, &second_hub, "feed");
+    has_each_once(&redis);
+
+    // Redis comes back as it was saved, before those transactions.
+    redis.kill();
+    redis.restart();
+    has_each_once(&redis);
 }

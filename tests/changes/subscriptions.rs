@@ -167,6 +167,16 @@ fn what_cannot_be_told_as_rows_stops_it(source: &Mysql, hub: &Hub) {
         ));
     }
     expect(&mut session, "FETCH 9 FROM strict", "c43");
+
+    session.exec("CREATE SUBSCRIPTION copies TABLES 'shop.copy*' FROM NOW");
+    let copy = |name| format!("CREATE TABLE shop.{name} SELECT 7 id;");
+    commit(
+        source,
+        hub,
+        &format!("{} SET binlog_format = STATEMENT; {}", copy("copy1"), copy("copy2")),
+    );
+    expect(&mut session, "FETCH 9 FROM copies", "ddl copy1, c7");
+    assert_refused(&mut session, "FETCH 9 FROM copies", &["shop.copy2", "binlog_format = ROW"]);
 }
 
 /// Compressed, so that it cannot be read where it lies.

@@ -4,6 +4,7 @@ use crate::change;
 use crate::filter::statement::{Kind, Object, TableName, Tokens, Verb};
 use crate::pipeline::Failure;
 use crate::pipeline::output::Statement;
+use crate::subscription::fills_table;
 
 pub(super) enum Consequence<'a> {
     Nothing,
@@ -19,17 +20,7 @@ pub(super) enum Consequence<'a> {
 
 pub(super) fn consequence<'a>(statement: &Statement<'a>) -> Result<Consequence<'a>, Failure> {
     let class = statement.class;
-    let says = |phrases: &[&str]| {
-        let mut tokens = Tokens::of(&statement.query);
-        loop {
-            if phrases.iter().any(|phrase| tokens.eat(phrase)) {
-                break true;
-            }
-            if tokens.next().is_none() {
-                break false;
-            }
-        }
-    };
+    let says = |phrase: &&str| Tokens::of(&statement.query).skip_past(phrase);
     Ok(match (class.kind, &class.changes[..]) {
         (Kind::Truncate | Kind::Ddl(Verb::Drop, Object::Table), tables) => {
             Consequence::Emptied(tables)
@@ -37,14 +28,14 @@ pub(super) fn consequence<'a>(statement: &Statement<'a>) -> Result<Consequence<'
         (Kind::Ddl(Verb::Drop, Object::Database), _) => {
             class.database.as_deref().map_or(Consequence::Nothing, Consequence::DatabaseDropped)
         }
-        (Kind::Ddl(Verb::Alter, Object::Table), tables) if says(&MOVES_ROWS) => {
+        (Kind::Ddl(Verb::Alter, Object::Table), tables) if MOVES_ROWS.iter().any(says) => {
             Consequence::RowsUnlogged(tables)
         }
         (Kind::Ddl(Verb::Rename | Verb::Alter, Object::Table), pairs @ [_, _, ..]) => {
             Consequence::Renamed(pairs)
         }
         (Kind::Ddl(Verb::Alter, Object::Table), [table]) => Consequence::Reshaped(table),
-        (Kind::Dml, [table, ..]) => {
+        (kind, [table, ..]) if kind == Kind::Dml || fills_table(&statement.query, class) => {
             return Err(change::Error::StatementFormat(table.to_string()).into());
         }
         (Kind::Dml | Kind::Unknown, _) if statement.atomic => {
