@@ -26,14 +26,13 @@ pub(crate) use charset::Charset;
 pub(crate) use column::{Column, ColumnType};
 pub(crate) use decoder::{Decoder, Item, Statement, TableRows};
 pub(crate) use envelope::{Envelope, Place};
-pub(crate) use format::{ColumnFormat, PerTable, TableFormat};
+pub(crate) use format::{PerTable, TableFormat};
 pub(crate) use image::{Cell, Image, Row, RowChanges};
 pub(crate) use json::{Json, JsonDiffs};
 pub(crate) use session::{Context, Session};
 pub(crate) use table::{KeyPart, Table};
-pub(crate) use text::write_double;
 pub(crate) use value::Value;
-pub(crate) use xa::{Effect, PrepareError, Undecided, Xid, find_prepare};
+pub(crate) use xa::{Effect, PrepareError, Undecided, find_prepare};
 
 use crate::log::unpack::UnpackError;
 

@@ -23,8 +23,7 @@ use std::time::Duration;
 use binrelay_protocol::gtid::GtidSet;
 use parking_lot::Mutex;
 
-pub(crate) use consumer::{Batch, Consumer};
-pub(crate) use reader::Fetched;
+pub(crate) use consumer::Consumer;
 pub(crate) use scope::{Scope, fills_table};
 use state::Subscription;
 use stored::Stored;

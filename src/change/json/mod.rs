@@ -181,28 +181,6 @@ impl<'a> Json<'a> {
         }
         Ok(())
     }
-
-    /// Whether MySQL is sure to parse [`Self::write_text`] back to the same values of the same types.
-    pub fn survives_text(&self) -> Result<bool, Malformed> {
-        self.survives(&mut Budget { bytes: self.data.len() }, 0)
-    }
-
-    fn survives(&self, budget: &mut Budget, depth: usize) -> Result<bool, Malformed> {
-        Ok(match self.node()? {
-            Node::Double(_) | Node::Opaque(..) => false,
-            Node::UInt(number) => i64::try_from(number).is_err(),
-            Node::Container(container) => {
-                for entry in container.entries() {
-                    budget.spend(1, depth)?;
-                    if !entry?.1.survives(budget, depth + 1)? {
-                        return Ok(false);
-                    }
-                }
-                true
-            }
-            _ => true,
-        })
-    }
 }
 
 fn write_entries<K: AsRef<[u8]>, V>(
@@ -258,7 +236,6 @@ mod tests {
     fn an_array_that_contains_itself_is_malformed() {
         let looped = Json::document(b"\x02\x02\x00\x0a\x00\x02\x00\x00\x02\x00\x00");
         assert_eq!(looped.write_text(&mut Vec::new()), Err(MALFORMED));
-        assert_eq!(looped.survives_text(), Err(MALFORMED));
     }
 
     proptest! {
