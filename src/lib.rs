@@ -1,7 +1,5 @@
 //! A MySQL replication hub. The product is the `binrelay` command; see the README.
 
-#![allow(dead_code, unused_imports)]
-
 mod change;
 mod cli;
 mod config;

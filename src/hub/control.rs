@@ -65,7 +65,7 @@ impl Control for Hub {
         })?;
         match action {
             ChannelAction::Start { force: false } => link.start(),
-            ChannelAction::Start { force: true } => link.force_start()?,
+            ChannelAction::Start { force: true } => link.force_start(),
             ChannelAction::Stop => link.stop(),
             ChannelAction::Reset => self.reset(&config, &link)?,
             ChannelAction::ChangeSource(change) => link.change_source(change)?,

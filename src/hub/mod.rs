@@ -74,6 +74,7 @@ impl Hub {
         });
         let opened = hub.open_links(&config)?;
         hub.install(&opened);
+        hub.links.set_users(&config.users);
         hub.pipelines.configure(&config)?;
         *hub.monitor.lock() = Some(Monitor::start(&config, hub.clone())?);
         opened.iter().for_each(Link::start);
@@ -145,6 +146,7 @@ impl Hub {
         let (before, links) = (self.links.all(), self.open_links(&new)?);
 
         self.install(&links);
+        self.links.set_users(&new.users);
         self.server.set_access(access);
         for removed in before.iter().filter(|link| new.channel(&link.name).is_none()) {
             self.logs.remove(&removed.name);

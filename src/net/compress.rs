@@ -62,10 +62,6 @@ impl Frames {
         }
     }
 
-    pub fn has_input(&self) -> bool {
-        self.plain_from < self.plain.len() || self.whole_frame().is_some()
-    }
-
     fn whole_frame(&self) -> Option<FrameHeader> {
         let (header, rest) = self.stored[self.stored_from..].split_first_chunk()?;
         Some(FrameHeader::decode(*header)).filter(|header| rest.len() >= header.stored_len)

@@ -92,11 +92,6 @@ impl Connection {
         self.frames.as_ref().map_or(Compression::None, Frames::compression)
     }
 
-    /// Whether a read would find something new, or the end, within `timeout`.
-    pub fn is_readable(&self, timeout: Duration) -> bool {
-        self.frames.as_ref().is_some_and(Frames::has_input) || self.stream.is_readable(timeout)
-    }
-
     /// Reads once into a buffer of at least `size`, and returns how much came.
     fn fill(&mut self, size: usize) -> io::Result<usize> {
         self.input.copy_within(self.unread.clone(), 0);

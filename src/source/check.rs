@@ -2,16 +2,19 @@
 
 use std::path::Path;
 
+use binrelay_protocol::gtid::GtidSet;
 use binrelay_protocol::wire::command::Dump;
 use uuid::Uuid;
 
 use super::facts::{Source, not_mysql};
+use super::me::{self, Me};
 use super::record::ChannelRecord;
 use super::trouble::Trouble;
 use super::{check_none_removed, failover};
 use crate::config::{self, Address, SkipOrigin};
 use crate::disk::OsDisk;
 use crate::log;
+use crate::status::LinkState;
 
 #[derive(Debug)]
 pub(crate) struct Finding {
@@ -42,6 +45,11 @@ pub(crate) fn check(
         }
     };
     let (sources, tls) = record.sources(channel);
+    let (server_id, uuid) = hub.unwrap_or((u32::MAX, Uuid::nil()));
+    let me = Me { server_id, uuid, readers: Vec::new() };
+    // Read before asking, since a running hub moves on.
+    let report = log::inspect::describe(&OsDisk, &dir, false).unwrap_or_default();
+    let executed = report.segments.last().map(|last| last.previous.union(&last.gtids));
     let mut findings = Vec::new();
     for endpoint in sources {
         let mut note = |is_error, message| {
@@ -50,16 +58,15 @@ pub(crate) fn check(
         if record.repointed(channel).is_some() {
             note(false, "CHANGE REPLICATION SOURCE TO set this source; edit `source` to go back to the file's".into());
         }
-        let tried = Source::connect(
-            &endpoint,
-            &tls,
-            channel.compression,
-            hub.unwrap_or((u32::MAX, Uuid::nil())),
-        );
+        let tried = Source::connect(&endpoint, &tls, channel.compression, &me);
         let tried = tried.and_then(|mut source| {
             source.warnings(channel).into_iter().for_each(|warning| note(false, warning));
             check_server_id(&mut source, hub)?;
-            check_log(&source, channel, &record, &dir)?;
+            match check_log(&source, channel, &record, executed.clone()) {
+                // A standby is usually a little behind the hub.
+                Err(trouble) if trouble.state == LinkState::Waiting => note(false, trouble.message),
+                other => other?,
+            }
             try_dump(&mut source)
         });
         if let Err(trouble) = tried {
@@ -77,10 +84,13 @@ fn check_server_id(source: &mut Source, hub: Option<(u32, Uuid)>) -> Result<(), 
         .query("SHOW REPLICAS")
         .or_else(|_| client.query("SHOW SLAVE HOSTS"))
         .unwrap_or_default();
-    match replicas
-        .iter()
-        .find(|row| row.at(0) == Some(&id.to_string()) && row.at(4) != Some(&uuid.to_string()))
-    {
+    match replicas.iter().find(|row| {
+        row.at(0) == Some(&id.to_string())
+            && !row
+                .at(4)
+                .and_then(|text| text.parse().ok())
+                .is_some_and(|other| me::is_variant(other, uuid))
+    }) {
         Some(_) => Err(Trouble::unusable(format!(
             "another of its replicas has server_id {id}; give the hub another `server_id`"
         ))),
@@ -92,7 +102,7 @@ fn check_log(
     source: &Source,
     channel: &config::Channel,
     record: &ChannelRecord,
-    dir: &Path,
+    executed: Option<GtidSet>,
 ) -> Result<(), Trouble> {
     let mut skipped = record.skipped_origins.clone();
     for origin in &channel.skip_origins {
@@ -103,12 +113,6 @@ fn check_log(
             SkipOrigin::Channel(_) => {}
         }
     }
-    let report = log::inspect::describe(&OsDisk, dir, false).unwrap_or_default();
-    // A running hub may have moved on since the source answered, so what it has beyond that is left out.
-    let executed = report
-        .segments
-        .last()
-        .map(|last| last.previous.union(&last.gtids).intersection(&source.has));
     failover::admit(source, executed, channel, record, &skipped).map(drop)
 }
 

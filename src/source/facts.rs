@@ -7,6 +7,7 @@ use binrelay_protocol::gtid::GtidSet;
 use binrelay_protocol::{Malformed, ServerVersion};
 use uuid::Uuid;
 
+use super::me::Me;
 use super::trouble::{Trouble, code};
 use crate::config::{self, ClientTls, Compression, Endpoint};
 use crate::net::{Client, ClientError, Row};
@@ -94,8 +95,7 @@ pub(super) enum Above {
 }
 
 impl Above {
-    /// `me` is the hub's UUID.
-    pub fn ask(client: &mut Client, me: Uuid) -> Asked<Self> {
+    pub fn ask(client: &mut Client, me: &Me) -> Asked<Self> {
         let old_words = ServerVersion::parse(&client.version)
             .is_some_and(|version| version < ServerVersion(8, 0, 22));
         let (replica, source) = if old_words { ("Slave", "Master") } else { ("Replica", "Source") };
@@ -112,9 +112,19 @@ impl Above {
                 (field(format!("{replica}_IO_Running")), field(format!("{replica}_SQL_Running")));
             let behind =
                 field(format!("Seconds_Behind_{source}")).parse().ok().map(Duration::from_secs);
+            let reads_this_hub = field(format!("{source}_UUID")).parse() == Ok(me.uuid);
+            let reads_this_channel = reads_this_hub
+                && me.readers.iter().any(|user| user == field(format!("{source}_User")));
             above = match (behind.filter(|_| receiver == "Yes" && applier == "Yes"), above) {
-                // What it takes from this very hub is below us, not above.
-                (_, above) if field(format!("{source}_UUID")).parse() == Ok(me) => above,
+                _ if reads_this_channel => Self::CutOff {
+                    why: format!(
+                        "the source is itself a replica of this channel; if it has been promoted, run RESET {} ALL there",
+                        replica.to_uppercase()
+                    ),
+                    stopped: true,
+                },
+                // What it takes from another channel is the other site's, not this channel's past.
+                (_, above) if reads_this_hub => above,
                 (_, cut_off @ Self::CutOff { .. }) => cut_off,
                 (Some(behind), Self::Behind(other)) => Self::Behind(behind.max(other)),
                 (Some(behind), _) => Self::Behind(behind),
@@ -223,12 +233,11 @@ pub(super) struct Source {
 }
 
 impl Source {
-    /// `me` is the hub's server id and UUID.
     pub fn connect(
         endpoint: &Endpoint,
         tls: &ClientTls,
         compression: Compression,
-        me: (u32, Uuid),
+        me: &Me,
     ) -> Result<Self, Trouble> {
         let lost = |error| match error {
             ClientError::Server(_) | ClientError::Malformed(_) => not_mysql(&error),
@@ -237,6 +246,14 @@ impl Source {
         let mut client = Client::connect(endpoint, tls, compression)
             .map_err(|error| Trouble::of_client(error, endpoint))?;
         judge_version(&client.version)?;
+        // Until then a hub knows neither where its log starts nor what filter it comes through.
+        if client.version.ends_with("-binrelay")
+            && client.query("SHOW MASTER STATUS").map_err(lost)?.is_empty()
+        {
+            return Err(Trouble::wait(
+                "it is a hub that has not reached its own source yet; see SHOW REPLICA STATUS there",
+            ));
+        }
         let variables = Variables::ask(&mut client).map_err(lost)?;
         judge_version(variables.get("version").unwrap_or(&client.version))?;
         let (server_id, uuid) = judge_settings(&variables, me)?;
@@ -244,7 +261,7 @@ impl Source {
         let above = if variables.is_hub() {
             Above::Hidden
         } else {
-            Above::ask(&mut client, me.1).map_err(lost)?
+            Above::ask(&mut client, me).map_err(lost)?
         };
         // In this order, so that a transaction that commits in between is in one of the two.
         let owned = client.row("SELECT @@global.gtid_owned, @@global.gtid_purged").map_err(lost)?;
@@ -297,7 +314,7 @@ fn judge_version(version: &str) -> Result<(), Trouble> {
     )))
 }
 
-fn judge_settings(variables: &Variables, me: (u32, Uuid)) -> Result<(u32, Uuid), Trouble> {
+fn judge_settings(variables: &Variables, me: &Me) -> Result<(u32, Uuid), Trouble> {
     let server_id = variables.get("server_id").and_then(|id| id.parse().ok());
     let (Some(server_id), Some(uuid), Some(gtid_mode)) =
         (server_id, variables.uuid(), variables.get("gtid_mode"))
@@ -317,9 +334,9 @@ fn judge_settings(variables: &Variables, me: (u32, Uuid)) -> Result<(u32, Uuid),
              and ON_PERMISSIVE to ON"
         ));
     }
-    if uuid == me.1 {
+    if uuid == me.uuid {
         problems.push("it has this hub's server_uuid: point `source` at another server, not at the hub or a copy of it".into());
-    } else if server_id == me.0 {
+    } else if server_id == me.server_id {
         problems.push(format!(
             "it has this hub's server_id, {server_id}: give the hub another `server_id`"
         ));

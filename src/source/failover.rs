@@ -50,7 +50,7 @@ impl Link {
         // Read before asking: the source's set can only grow meanwhile.
         let executed = self.log.is_started().then(|| self.log.executed());
         let (settings, record) = (self.settings(), self.record.get());
-        let me = (self.me.server_id, self.me.server_uuid);
+        let me = &self.me();
         let source =
             Source::connect(endpoint, &record.sources(&settings).1, settings.compression, me)?;
         let skipped = origins::resolve(self, source.uuid)?;
@@ -132,12 +132,20 @@ pub(super) fn admit(
              to it from the hub before it takes writes, or point the hub at a server that has them; then START REPLICA"
         )));
     }
-    let gone = kept(&source.purged).difference(&executed);
+    let gone = kept(&source.purged).difference(&executed).difference(&record.waived);
     if !gone.is_empty() {
-        return Err(Trouble::halt(format!(
+        let message = format!(
             "it has purged {gone}, which the hub needs and never received. Point the hub at a replica or hub that still \
              has them, with CHANGE REPLICATION SOURCE TO"
-        )));
+        );
+        // A gap in a series that the log has is lost data for certain, and is never passed over.
+        if gone.entries().any(|(tsid, _)| executed.has_origin(tsid.uuid)) {
+            return Err(Trouble::halt(message));
+        }
+        let message = format!(
+            "{message}, or, if they are errant and no replica needs them, run START REPLICA FORCE"
+        );
+        return Err(Trouble::halt(message).waivable(gone));
     }
     let filter = source.variables.filter();
     if filter != record.upstream_filter {

@@ -46,7 +46,9 @@ impl Link {
     pub(super) fn follow_sources(self: &Arc<Self>, run: &Arc<Token>) {
         let mut pace = Pace::FRESH;
         loop {
-            let outcome = self.follow_once(run, &mut pace);
+            let outcome = self.follow_once(run, &mut pace).or_else(|trouble| {
+                if self.waive_if_forced(&trouble) { Ok(()) } else { Err(trouble) }
+            });
             let mut view = self.view.lock();
             if run.is_cancelled() {
                 return;
@@ -146,10 +148,12 @@ impl Link {
             .map_err(Trouble::of_record)?;
 
         let had = if is_new { had } else { self.log.executed() };
-        let mut witnesses = history::witnesses(&self.log, &source, &self.record.get().waived);
+        let waived = &self.record.get().waived;
+        let mut witnesses = history::witnesses(&self.log, &source, waived);
         witnesses.retain(|witness| !skipped.contains(&witness.gtid.origin()));
         let mut request = had
             .difference(&witnesses.iter().map(|witness| witness.gtid).collect())
+            .union(&waived.intersection(&source.purged))
             .union(&origins::declaration(&skipped, &source.has));
         if !source.has.has_tags() {
             // Servers before 8.3 cannot read a set with tags, and one that has none sends none.
@@ -172,7 +176,7 @@ impl Link {
         plan: &Plan,
         request: GtidSet,
     ) -> Result<(), Trouble> {
-        let (uuid, period) = (self.me.server_uuid, HEARTBEAT_PERIOD.as_nanos());
+        let (uuid, period) = (self.replica_uuid(source.uuid), HEARTBEAT_PERIOD.as_nanos());
         let semi_sync = if plan.semi_sync {
             ", @rpl_semi_sync_slave = 1, @rpl_semi_sync_replica = 1"
         } else {

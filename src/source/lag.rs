@@ -27,9 +27,8 @@ pub(super) fn measure(
     let fresh = view
         .observation
         .as_ref()
-        .filter(|seen| view.dump.is_some() && seen.asked.elapsed() < TRUSTED_FOR);
-    let missing =
-        fresh.map(|seen| record.without_skipped(&seen.executed).difference(&log.executed));
+        .filter(|seen| view.is_answering && seen.asked.elapsed() < TRUSTED_FOR);
+    let missing = fresh.map(|seen| record.expected_of(&seen.executed).difference(&log.executed));
     let current = current(view, log, missing.as_ref().map(|missing| missing.is_empty()));
     let [p50, p99, max] = delays.percentiles();
     Lag {

@@ -11,6 +11,7 @@ mod history;
 mod intake;
 mod lag;
 mod links;
+mod me;
 mod origins;
 mod progress;
 mod record;
@@ -22,13 +23,13 @@ mod watch;
 use std::io;
 use std::path::Path;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use binrelay_protocol::gtid::GtidSet;
 use parking_lot::{Condvar, Mutex};
 use uuid::Uuid;
 
-pub(crate) use check::{Finding, check};
+pub(crate) use check::check;
 #[cfg(any(test, fuzzing))]
 pub(crate) use intake::replay;
 pub(crate) use links::Links;
@@ -40,10 +41,11 @@ use crate::log::{self, Log};
 use crate::status::{ChannelStatus, Identity, LinkState, Refusal, SourceChange};
 use record::{ChannelRecord, Repointed};
 use token::Token;
+use trouble::Trouble;
 use view::View;
 
-/// How long a status statement waits for the source to say what it has.
-const REFRESH_PATIENCE: Duration = Duration::from_millis(500);
+/// `START REPLICA FORCE` covers the attempts that it sets off, and no later failover.
+const FORCE_LASTS: Duration = Duration::from_secs(10);
 
 pub(crate) struct Link {
     pub name: String,
@@ -110,21 +112,29 @@ impl Link {
         }
     }
 
-    /// Starts, and accepts that the source lacks what the last error named.
-    pub fn force_start(self: &Arc<Self>) -> Result<(), Refusal> {
-        let waivable = self.view.lock().waivable.clone();
-        if !waivable.is_empty() {
-            self.record
-                .update(|record| record.waived = record.waived.union(&waivable))
-                .map_err(cannot_store)?;
+    /// Starts, and accepts that the source lacks transactions which the hub has from another.
+    pub fn force_start(self: &Arc<Self>) {
+        let mut run = self.run.lock();
+        if self.state() != LinkState::Streaming {
+            self.view.lock().forced_until = Some(Instant::now() + FORCE_LASTS);
+            self.spawn_run(&mut run);
+        }
+    }
+
+    /// Goes past `trouble` for good, if an admin has just asked for that.
+    fn waive_if_forced(&self, trouble: &Trouble) -> bool {
+        let is_forced = self.view.lock().forced_until.is_some_and(|until| Instant::now() < until);
+        let waived = &trouble.waivable;
+        let is_new = is_forced && !waived.is_subset(&self.record.get().waived);
+        let is_stored = is_new
+            && self.record.update(|record| record.waived = record.waived.union(waived)).is_ok();
+        if is_stored {
             tracing::warn!(
                 channel = self.name,
-                "told to follow a source that lacks, or differs in, {waivable}"
+                "told to follow a source that lacks, or differs in, {waived}"
             );
-            self.spawn_run(&mut self.run.lock());
         }
-        self.start();
-        Ok(())
+        is_stored
     }
 
     fn spawn_run(self: &Arc<Self>, run: &mut Option<Arc<Token>>) {
@@ -135,9 +145,7 @@ impl Link {
         self.view.lock().go_down(LinkState::Connecting);
         let link = self.clone();
         if let Err(error) = spawn("source", move || link.follow_sources(&token)) {
-            self.view
-                .lock()
-                .report(&trouble::Trouble::halt(format!("cannot start a thread: {error}")));
+            self.view.lock().report(&Trouble::halt(format!("cannot start a thread: {error}")));
         }
     }
 
@@ -188,6 +196,7 @@ impl Link {
                 record.repointed = Some(Repointed::after(record, &settings, &current, change))
             })
             .map_err(cannot_store)?;
+        self.view.lock().forced_until = None;
         self.restart_if_running();
         let (sources, _) = self.sources();
         tracing::info!(
@@ -218,20 +227,14 @@ impl Link {
         self.record.get().source_variables.get("version").cloned()
     }
 
+    /// Whether [`Self::source_executed`] is from the last second or so.
+    pub fn knows_source(&self) -> bool {
+        self.view.lock().dump.is_some()
+    }
+
     /// What the source last said that it has, skipped origins included.
     pub fn source_executed(&self) -> GtidSet {
         self.view.lock().observation.as_ref().map(|seen| seen.executed.clone()).unwrap_or_default()
-    }
-
-    /// Asks the source what it has now, and waits a moment for the answer.
-    pub fn refresh_lag(&self) {
-        let asked = std::time::Instant::now();
-        let mut view = self.view.lock();
-        let Some(dump) = view.dump.clone() else { return };
-        dump.nudge();
-        let is_stale =
-            |view: &mut View| view.observation.as_ref().is_some_and(|seen| seen.asked < asked);
-        self.observed.wait_while_for(&mut view, is_stale, REFRESH_PATIENCE);
     }
 
     pub fn status(&self) -> ChannelStatus {

@@ -21,7 +21,7 @@ pub(super) struct ChannelRecord {
     /// What `start` resolved to. The hub never had these, so no source is expected to.
     #[serde(with = "as_text")]
     pub start: GtidSet,
-    /// What an admin has allowed sources to lack.
+    /// What an admin has allowed sources to lack, or the log to go without.
     #[serde(with = "as_text")]
     pub waived: GtidSet,
     /// Every stock server that the channel has followed.
@@ -44,6 +44,11 @@ impl ChannelRecord {
 
     pub fn without_skipped(&self, gtids: &GtidSet) -> GtidSet {
         gtids.filtered(|tsid| !self.skipped_origins.contains(&tsid.uuid))
+    }
+
+    /// What the log is expected to get of a source's `executed`.
+    pub fn expected_of(&self, executed: &GtidSet) -> GtidSet {
+        self.without_skipped(executed).difference(&self.waived)
     }
 
     /// What `CHANGE REPLICATION SOURCE TO` set, unless `source` has been edited since.

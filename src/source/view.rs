@@ -1,14 +1,13 @@
 //! What a link's threads tell the status.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use binrelay_protocol::gtid::GtidSet;
 use uuid::Uuid;
 
 use super::facts::{Above, Observation, Source};
 use super::lag::Clock;
-use super::progress::Progress;
+use super::progress::{Place, Progress};
 use super::record::ChannelRecord;
 use super::token::Token;
 use super::trouble::Trouble;
@@ -21,11 +20,10 @@ pub(super) struct View {
     pub address: Address,
     user: String,
     error: Option<Fault>,
-    /// What `START REPLICA FORCE` would go on without.
-    pub waivable: GtidSet,
+    pub forced_until: Option<Instant>,
     connects: u64,
     source_id: u32,
-    source_uuid: Option<Uuid>,
+    pub source_uuid: Option<Uuid>,
     source_is_hub: bool,
     tls_version: Option<&'static str>,
     compression: Compression,
@@ -38,6 +36,9 @@ pub(super) struct View {
     /// Since when the link has been waiting for the source, and not for the disk.
     pub listening: Option<Instant>,
     pub observation: Option<Observation>,
+    /// Nothing has broken since `observation`.
+    pub is_answering: bool,
+    pub is_asking_once: bool,
     /// By the first server's clock, the last moment at which the hub is known to have had everything.
     pub caught_up_at: Option<u64>,
     pub clock: Clock,
@@ -50,7 +51,7 @@ impl View {
             address: source.address.clone(),
             user: source.user.clone(),
             error: None,
-            waivable: GtidSet::new(),
+            forced_until: None,
             connects: 0,
             source_id: 0,
             source_uuid: None,
@@ -64,6 +65,8 @@ impl View {
             heard: None,
             listening: None,
             observation: None,
+            is_answering: false,
+            is_asking_once: false,
             caught_up_at: None,
             clock: Clock::default(),
         }
@@ -88,7 +91,7 @@ impl View {
 
     pub fn observe(&mut self, seen: Observation) {
         self.clock.adjust(&seen);
-        self.observation = Some(seen);
+        (self.observation, self.is_answering) = (Some(seen), true);
     }
 
     pub fn hear(&mut self) {
@@ -99,11 +102,22 @@ impl View {
         self.listening = Some(Instant::now());
     }
 
+    /// Where the dump stands, if nothing but heartbeats is coming.
+    pub fn idle_at(&self) -> Option<Place> {
+        let is_beating =
+            self.listening.is_some_and(|since| since.elapsed() < Duration::from_millis(1500));
+        let is_idle =
+            self.progress.read == self.progress.served && self.progress.oldest_unserved().is_none();
+        (self.state == LinkState::Streaming && is_beating && is_idle)
+            .then(|| self.progress.read.clone())
+    }
+
     pub fn come_up(&mut self) {
-        (self.state, self.error, self.waivable) = (LinkState::Streaming, None, GtidSet::new());
+        (self.state, self.error) = (LinkState::Streaming, None);
     }
 
     pub fn go_down(&mut self, state: LinkState) {
+        self.is_answering &= self.dump.is_none();
         (self.state, self.dump, self.semi_sync_active) = (state, None, false);
         (self.tls_version, self.compression) = (None, Compression::None);
     }
@@ -111,7 +125,7 @@ impl View {
     /// Says whether this differs from the last trouble, and so is worth a line in the log.
     pub fn report(&mut self, trouble: &Trouble) -> bool {
         self.go_down(trouble.state);
-        self.waivable = trouble.waivable.clone();
+
         let fault =
             Fault { code: trouble.code, message: trouble.message.clone(), time: status::now() };
         self.error.replace(fault).is_none_or(|last| last.message != trouble.message)

@@ -12,16 +12,23 @@ use uuid::Uuid;
 
 use super::facts::{Above, Observation, Source, Variables};
 use super::intake::Plan;
+use super::progress::Place;
 use super::token::Token;
-use super::{Link, origins};
+use super::view::View;
+use super::{Link, origins, spawn};
 use crate::config::{Compression, Endpoint};
 use crate::net::{Client, ClientError};
 
 const ASK_EVERY: Duration = Duration::from_secs(1);
+/// How long a status statement waits for the source to say what it has.
+const REFRESH_PATIENCE: Duration = Duration::from_secs(1);
 // These answers are kilobytes long, and may cross the WAN.
 const ASK_REPLICA_EVERY: Duration = Duration::from_millis(1500);
 const ASK_SETTINGS_EVERY: Duration = Duration::from_millis(4500);
 const ASK_HUB_SETTINGS_EVERY: Duration = Duration::from_secs(30);
+
+/// A reset that the source has outrun between two questions shows only as a dump that is stuck.
+const STUCK_AFTER: Duration = Duration::from_millis(2500);
 
 pub(super) struct Watcher {
     link: Arc<Link>,
@@ -35,8 +42,47 @@ pub(super) struct Watcher {
     executed: GtidSet,
     /// After a reset, a dump that was in the first file goes on beating from the deleted one.
     has_shrunk: bool,
+    /// Since when the dump has stood at this place, beating, although the source has more.
+    stuck: Option<(Place, Instant)>,
     asked_settings: Instant,
     asked_above: Instant,
+}
+
+impl Link {
+    /// Asks the source what it has now, and waits a moment for the answer.
+    pub fn refresh_lag(self: &Arc<Self>) {
+        let asked = Instant::now();
+        let mut view = self.view.lock();
+        match &view.dump {
+            Some(dump) => dump.nudge(),
+            None if view.is_asking_once => {}
+            None => {
+                let link = self.clone();
+                view.is_asking_once = spawn("ask", move || link.ask_once()).is_ok();
+            }
+        }
+        let is_awaited = |view: &mut View| {
+            (view.dump.is_some() || view.is_asking_once)
+                && view.observation.as_ref().is_none_or(|seen| seen.asked < asked)
+        };
+        self.observed.wait_while_for(&mut view, is_awaited, REFRESH_PATIENCE);
+    }
+
+    /// A link that is stopped, waiting or halted has no watcher, but its source may well answer.
+    fn ask_once(&self) {
+        let ((sources, tls), address) = (self.sources(), self.view.lock().address.clone());
+        let endpoint =
+            sources.iter().find(|source| source.address == address).unwrap_or(&sources[0]);
+        let source = Source::connect(endpoint, &tls, Compression::None, &self.me());
+        let mut view = self.view.lock();
+        match source {
+            _ if view.dump.is_some() => {}
+            Ok(source) => view.observe(source.seen),
+            Err(_) => view.is_answering = false,
+        }
+        view.is_asking_once = false;
+        self.observed.notify_all();
+    }
 }
 
 impl Watcher {
@@ -53,6 +99,7 @@ impl Watcher {
             skipped: plan.skipped.clone(),
             executed: source.seen.executed.clone(),
             has_shrunk: false,
+            stuck: None,
             asked_settings: Instant::now(),
             asked_above: Instant::now(),
         }
@@ -120,8 +167,7 @@ impl Watcher {
         let above_every =
             if self.above.is_replica() { ASK_REPLICA_EVERY } else { ASK_SETTINGS_EVERY };
         if !is_hub && self.asked_above.elapsed() > above_every {
-            (self.above, self.asked_above) =
-                (Above::ask(client, self.link.me.server_uuid)?, Instant::now());
+            (self.above, self.asked_above) = (Above::ask(client, &self.link.me())?, Instant::now());
         }
         let semi_sync_active = match self.variables.semi_sync_plugin().filter(|_| self.semi_sync) {
             Some(word) => {
@@ -137,13 +183,13 @@ impl Watcher {
         Ok(())
     }
 
-    fn publish(&self, seen: Observation, semi_sync_active: bool) {
+    fn publish(&mut self, seen: Observation, semi_sync_active: bool) {
         let (record, executed) = (self.link.record.get(), self.link.log.executed());
         let caught_up_at = |seen: &Observation| {
             let above =
                 if let Above::Behind(lag) = seen.above { lag.as_micros() as u64 } else { 0 };
             record
-                .without_skipped(&seen.executed)
+                .expected_of(&seen.executed)
                 .is_subset(&executed)
                 .then(|| seen.clock.saturating_sub(above))
         };
@@ -154,6 +200,11 @@ impl Watcher {
         view.caught_up_at = caught_up_at(&seen)
             .or(view.observation.as_ref().and_then(caught_up_at))
             .or(view.caught_up_at);
+        let idle_at = view.idle_at().filter(|_| caught_up_at(&seen).is_none());
+        self.stuck = idle_at.map(|place| match self.stuck.take() {
+            Some((before, since)) if before == place => (place, since),
+            _ => (place, Instant::now()),
+        });
         view.semi_sync_active = semi_sync_active;
         view.observe(seen);
         self.link.delays.clock_offset.store(view.clock.offset, Relaxed);
@@ -163,6 +214,8 @@ impl Watcher {
     fn change(&self) -> Option<&'static str> {
         if self.dump.is_cancelled() {
             None
+        } else if self.stuck.as_ref().is_some_and(|(_, since)| since.elapsed() > STUCK_AFTER) {
+            Some("it has transactions that it does not send")
         } else if self.has_shrunk {
             Some("it has lost transactions that it had")
         } else if !origins::resolve(&self.link, self.uuid)

@@ -4,7 +4,7 @@ use binrelay_sandbox::Version::{V5_7, V8_4};
 use binrelay_sandbox::{Hub, Mysql, Proxy, run, wait_until};
 use std::time::Duration;
 
-use crate::{assert_replicated, create_table, hub_with, insert, wait_for_lag};
+use crate::{assert_replicated, create_table, hub_with, insert, wait_for_error, wait_for_lag};
 
 /// What identifies each transaction in a hub's files: GTID, server id and commit time.
 fn identities(hub: &Hub) -> Vec<String> {
@@ -104,4 +104,19 @@ fn replica_moves_between_hubs_and_waits_for_one_that_is_behind() {
     behind.exec("START REPLICA");
     assert_replicated(&source, &replica);
     assert_eq!(link.connections(), 1);
+}
+
+#[test]
+fn far_hub_waits_until_the_near_one_knows_where_its_log_starts() {
+    let source = Mysql::start(V5_7);
+    create_table(&source);
+    let link = Proxy::to(source.port());
+    link.refuse();
+    let near = hub_with(&link.url_for(&source.repl_url()), "start = 'now'");
+    let far = hub_with(&near.url(), "");
+    wait_for_error(&far, "has not reached its own source yet");
+
+    link.resume();
+    far.wait_for(&source.gtid_executed());
+    assert_eq!(far.value("SELECT @@gtid_purged"), source.gtid_executed());
 }

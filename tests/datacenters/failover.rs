@@ -75,7 +75,7 @@ fn admin_repoints_overrides_and_resets() {
     ));
     wait_for_error(&hub, &format!("it lacks {}:3", old.uuid()));
     assert_eq!(hub.gtid_executed(), old.gtid_executed());
-    hub.exec("START REPLICA FORCE");
+    hub.exec("STOP REPLICA; START REPLICA FORCE");
     hub.wait_for(&new.gtid_executed());
 
     hub.restart();
@@ -93,4 +93,34 @@ fn admin_repoints_overrides_and_resets() {
         .map(|entry| entry.unwrap().file_name().into_string().unwrap());
     let aside: Vec<_> = folders.filter(|name| name.starts_with("main.reset-")).collect();
     assert_eq!(hub.segments(&aside[0]).len(), kept);
+}
+
+#[test]
+fn hub_does_not_settle_for_its_own_replica_and_can_pass_an_errant_gtid() {
+    let [mut primary, below] = Mysql::start_all([V8_4, V8_4]);
+    create_table(&primary);
+    let sources = format!("['{}', '{}']", primary.repl_url(), below.repl_url());
+    let hub = Hub::with_config(BINRELAY, &config("", "").replace("''", &sources));
+    below.replicate_from(hub.port(), "repl", "secret", "");
+    assert_replicated(&primary, &below);
+
+    primary.stop();
+    wait_until_following(&hub, &below);
+    assert!(
+        hub.row("SHOW REPLICA LAG")["Lag_Unknown_Because"].contains("a replica of this channel")
+    );
+    primary.restart();
+    insert(&primary, 1, 10);
+    assert_replicated(&primary, &below);
+
+    // The dump never carries this GTID, so only the second connection can notice it.
+    let errant = "3e11fa47-71ca-11e1-9e33-c80aa9429562:1";
+    hub.exec(&format!("CHANGE REPLICATION SOURCE TO SOURCE_PORT={}", primary.port()));
+    wait_until_following(&hub, &primary);
+    primary.exec(&format!("SET GLOBAL gtid_purged = '+{errant}'"));
+    wait_for_error(&hub, &format!("it has purged {errant}"));
+    hub.exec("START REPLICA FORCE");
+    insert(&primary, 1, 10);
+    hub.wait_for(&format!("{}:4", primary.uuid()));
+    wait_for_lag(&hub, "Lag_Ms", "0");
 }

@@ -55,4 +55,9 @@ fn transactions_behind_counts_what_has_not_been_received() {
     far.wait_for(&source.gtid_executed());
     wait_for_lag(&near, "Transactions_Behind", "0");
     wait_for_lag(&far, "Lag_Ms", "0");
+
+    near.exec("STOP REPLICA");
+    insert(&source, 3, 10);
+    wait_for_lag(&near, "Transactions_Behind", "3");
+    assert_eq!(&near.row("SHOW REPLICA LAG")["Lag_Ms"], "NULL");
 }

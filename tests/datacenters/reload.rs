@@ -51,3 +51,24 @@ fn reload_adds_and_removes_channels_and_users() {
     assert_eq!(hub.log().matches("serving the reader").count(), 1);
     assert_eq!(hub.log().matches(&format!("following 127.0.0.1:{}", east.port())).count(), 1);
 }
+
+#[test]
+fn two_channels_on_one_source_do_not_evict_each_other() {
+    let source = Mysql::start(V8_4);
+    create_table(&source);
+    let second = format!("[[channel]]\nname = 'second'\nsource = '{}'\n", source.repl_url());
+    let hub = Hub::with_config(BINRELAY, &(config(&source.repl_url(), "") + &second));
+
+    wait_until("each has a dump of its own", || {
+        let dumps = source.query("SHOW PROCESSLIST");
+        let lasting = dumps
+            .iter()
+            .filter(|dump| &dump["Command"] == "Binlog Dump GTID" && dump.number("Time") >= 3);
+        lasting.count() == 2
+    });
+    assert!(
+        hub.query("SHOW REPLICA STATUS")
+            .iter()
+            .all(|status| &status["Replica_IO_Running"] == "Yes")
+    );
+}

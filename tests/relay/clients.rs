@@ -188,3 +188,20 @@ fn stalled_replica_delays_nobody_and_its_dead_link_is_evicted() {
     });
     assert_eq!([&back["Transactions_Behind"], &back["Bytes_Behind"]], ["0", "0"]);
 }
+
+#[test]
+fn replica_that_would_drop_events_for_their_server_id_is_refused() {
+    let source = source_with_rows(V8_4);
+    let twin = Mysql::builder(V8_4)
+        .option(format!("--server-id={}", source.value("SELECT @@server_id")))
+        .start();
+    let hub = hub_with(&source.repl_url(), "");
+
+    for start in ["", "SOURCE_LOG_FILE='binlog.000001', SOURCE_LOG_POS=4"] {
+        twin.replicate_from(hub.port(), "repl", "secret", start);
+        wait_until("the replica is refused", || {
+            twin.replica_status()["Last_IO_Error"].contains("bears its own server_id")
+        });
+        twin.exec("STOP REPLICA; RESET REPLICA ALL");
+    }
+}

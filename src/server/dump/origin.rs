@@ -9,6 +9,8 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 use super::End;
+use crate::config::Role;
+use crate::server::Server;
 use crate::server::reader::Reader;
 use crate::source::Link;
 
@@ -43,22 +45,30 @@ impl Doubts {
 }
 
 /// Refuses a reader to which a log with skipped origins would be half a history.
-pub(super) fn check_skipped(link: &Link, reader: &Reader, doubts: &Doubts) -> Result<(), End> {
+pub(super) fn check_skipped(server: &Server, link: &Link, reader: &Reader) -> Result<(), End> {
     let (skipped, channel) = (link.skipped_origins(), &link.name);
     let had = reader.request.gtids.as_ref();
     if let Some(own) = reader.uuid.filter(|uuid| skipped.contains(uuid)) {
-        let made = link.source_executed().filtered(|tsid| tsid.uuid == own);
+        let mut made = link.source_executed();
+        if !link.knows_source() {
+            made = server
+                .links
+                .all()
+                .iter()
+                .fold(made, |made, other| made.union(&other.log.executed()));
+        }
+        let made = made.filtered(|tsid| tsid.uuid == own);
         let lost = had.map(|had| made.difference(had)).unwrap_or_default();
         let Some((tsid, range)) = lost.ranges().next() else { return Ok(()) };
-        return Err(doubts.raise(own, Gtid::new(tsid, range.start), format!(
+        return Err(server.doubts.raise(own, Gtid::new(tsid, range.start), format!(
             "This replica lacks its own transactions, and channel '{channel}' does not keep them (skip_origins). First give \
              it another server_id and point it at a channel that keeps its origin, until it has {lost}"
         )));
     }
     let knows_a_skipped_origin =
         had.is_some_and(|had| skipped.iter().any(|&origin| had.has_origin(origin)));
-    // A tool that asks for a file by name is not building a copy of the data.
-    let reads_files = had.is_none() && reader.uuid.is_none();
+    // An admin may look into the files, as on the disk.
+    let reads_files = had.is_none() && reader.uuid.is_none() && reader.user.role == Role::Admin;
     if skipped.is_empty() || knows_a_skipped_origin || reads_files {
         return Ok(());
     }
@@ -73,8 +83,10 @@ pub(super) fn check_skipped(link: &Link, reader: &Reader, doubts: &Doubts) -> Re
 pub(super) struct Sieve<'a> {
     reader: &'a Reader,
     doubts: &'a Doubts,
-    /// What the log had when the dump began.
+    /// What the log and its source had when the dump began.
     at_start: GtidSet,
+    /// Otherwise an old transaction cannot be told from a new one.
+    knew_source: bool,
 }
 
 pub(super) enum Verdict {
@@ -86,21 +98,31 @@ pub(super) enum Verdict {
 }
 
 impl<'a> Sieve<'a> {
-    pub fn new(reader: &'a Reader, doubts: &'a Doubts, at_start: GtidSet) -> Self {
-        Self { reader, doubts, at_start }
+    pub fn new(reader: &'a Reader, doubts: &'a Doubts, link: &Link) -> Self {
+        let knew_source = link.knows_source();
+        Self {
+            reader,
+            doubts,
+            at_start: link.log.executed().union(&link.source_executed()),
+            knew_source,
+        }
     }
 
     #[inline]
     pub fn judge(&self, gtid: Gtid, server_id: u32) -> Result<Verdict, End> {
         let reader = self.reader;
         let (had, is_own) = (reader.request.gtids.as_ref(), reader.uuid == Some(gtid.origin()));
-        if reader.has_declared(gtid.origin()) || (is_own && !self.at_start.contains(&gtid)) {
+        if reader.has_declared(gtid.origin()) {
             return Ok(Verdict::Echo);
+        }
+        if is_own && !self.at_start.contains(&gtid) {
+            // A fresh request will show whether the replica has it.
+            return if self.knew_source { Ok(Verdict::Echo) } else { Err(End::Reconnect) };
         }
         if had.is_some_and(|had| had.contains(&gtid)) {
             return Ok(Verdict::Had);
         }
-        if server_id == reader.request.server_id && had.is_some() {
+        if server_id == reader.request.server_id {
             self.check_own_server_id(gtid, is_own)?;
         }
         Ok(Verdict::Send)
@@ -110,9 +132,14 @@ impl<'a> Sieve<'a> {
     #[cold]
     fn check_own_server_id(&self, gtid: Gtid, is_own: bool) -> Result<(), End> {
         // What a pipeline has just written to this replica comes round under a link UUID.
-        let is_applied_here = link_site(gtid.origin()).is_some() && !self.at_start.contains(&gtid);
+        let is_applied_here = link_site(gtid.origin()).is_some();
+        // By position a replica does not say what it has, and its own old transactions pass by as usual.
+        let is_known_to_have = match self.reader.request.gtids {
+            Some(_) => is_applied_here && !self.at_start.contains(&gtid),
+            None => is_applied_here || is_own,
+        };
         let Some(replica) =
-            self.reader.uuid.filter(|_| (is_own || self.reader.is_mysqld()) && !is_applied_here)
+            self.reader.uuid.filter(|_| (is_own || self.reader.is_mysqld()) && !is_known_to_have)
         else {
             return Ok(());
         };

@@ -43,14 +43,14 @@ pub(super) fn run(
     start::check_request(reader)?;
     let link = server.links.get(&reader.user.channel).ok_or(End::Closed)?;
     let log = &link.log;
-    let sieve = Sieve::new(reader, &server.doubts, log.executed());
+    let sieve = Sieve::new(reader, &server.doubts, &link);
     while !log.wait_for(&GtidSet::new(), LOOK_UP_EVERY) {
         check_wanted(connection, reader)?;
         if log.is_closed() {
             return Err(End::Closed);
         }
     }
-    origin::check_skipped(&link, reader, &server.doubts)?;
+    origin::check_skipped(server, &link, reader)?;
     let Start { mut cursor, offset } = start::find(log, reader, &link.skipped_origins())?;
     cursor.set_holder(format!("reader '{}' at {}", reader.user.name, session.address));
 
