@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use binrelay_sandbox::{Hub, Mysql, Version, free_port};
+use binrelay_sandbox::{Hub, Mysql, Version, free_port, wait_for_some};
 
 use crate::{BINRELAY, binrelay, config, tree};
 
@@ -57,10 +57,12 @@ fn a_directory_from_a_newer_version_is_refused_untouched() {
         };
         let before: Vec<_> = tree(&dir).into_iter().map(state).collect();
 
-        let exited = hub.try_restart().unwrap_err();
+        // It may be seen listening before it has read its channels.
+        drop(hub.try_restart());
+        let status = wait_for_some("the hub ends", || hub.exit_status());
 
-        assert_eq!(exited.status.code(), Some(2));
-        assert!(exited.log.contains("has format 2, from a newer binrelay"), "{}", exited.log);
+        assert_eq!(status.code(), Some(2));
+        assert!(hub.log().contains("has format 2, from a newer binrelay"));
         assert!(tree(&dir).into_iter().map(state).eq(before));
     }
 }
