@@ -113,6 +113,7 @@ impl Hub {
                 format!("channel '{name}' is running; run STOP REPLICA FOR CHANNEL '{name}' first"),
             ));
         }
+        self.pipelines.stop_for_reset(name)?;
         link.close();
         let dir = link.log.dir();
         let aside = disk::with_suffix(

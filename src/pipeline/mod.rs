@@ -15,6 +15,7 @@ mod handle;
 mod literal;
 mod output;
 mod reader;
+mod reset;
 mod two_way;
 mod worker;
 

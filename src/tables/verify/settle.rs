@@ -79,7 +79,9 @@ impl Worker<'_> {
 
         let (unsettled, steady): (Vec<_>, Vec<_>) =
             standing.into_iter().partition(|row| moving.contains(&row.identity));
-        run.record(pair, &unsettled, Outcome::Unsettled("it kept changing".into()));
+        let moving =
+            "it kept changing; if the target lags, try again with a --lock-time above its lag";
+        run.record(pair, &unsettled, Outcome::Unsettled(moving.into()));
         let unlocked = "it could not be locked until the target had caught up; try again, or raise --lock-time";
         run.record(
             pair,
