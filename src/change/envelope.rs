@@ -16,6 +16,7 @@ const KEPT_CAPACITY: usize = 1 << 20;
 /// Writes the changes of one transaction after another. All that it writes is UTF-8.
 #[derive(Default)]
 pub(crate) struct Envelope {
+    /// Empty for copied rows.
     gtid: String,
     /// The transaction's part of `source`.
     transaction: Vec<u8>,
@@ -43,8 +44,19 @@ impl Envelope {
         for part in [",\"gtid\":\"", &self.gtid, "\",\"ts_ms\":"] {
             self.transaction.extend_from_slice(part.as_bytes());
         }
-        write_int(&mut self.transaction, commit_time / 1000);
+        self.set_times(commit_time, now);
+    }
 
+    /// For rows that are read from a table, and so belong to no transaction.
+    pub fn start_copy(&mut self, now: u64) {
+        self.gtid.clear();
+        self.transaction.clear();
+        self.transaction.extend_from_slice(b",\"gtid\":null,\"ts_ms\":");
+        self.set_times(now, now);
+    }
+
+    fn set_times(&mut self, commit_time: u64, now: u64) {
+        write_int(&mut self.transaction, commit_time / 1000);
         self.clock.clear();
         self.clock.extend_from_slice(b",\"ts_ms\":");
         write_int(&mut self.clock, now / 1000);
@@ -63,6 +75,7 @@ impl Envelope {
         row: &Row<'_>,
     ) -> Result<(), Malformed> {
         out.extend_from_slice(match (&row.before, &row.after) {
+            _ if self.gtid.is_empty() => b"{\"op\":\"r\",\"before\":",
             (None, _) => b"{\"op\":\"c\",\"before\":",
             (_, None) => b"{\"op\":\"d\",\"before\":",
             _ => b"{\"op\":\"u\",\"before\":",

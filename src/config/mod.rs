@@ -2,6 +2,7 @@
 
 mod channel;
 mod consul;
+mod copy;
 mod endpoint;
 mod file;
 mod filter;
@@ -21,6 +22,7 @@ use uuid::Uuid;
 
 pub(crate) use channel::{Channel, Compression, SkipOrigin, Start, SyncPolicy};
 pub(crate) use consul::Consul;
+pub(crate) use copy::{CopyFrom, ExistingRows};
 pub(crate) use endpoint::{Address, ClientTls, Endpoint, SslMode};
 pub(crate) use filter::{FilterRules, LoopTags, TablePattern};
 pub(crate) use pipeline::{MysqlOutput, OnConflict, Output, Pipeline};

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeValue, ValueDeserializer};
 
+use super::copy::{CopyFrom, CopyTable};
 use super::redis::{RedisOutput, RedisTable};
 use super::two_way::{Setting, TwoWay, TwoWayKeys};
 use super::values::{self, List, Name, choice};
@@ -18,6 +19,7 @@ pub(crate) struct Pipeline {
     pub filter: FilterRules,
     /// `None` is the earliest, provided that the channel's log reaches back to the very beginning.
     pub start: Option<Start>,
+    pub copy: Option<CopyFrom>,
     pub output: Output,
 }
 
@@ -83,6 +85,8 @@ pub(super) struct PipelineTable {
     #[serde(default)]
     skip_marker_tables: List<TablePattern>,
     start: Option<Start>,
+    copy_from: Option<Endpoint>,
+    copy: Option<CopyTable>,
     output: OutputHead,
 }
 
@@ -158,7 +162,9 @@ impl PipelineTable {
             }
             OutputTable::Redis(table) => Output::Redis(table.check(folder, &filter)?),
         };
-        Ok(Pipeline { name: self.name.0, channel, filter, start: self.start, output })
+        let copy =
+            CopyFrom::check(self.copy_from, self.copy, self.start.is_some(), &output, folder)?;
+        Ok(Pipeline { name: self.name.0, channel, filter, start: self.start, copy, output })
     }
 }
 

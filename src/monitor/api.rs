@@ -159,6 +159,12 @@ fn pipeline(pipeline: &PipelineStatus) -> Value {
         "transactions_applied": pipeline.work.transactions,
         "commits": pipeline.work.commits,
         "conflicts": pipeline.conflicts,
+        "copy": pipeline.copy.as_ref().map(|copy| json!({
+            "rows": copy.rows,
+            "estimated_rows": copy.estimated_rows,
+            "left_ms": copy.time_left.map(millis),
+            "not_copied": copy.left_out,
+        })),
     })
 }
 

@@ -6,6 +6,7 @@ use binrelay_protocol::gtid::GtidSet;
 use serde::{Deserialize, Serialize};
 
 use super::Failure;
+use super::copy::Unfinished;
 use super::two_way::{Peer, Terms};
 use crate::change::{Cell, Image, Table, Undecided};
 use crate::disk::record::as_text;
@@ -32,6 +33,9 @@ pub(crate) struct Details {
     pub terms: Option<Terms>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peer: Option<Arc<Peer>>,
+    /// While the tables are being copied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copy: Option<Arc<Unfinished>>,
 }
 
 #[derive(Serialize, Deserialize)]

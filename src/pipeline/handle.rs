@@ -17,7 +17,9 @@ use crate::config;
 use crate::disk::record::{self, Record, as_text};
 use crate::filter::statement::NameCase;
 use crate::log::{Log, Pin};
-use crate::status::pipeline::{Conflict, PipelineAction, PipelineState, PipelineStatus, Work};
+use crate::status::pipeline::{
+    Conflict, CopyStatus, PipelineAction, PipelineState, PipelineStatus, Work,
+};
 use crate::status::{self, ChannelStatus, Fault, Refusal};
 
 /// How long a pipeline has to commit what it holds, before its connection is cut.
@@ -66,6 +68,7 @@ pub(super) struct State {
     pub active: bool,
     pub error: Option<Fault>,
     pub work: Work,
+    pub copy: Option<CopyStatus>,
     pub interrupter: Option<Interrupter>,
     /// By channel. They hold while the pipeline is stopped, too.
     pins: Vec<(String, Arc<Log>, Pin)>,
@@ -267,6 +270,11 @@ impl Handle {
                 state: match (state.saved.stopped, state.halted) {
                     (true, _) => PipelineState::Stopped,
                     (_, true) => PipelineState::Error,
+                    _ if self.config.copy.is_some()
+                        && state.saved.progress != Progress::Checkpointed =>
+                    {
+                        PipelineState::Copying
+                    }
                     _ => PipelineState::Running,
                 },
                 applied: state.saved.applied.clone(),
@@ -274,12 +282,14 @@ impl Handle {
                 transactions_behind: 0,
                 conflicts: state.saved.conflicts,
                 work: state.work,
+                copy: state.copy.clone(),
                 error: state.error.clone(),
             }
         };
         if let Some(log) = self.surroundings.logs.get(&status.channel) {
             status.transactions_behind = log.executed().difference(&status.applied).count();
             status.lag = self.lag(&log, &status.applied);
+            status.lag.take_if(|_| status.state == PipelineState::Copying);
         }
         status
     }

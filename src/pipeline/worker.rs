@@ -9,7 +9,7 @@ use super::follow::Follower;
 use super::handle::{Handle, Progress, Saved};
 use super::output::{self, Output};
 use super::two_way::Terms;
-use super::{Checkpoint, Failure, UNKNOWN_ERROR};
+use super::{Checkpoint, Failure, UNKNOWN_ERROR, copy};
 use crate::config::Start;
 use crate::log::{self, Log};
 use crate::status::{self, Fault};
@@ -98,6 +98,7 @@ impl Worker<'_> {
         let start = self.resolve_start(&log);
         let stored = self.output.connect()?;
         self.handle.state().interrupter = self.output.interrupter();
+        let stored = copy::complete(self.handle, &mut *self.output, &log, stored)?;
         let progress = self.handle.state().saved.progress;
         let mut checkpoint = match &stored {
             Some(checkpoint) => checkpoint.clone(),
@@ -149,8 +150,8 @@ impl Worker<'_> {
             None if log.purged().is_empty() => Ok(GtidSet::new()),
             None => Err(Failure::halt(format!(
                 "channel {channel} lacks the source's first transactions ({}), so the log alone \
-                 cannot fill the target; set the pipeline's `start` to the GTID set that the target \
-                 already has, or to \"earliest\" or \"now\", and reload",
+                 cannot fill the target; give the pipeline a `copy_from`, or set its `start` to the \
+                 GTID set that the target already has, or to \"earliest\" or \"now\", and reload",
                 log.purged()
             ))),
         }

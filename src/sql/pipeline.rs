@@ -19,6 +19,10 @@ const PIPELINES: &[Field<PipelineStatus>] = &[
     text("Output", |p| p.output.into()),
     text("Target", |p| p.target.as_str().into()),
     number("Transactions_Behind", |p| p.transactions_behind.into()),
+    number("Rows_Copied", |p| p.copy.as_ref().map(|copy| copy.rows).into()),
+    number("Rows_Estimated", |p| p.copy.as_ref().map(|copy| copy.estimated_rows).into()),
+    number("Copy_Left_Ms", |p| millis(p.copy.as_ref().and_then(|copy| copy.time_left))),
+    text("Not_Copied", |p| p.copy.as_ref().map(|copy| copy.left_out.join("\n")).as_ref().into()),
     text("Two_Way", |p| p.two_way.as_ref().into()),
 ];
 

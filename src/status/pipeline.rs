@@ -27,8 +27,22 @@ pub(crate) struct PipelineStatus {
     /// Rows that `on_conflict` has settled in the pipeline's whole life.
     pub conflicts: u64,
     pub work: Work,
+    /// The last pass of a copy, if this process has begun one.
+    pub copy: Option<CopyStatus>,
     /// Why it has stopped, or what it is retrying. Cleared when it gets on again.
     pub error: Option<Fault>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct CopyStatus {
+    /// Written, or found in place from an earlier pass.
+    pub rows: u64,
+    /// From the source's statistics, and never below `rows`.
+    pub estimated_rows: u64,
+    /// `None` until there is a pace to go by.
+    pub time_left: Option<Duration>,
+    /// Views, triggers and the like that could not be copied, each with the reason.
+    pub left_out: Vec<String>,
 }
 
 /// What has been committed at the output since the process started.
@@ -42,6 +56,8 @@ pub(crate) struct Work {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum PipelineState {
+    /// It has a `copy_from`, and does not follow the log yet.
+    Copying,
     /// Also while it retries.
     Running,
     /// By `STOP PIPELINE`.
@@ -51,10 +67,11 @@ pub(crate) enum PipelineState {
 }
 
 impl PipelineState {
-    pub const ALL: [Self; 3] = [Self::Running, Self::Stopped, Self::Error];
+    pub const ALL: [Self; 4] = [Self::Copying, Self::Running, Self::Stopped, Self::Error];
 
     pub fn name(self) -> &'static str {
         match self {
+            Self::Copying => "copying",
             Self::Running => "running",
             Self::Stopped => "stopped",
             Self::Error => "error",

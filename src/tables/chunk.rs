@@ -20,7 +20,7 @@ const FASTEST_GROWTH: u64 = 8;
 /// Each bound is a row's key, found by stepping along the index, so gaps between keys do not
 /// matter. A table with no key to follow is one chunk. To resume, start from the range after the
 /// last bound that was dealt with.
-pub(super) struct Chunker {
+pub(crate) struct Chunker {
     from: String,
     key: Option<Key>,
     /// `None` once all has been handed out.
@@ -76,7 +76,7 @@ impl Chunker {
 }
 
 /// Holds any number of readers to one rate.
-pub(super) struct Throttle {
+pub(crate) struct Throttle {
     rows_per_second: u64,
     paid_until: Mutex<Instant>,
 }

@@ -1,13 +1,13 @@
 //! How to read a column's values without loss, and write them back as SQL.
 
 /// What [`Column::read`] selects, or `None` for NULL.
-pub(super) type Value = Option<Vec<u8>>;
+pub(crate) type Value = Option<Vec<u8>>;
 
 /// Values longer than this are cut short for display.
 const SHOWN_BYTES: usize = 60;
 
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Column {
+pub(crate) struct Column {
     pub name: String,
     /// As in CREATE TABLE, in one spelling for all versions.
     pub sql_type: String,
@@ -29,7 +29,7 @@ pub(super) struct Column {
 
 /// Two columns of one kind read the same for the same value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Number { scale: u8 },
     Float,
     Bit,
@@ -146,19 +146,19 @@ impl Column {
     }
 }
 
-pub(super) fn quote_name(name: &str) -> String {
+pub(crate) fn quote_name(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
 }
 
 /// SQL for any text.
-pub(super) fn text_literal(text: &str) -> String {
+pub(crate) fn text_literal(text: &str) -> String {
     match text.contains(needs_escape) {
         true => format!("_utf8mb4 {}", hex_literal(text.as_bytes())),
         false => format!("'{}'", text.replace('\'', "''")),
     }
 }
 
-pub(super) fn hex_literal(bytes: &[u8]) -> String {
+pub(crate) fn hex_literal(bytes: &[u8]) -> String {
     format!("x'{}'", hex::encode(bytes))
 }
 
@@ -171,6 +171,6 @@ fn is_number(bytes: &[u8]) -> bool {
 }
 
 /// A point is an SRID, a byte order, a type, and then x and y.
-fn float_in_point(point: &[u8]) -> Option<f64> {
+pub(crate) fn float_in_point(point: &[u8]) -> Option<f64> {
     Some(f64::from_le_bytes(point.get(9..17)?.try_into().ok()?))
 }

@@ -3,7 +3,7 @@
 use super::column::{Column, Kind, Value, quote_name};
 
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Key {
+pub(crate) struct Key {
     pub index: String,
     pub parts: Vec<KeyPart>,
     /// How many leading parts the index holds whole and in order. Only those can bound a range.
@@ -11,7 +11,7 @@ pub(super) struct Key {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct KeyPart {
+pub(crate) struct KeyPart {
     pub column: Column,
     pub descending: bool,
     /// The length of the prefix that is indexed, if not the whole value.
@@ -19,13 +19,13 @@ pub(super) struct KeyPart {
 }
 
 /// A place in a key's order: what [`Key::bound_expressions`] select.
-pub(super) type Bound = Vec<Value>;
+pub(crate) type Bound = Vec<Value>;
 
 /// The rows after one bound, up to and including another. `None` leaves that end open.
 ///
 /// Only the server compares bounds, so ranges follow any collation.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(super) struct KeyRange {
+pub(crate) struct KeyRange {
     pub after: Option<Bound>,
     pub through: Option<Bound>,
 }

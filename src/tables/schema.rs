@@ -9,14 +9,14 @@ use super::column::{Column, Kind, quote_name, text_literal};
 use super::key::{Key, KeyPart};
 use super::session::{Row, Session};
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct TableName {
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct TableName {
     pub database: String,
     pub table: String,
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Table {
+pub(crate) struct Table {
     pub name: TableName,
     pub columns: Vec<Column>,
     /// The primary key, or else a unique index that allows no NULL.

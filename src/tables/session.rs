@@ -4,17 +4,17 @@ use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow};
-use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
+use mysql_async::{Conn, QueryResult, TextProtocol};
 
 use super::column::Value;
 use super::{connect, describe};
 use crate::config::{ClientTls, Endpoint};
 
 /// The most that GROUP_CONCAT gathers before it cuts its result short, with a warning.
-pub(super) const GROUP_CONCAT_LIMIT: u64 = 32 << 20;
+pub(crate) const GROUP_CONCAT_LIMIT: u64 = 32 << 20;
 /// How long a session may be idle, as one is while another scans a large table.
-pub(super) const IDLE_SECONDS: u64 = 7 * 86_400;
+pub(crate) const IDLE_SECONDS: u64 = 7 * 86_400;
 
 /// A server, and what to call it in errors.
 #[derive(Debug, Clone)]
@@ -24,19 +24,24 @@ pub(crate) struct Server {
     pub tls: ClientTls,
 }
 
-pub(super) struct Session {
+pub(crate) struct Session {
     conn: Conn,
     name: String,
 }
 
+pub(crate) struct RowStream<'a> {
+    result: QueryResult<'a, 'static, TextProtocol>,
+    server: &'a str,
+}
+
 /// The text of a row's values, each in its column's own character set.
 #[derive(Debug)]
-pub(super) struct Row(pub Vec<Value>);
+pub(crate) struct Row(pub Vec<Value>);
 
 /// A statement that the server refused. The connection is still good.
 #[derive(Debug, thiserror::Error)]
 #[error("{server} says: {message} (error {code})")]
-pub(super) struct Refusal {
+pub(crate) struct Refusal {
     server: String,
     message: String,
     code: u16,
@@ -45,7 +50,7 @@ pub(super) struct Refusal {
 /// A connection that cannot be used any more.
 #[derive(Debug, thiserror::Error)]
 #[error("lost the connection to {server}: {cause}")]
-pub(super) struct Disconnected {
+pub(crate) struct Disconnected {
     server: String,
     cause: String,
 }
@@ -99,7 +104,17 @@ impl Session {
     }
 
     pub async fn run(&mut self, sql: &str) -> Result<()> {
-        self.conn.query_drop(sql).await.map_err(|error| self.explain(error))
+        self.run_bytes(sql.as_bytes()).await
+    }
+
+    pub async fn run_bytes(&mut self, sql: &[u8]) -> Result<()> {
+        self.conn.query_drop(sql).await.map_err(|error| explain(&self.name, error))
+    }
+
+    /// For rows that are taken no faster than they can be dealt with.
+    pub async fn stream<'a>(&'a mut self, sql: &'a str) -> Result<RowStream<'a>> {
+        let result = self.conn.query_iter(sql).await.map_err(|error| explain(&self.name, error))?;
+        Ok(RowStream { result, server: &self.name })
     }
 
     /// Hands over each row as it arrives.
@@ -107,7 +122,7 @@ impl Session {
         let read = async {
             self.conn.query_iter(sql).await?.for_each_and_drop(|row| take(Row::from(row))).await
         };
-        read.await.map_err(|error| self.explain(error))
+        read.await.map_err(|error| explain(&self.name, error))
     }
 
     pub async fn rows(&mut self, sql: &str) -> Result<Vec<Row>> {
@@ -124,15 +139,22 @@ impl Session {
     pub async fn close(self) {
         let _ = self.conn.disconnect().await;
     }
+}
 
-    fn explain(&self, error: mysql_async::Error) -> anyhow::Error {
-        let server = self.name.clone();
-        match error {
-            mysql_async::Error::Server(error) => {
-                Refusal { server, message: error.message, code: error.code }.into()
-            }
-            error => Disconnected { server, cause: describe(&error) }.into(),
+impl RowStream<'_> {
+    pub async fn next(&mut self) -> Result<Option<Row>> {
+        let row = self.result.next().await.map_err(|error| explain(self.server, error))?;
+        Ok(row.map(Row::from))
+    }
+}
+
+fn explain(server: &str, error: mysql_async::Error) -> anyhow::Error {
+    let server = server.to_owned();
+    match error {
+        mysql_async::Error::Server(error) => {
+            Refusal { server, message: error.message, code: error.code }.into()
         }
+        error => Disconnected { server, cause: describe(&error) }.into(),
     }
 }
 

@@ -69,6 +69,15 @@ fn pipelines(scrape: &mut Scrape, pipelines: &[PipelineStatus]) {
     each.add("pipeline_transactions_total", "Transactions applied.", |p| p.work.transactions);
     each.add("pipeline_commits_total", "Batches that they were applied in.", |p| p.work.commits);
     each.add("pipeline_conflicts_total", "Rows that on_conflict has settled.", |p| p.conflicts);
+    each.add("pipeline_copied_rows", "Rows that the copy has in place.", |p| {
+        p.copy.as_ref().map(|copy| copy.rows)
+    });
+    each.add("pipeline_copy_estimated_rows", "About how many it has to copy in all.", |p| {
+        p.copy.as_ref().map(|copy| copy.estimated_rows)
+    });
+    each.add("pipeline_copy_left_seconds", "About how long the rest will take.", |p| {
+        p.copy.as_ref().and_then(|copy| copy.time_left)
+    });
 }
 
 fn subscriptions(scrape: &mut Scrape, subscriptions: &[SubscriptionStatus]) {

@@ -91,6 +91,7 @@ interface Pipeline extends Consumer {
   error: object | null;
   transactions_applied: number;
   conflicts: number;
+  copy: { rows: number; estimated_rows: number; left_ms: number | null } | null;
 }
 
 interface Conflict {

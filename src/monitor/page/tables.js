@@ -43,7 +43,14 @@ export const tables = (status) => [
     Pipeline: (pipeline) => pipeline.name,
     Channel: (pipeline) => pipeline.channel,
     Output: (pipeline) => `${pipeline.output} ${pipeline.target}`,
-    State: (pipeline) => pipeline.state,
+    State: ({ state, copy }) =>
+      state === "copying" && copy
+        ? list(
+            state,
+            `${count(copy.rows)} of about ${plural(copy.estimated_rows, "row")}`,
+            copy.left_ms !== null && `${duration(copy.left_ms)} left`,
+          )
+        : state,
     Lag: (pipeline) => duration(pipeline.lag_ms),
     Behind: (pipeline) => plural(pipeline.transactions_behind, "transaction"),
     Applied: (pipeline) => count(pipeline.transactions_applied),

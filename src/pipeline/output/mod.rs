@@ -10,7 +10,7 @@ use binrelay_protocol::event::{FormatDescription, Header, Query};
 use binrelay_protocol::gtid::Gtid;
 
 use super::{Checkpoint, Failure, Surroundings};
-use crate::change::TableRows;
+use crate::change::{RowChanges, Table, TableRows};
 use crate::config::{self, Config};
 use crate::filter::statement;
 use crate::status::pipeline::{Conflict, Finding};
@@ -86,6 +86,22 @@ pub(crate) trait Output: Send {
     fn conflicts(&self) -> u64 {
         0
     }
+
+    /// For `copy_from`, which has connections of its own only to MySQL.
+    fn mirror(&mut self) -> Option<&mut dyn Mirror> {
+        None
+    }
+}
+
+/// An output that takes a copy's rows into its open batch. A change from the log that comes later
+/// must replace what the copy wrote, even if the copy already shows it.
+pub(crate) trait Mirror {
+    fn has_rows(&mut self, database: &str, table: &str) -> Result<bool, Failure>;
+
+    fn empty(&mut self, database: &str, table: &str) -> Result<(), Failure>;
+
+    /// `rows` are inserts.
+    fn add(&mut self, table: &Arc<Table>, rows: RowChanges<'_>) -> Result<(), Failure>;
 }
 
 pub(super) fn build(

@@ -9,11 +9,11 @@ use crate::tables::key::KeyRange;
 use crate::tables::schema::Table;
 
 /// What tells a row from the others: its key, or without one the hash of all of it.
-pub(super) type Identity = Vec<Value>;
+pub(crate) type Identity = Vec<Value>;
 
 /// Writes the queries for one side of a [`Pair`](super::pair::Pair).
 #[derive(Clone, Copy)]
-pub(super) struct Queries<'a>(pub &'a Table);
+pub(crate) struct Queries<'a>(pub &'a Table);
 
 impl Queries<'_> {
     /// Whether the rows come in the order of the key, and in chunks.

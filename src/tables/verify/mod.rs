@@ -4,7 +4,7 @@
 //! `narrow` finds the suspect rows of a chunk that differs, and `settle` and `lock` tell a real
 //! difference from a change that is on its way. Only then does `repair` write.
 
-mod checksum;
+pub(crate) mod checksum;
 mod json;
 mod link;
 mod lock;

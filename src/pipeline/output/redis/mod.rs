@@ -1,20 +1,22 @@
 //! The Redis output: rows as hashes, cache invalidation, or streams of JSON.
 
 mod check;
+mod copy;
 mod ddl;
 mod keys;
 mod link;
 mod rows;
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 pub(super) use check::check;
 use ddl::Consequence;
 use link::{Commands, Link, Server};
 use rows::{Plan, RowWriter};
 
-use super::{Change, Origin, Output, Statement};
-use crate::change::{Envelope, PerTable, TableRows};
+use super::{Change, Mirror, Origin, Output, Statement};
+use crate::change::{Envelope, PerTable, RowChanges, Table};
 use crate::config::{self, FilterRules, KeyPiece, RedisMode};
 use crate::filter::statement::TableName;
 use crate::pipeline::{Checkpoint, Failure};
@@ -56,10 +58,10 @@ impl RedisOutput {
         }
     }
 
-    fn write_rows(&mut self, rows: TableRows<'_>) -> Result<(), Failure> {
+    fn write_rows(&mut self, table: &Arc<Table>, rows: RowChanges<'_>) -> Result<(), Failure> {
         let session = self.session.as_mut().ok_or(Failure::Again)?;
-        let plan = self.plans.get_or_try(rows.table, || Plan::new(rows.table, &self.config.key))?;
-        for row in rows.changes()? {
+        let plan = self.plans.get_or_try(table, || Plan::new(table, &self.config.key))?;
+        for row in rows {
             match self.config.mode {
                 RedisMode::Hash => self.rows.mirror(&mut session.link.batch, plan, &row?)?,
                 RedisMode::Invalidate => {
@@ -282,7 +284,7 @@ impl Output for RedisOutput {
             self.envelope.start(origin.gtid, origin.commit_time, crate::status::now());
         }
         match change {
-            Change::Rows(rows) => self.write_rows(rows),
+            Change::Rows(rows) => self.write_rows(rows.table, rows.changes()?),
             Change::Statement(statement) if streams => self.announce(&statement),
             Change::Statement(statement) => self.follow(&statement, origin.before),
         }
@@ -307,6 +309,10 @@ impl Output for RedisOutput {
         // Redis may be set to close connections that stay silent.
         session.side.query::<()>(&[b"PING"])?;
         if session.link.is_empty() { session.link.check_checkpoint() } else { Ok(()) }
+    }
+
+    fn mirror(&mut self) -> Option<&mut dyn Mirror> {
+        Some(self)
     }
 
     fn disconnect(&mut self) {

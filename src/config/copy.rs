@@ -1,0 +1,77 @@
+//! A pipeline's `copy_from`, and `[pipeline.copy]`.
+
+use std::num::{NonZeroU8, NonZeroU64};
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::values::{self, choice};
+use super::{ClientTls, Endpoint, Output, RedisMode, Secret, SslMode};
+
+const DEFAULT_THREADS: u8 = 4;
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct CopyFrom {
+    pub source: Endpoint,
+    pub tls: ClientTls,
+    pub existing_rows: ExistingRows,
+    /// Connections that write to a MySQL target.
+    pub threads: u8,
+    pub rows_per_second: Option<u64>,
+}
+
+choice! {
+    /// What to do about a target table that has rows before the copy begins.
+    enum ExistingRows {
+        Stop = "stop",
+        Delete = "delete",
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct CopyTable {
+    password_file: Option<PathBuf>,
+    password_env: Option<String>,
+    ssl_mode: Option<SslMode>,
+    ssl_ca: Option<PathBuf>,
+    ssl_cert: Option<PathBuf>,
+    ssl_key: Option<PathBuf>,
+    existing_rows: Option<ExistingRows>,
+    threads: Option<NonZeroU8>,
+    rows_per_second: Option<NonZeroU64>,
+}
+
+impl CopyFrom {
+    pub(super) fn check(
+        source: Option<Endpoint>,
+        keys: Option<CopyTable>,
+        has_start: bool,
+        output: &Output,
+        folder: &Path,
+    ) -> Result<Option<Self>, String> {
+        let Some(source) = source else {
+            return keys.map_or(Ok(None), |_| Err("[pipeline.copy] needs `copy_from`".into()));
+        };
+        if has_start {
+            return Err("with `copy_from` it starts where the copy ends; remove `start`".into());
+        }
+        if matches!(output, Output::Redis(redis) if redis.mode == RedisMode::Invalidate) {
+            return Err("mode = \"invalidate\" stores no rows; remove `copy_from`".into());
+        }
+        if matches!(output, Output::Mysql(mysql) if mysql.two_way.is_some()) {
+            return Err("a two-way pipeline cannot copy; copy one way first, then replace `copy_from` with the two-way keys".into());
+        }
+        let keys = keys.unwrap_or_default();
+        let password = Secret::indirect("password", folder, keys.password_file, keys.password_env)?;
+        let identity =
+            values::key_pair(folder, ("ssl_cert", keys.ssl_cert), ("ssl_key", keys.ssl_key))?;
+        Ok(Some(Self {
+            source: source.with_password(password)?,
+            tls: ClientTls::new(keys.ssl_mode, keys.ssl_ca.map(|ca| folder.join(ca)), identity)?,
+            existing_rows: keys.existing_rows.unwrap_or(ExistingRows::Stop),
+            threads: keys.threads.map_or(DEFAULT_THREADS, NonZeroU8::get),
+            rows_per_second: keys.rows_per_second.map(NonZeroU64::get),
+        }))
+    }
+}

@@ -1,0 +1,169 @@
+//! Routines, views, triggers and events. They are read with the tables' definitions, and created
+//! after the rows.
+
+use anyhow::Result;
+
+use super::Target;
+use crate::pipeline::copy::{Catalog, Meter};
+use crate::tables::column::{quote_name, text_literal};
+use crate::tables::schema::TableName;
+use crate::tables::session::{Refusal, Row, Session};
+
+/// 5.7's modes that 8.0 refuses.
+const MODES_GONE_IN_8: [&str; 11] = [
+    "DB2",
+    "MAXDB",
+    "MSSQL",
+    "MYSQL323",
+    "MYSQL40",
+    "NO_AUTO_CREATE_USER",
+    "NO_FIELD_OPTIONS",
+    "NO_KEY_OPTIONS",
+    "NO_TABLE_OPTIONS",
+    "ORACLE",
+    "POSTGRESQL",
+];
+
+pub(in crate::pipeline::copy) struct Object {
+    /// As in `VIEW shop.totals`.
+    title: String,
+    database: String,
+    is_view: bool,
+    is_event: bool,
+    /// In `charset`.
+    statement: Vec<u8>,
+    charset: String,
+    collation: String,
+    sql_mode: String,
+    time_zone: String,
+}
+
+pub(in crate::pipeline::copy) async fn read(
+    session: &mut Session,
+    database: &str,
+    wanted: &impl Fn(&TableName) -> bool,
+    catalog: &mut Catalog,
+) -> Result<()> {
+    let here = text_literal(database);
+    // Each gives a database, the table that decides whether it is wanted, a kind and a name.
+    let lists = [
+        format!(
+            "SELECT routine_schema, NULL, routine_type, routine_name \
+             FROM information_schema.routines WHERE routine_schema = {here}"
+        ),
+        format!(
+            "SELECT table_schema, table_name, 'VIEW', table_name FROM information_schema.tables \
+             WHERE table_type = 'VIEW' AND table_schema = {here}"
+        ),
+        format!(
+            "SELECT trigger_schema, event_object_table, 'TRIGGER', trigger_name \
+             FROM information_schema.triggers WHERE trigger_schema = {here} ORDER BY action_order"
+        ),
+        format!(
+            "SELECT event_schema, NULL, 'EVENT', event_name \
+             FROM information_schema.events WHERE event_schema = {here}"
+        ),
+    ];
+    for list in lists {
+        for row in session.rows(&list).await? {
+            let (owner, kind, name) = (TableName::of(&row), row.text(2), row.text(3));
+            if owner.database != database || !owner.table.is_empty() && !wanted(&owner) {
+                continue;
+            }
+            let title = format!("{kind} {database}.{name}");
+            let show = format!("SHOW CREATE {kind} {}.{}", quote_name(database), quote_name(&name));
+            match session.row(&show).await.map(|shown| Object::new(&title, database, &kind, &shown))
+            {
+                Ok(Some(object)) => catalog.objects.push(object),
+                Ok(None) => {
+                    catalog.left_out.push(format!("{title}: grant SHOW_ROUTINE to read it"))
+                }
+                Err(error) if error.is::<Refusal>() => {
+                    catalog.left_out.push(format!("{title}: {error}"));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Object {
+    /// From the row of SHOW CREATE, unless that hides the statement.
+    fn new(title: &str, database: &str, kind: &str, shown: &Row) -> Option<Self> {
+        let (statement, sql_mode, time_zone) = match kind {
+            "VIEW" => (1, String::new(), "+00:00".into()),
+            "EVENT" => (3, shown.text(1), shown.text(2)),
+            _ => (2, shown.text(1), "+00:00".into()),
+        };
+        Some(Self {
+            title: title.into(),
+            database: database.into(),
+            is_view: kind == "VIEW",
+            is_event: kind == "EVENT",
+            statement: shown.0.get(statement)?.clone()?,
+            charset: shown.text(statement + 1),
+            collation: shown.text(statement + 2),
+            sql_mode,
+            time_zone,
+        })
+    }
+
+    async fn create(&self, target: &mut Target) -> Result<()> {
+        let version = target.session.major_version();
+        let is_known = |mode: &&str| version < 8 || !MODES_GONE_IN_8.contains(mode);
+        let modes: Vec<_> = self.sql_mode.split(',').filter(is_known).collect();
+        let setup = format!(
+            "USE {}; SET sql_mode = {}, time_zone = {}, character_set_client = {}, \
+             collation_connection = {}",
+            quote_name(&self.database),
+            text_literal(&modes.join(",")),
+            text_literal(&self.time_zone),
+            text_literal(&self.charset),
+            text_literal(&self.collation),
+        );
+        let statement = match self.is_event {
+            true => disabled(&self.statement, if version < 9 { "SLAVE" } else { "REPLICA" }),
+            false => self.statement.clone(),
+        };
+        target.writers.define(&setup, &statement).await
+    }
+}
+
+/// What an event changes arrives as rows, so at the target it stands by, as on a replica.
+fn disabled(event: &[u8], replica: &str) -> Vec<u8> {
+    let find = |words: &[u8]| {
+        event.windows(words.len()).position(|here| here == words).map(|at| at + words.len())
+    };
+    let clauses = [&b" ON COMPLETION PRESERVE "[..], b" ON COMPLETION NOT PRESERVE "];
+    let status = clauses.into_iter().filter_map(find).min().unwrap_or(0);
+    match event[status..].strip_prefix(b"ENABLE") {
+        Some(rest) => [&event[..status], b"DISABLE ON ", replica.as_bytes(), rest].concat(),
+        None => event.into(),
+    }
+}
+
+pub(super) async fn create(target: &mut Target, objects: &[Object], meter: &Meter) -> Result<()> {
+    // A failure of other work must not be taken for an object's.
+    target.writers.drain().await?;
+    let mut waiting: Vec<_> = objects.iter().collect();
+    // A view may be built on one that comes later, so views are tried until no more succeed.
+    loop {
+        let mut failed = Vec::new();
+        for object in &waiting {
+            match object.create(target).await {
+                Ok(()) => {}
+                Err(error) if !error.is::<Refusal>() => return Err(error),
+                Err(error) if object.is_view => failed.push((*object, error)),
+                Err(error) => meter.leave_out(format!("{}: {error}", object.title)),
+            }
+        }
+        if failed.is_empty() || failed.len() == waiting.len() {
+            for (view, error) in failed {
+                meter.leave_out(format!("{}: {error}", view.title));
+            }
+            return Ok(());
+        }
+        waiting = failed.into_iter().map(|(view, _)| view).collect();
+    }
+}

@@ -1,0 +1,61 @@
+//! What the checkpoint holds while a copy is under way.
+
+use std::sync::Arc;
+
+use binrelay_protocol::gtid::GtidSet;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::disk::record::as_text;
+use crate::pipeline::Checkpoint;
+use crate::tables::key::Bound;
+use crate::tables::schema::TableName;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Unfinished {
+    /// The target's tables whose rows are the copy's own. Each is listed before it is written to.
+    pub(super) claims: Vec<Claim>,
+    /// For MySQL: the UUID of the GTIDs that the copy commits under.
+    pub(super) link: Option<Uuid>,
+    /// For a mirror.
+    pub(super) reached: Option<Reached>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Claim {
+    pub database: String,
+    pub table: String,
+    /// If the copy creates the table, the fingerprint of its definition.
+    pub created_as: Option<u32>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Reached {
+    /// The oldest snapshot that rows were read from.
+    #[serde(with = "as_text")]
+    pub since: GtidSet,
+    /// How many of the claims are complete.
+    pub tables: usize,
+    /// The last key that is stored of the next.
+    pub after: Option<Bound>,
+    pub rows: u64,
+}
+
+impl Unfinished {
+    /// Nothing counts as applied before the copy is complete.
+    pub(super) fn checkpoint(&self) -> Checkpoint {
+        let mut checkpoint = Checkpoint::default();
+        checkpoint.details.copy = Some(Arc::new(self.clone()));
+        checkpoint
+    }
+}
+
+impl Claim {
+    pub fn new(name: &TableName, created_as: Option<u32>) -> Self {
+        Self { database: name.database.clone(), table: name.table.clone(), created_as }
+    }
+
+    pub fn name(&self) -> TableName {
+        TableName { database: self.database.clone(), table: self.table.clone() }
+    }
+}
