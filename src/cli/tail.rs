@@ -29,8 +29,8 @@ const WRITE_SIZE: usize = 64 << 10;
 pub(crate) struct Args {
     /// The hub: mysql://user:password@host:3307. The password can be in BINRELAY_PASSWORD
     url: String,
-    /// Only these tables, such as 'shop.*'
-    #[arg(long, value_name = "PATTERN", num_args = 1..)]
+    /// Only these tables, such as 'shop.*'. Repeat it for more
+    #[arg(long, value_name = "PATTERN")]
     tables: Vec<TablePattern>,
     /// earliest, now, a UTC time such as '2026-01-31 12:00:00', or the GTID set to leave out
     #[arg(long, value_name = "START", default_value = "now", value_parser = start_clause)]

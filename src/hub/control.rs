@@ -120,10 +120,10 @@ impl Hub {
             dir,
             &jiff::Timestamp::now().strftime(".reset-%Y%m%dT%H%M%S%.3fZ").to_string(),
         );
-        let moved = self
-            .disk
-            .rename(dir, &aside)
-            .map_err(|error| failed(format!("cannot move {} aside: {error}", dir.display())));
+        let moved = self.subscriptions.end_with_log(name).and_then(|()| {
+            let moved = self.disk.rename(dir, &aside);
+            moved.map_err(|error| failed(format!("cannot move {} aside: {error}", dir.display())))
+        });
 
         // Even if the move failed, the channel needs an open log again.
         let fresh = self

@@ -12,7 +12,6 @@ use parking_lot::Mutex;
 
 use crate::config::{self, Config};
 use crate::disk::{Disk, OsDisk, data_dir};
-use crate::filter::statement::NameCase;
 use crate::log::Logs;
 use crate::monitor::Monitor;
 use crate::pipeline::Pipelines;
@@ -20,7 +19,7 @@ use crate::server::Server;
 use crate::source::{self, Link, Links};
 use crate::sql;
 use crate::status::{self, Identity};
-use crate::subscription::{NameCases, Subscriptions};
+use crate::subscription::{Channels, Subscriptions};
 
 pub(crate) struct Hub {
     /// Held throughout a reload or an admin's action, so that they happen one at a time.
@@ -59,7 +58,7 @@ impl Hub {
         let links = Arc::new(Links::default());
         let (disk, logs) = (Arc::new(OsDisk), Arc::<Logs>::default());
         let subscriptions =
-            Subscriptions::open(disk.clone(), &config.data_dir, logs.clone(), name_cases(&links))?;
+            Subscriptions::open(disk.clone(), &config.data_dir, logs.clone(), channels(&links))?;
         let hub = Arc::new_cyclic(|hub: &Weak<Self>| Self {
             config: Mutex::new(config.clone()),
             pipelines: Pipelines::new(disk.clone(), &config.data_dir, logs.clone(), hub.clone()),
@@ -198,10 +197,7 @@ impl Hub {
     }
 }
 
-fn name_cases(links: &Arc<Links>) -> NameCases {
+fn channels(links: &Arc<Links>) -> Channels {
     let links = links.clone();
-    Arc::new(move |channel| {
-        let case = |link: Arc<Link>| NameCase::of(&link.status().link.source_variables);
-        links.get(channel).map(case).unwrap_or_default()
-    })
+    Arc::new(move |name| links.get(name).map(|link| link.status()))
 }

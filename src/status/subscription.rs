@@ -20,8 +20,8 @@ pub(crate) struct SubscriptionStatus {
     pub acked: GtidSet,
     /// Fetched, and not yet acknowledged.
     pub batches_outstanding: u64,
-    /// How long ago the first server committed the oldest transaction that `acked` lacks; zero if
-    /// there is none. `None` when that cannot be known.
+    /// How long ago the first server committed the oldest transaction that `acked` lacks, or else
+    /// the channel's lag. `None` when that cannot be known.
     pub lag: Option<Duration>,
     pub transactions_behind: u64,
     /// Since the process started, repeats included.

@@ -12,6 +12,7 @@ use super::state::Subscription;
 use super::stored::{Pattern, Position, Stored};
 use super::{Definition, Start, Subscriptions, code};
 use crate::config::{Role, User};
+use crate::filter::statement::NameCase;
 use crate::log::{self, Log};
 use crate::status::Refusal;
 
@@ -20,6 +21,8 @@ const MAX_SUBSCRIPTIONS: usize = 4096;
 const MAX_TEMPORARY: usize = 16;
 /// How long a new subscription waits for its channel to reach the source for the first time.
 const FIRST_CONTACT: Duration = Duration::from_secs(5);
+/// In microseconds: how far a client's clock may be ahead.
+const CLOCK_SKEW: u64 = 5_000_000;
 /// How soon a `FETCH` that waits notices that its connection is gone.
 const WAIT_SLICE: Duration = Duration::from_millis(100);
 /// A batch renews its lease after so many changes.
@@ -89,6 +92,11 @@ impl Consumer {
         let log = self.subscriptions.logs.get(&channel).ok_or_else(|| {
             Refusal::new(code::UNKNOWN_CHANNEL, format!("there is no channel named '{channel}'"))
         })?;
+        if matches!(definition.start, Start::Time(time) if time > crate::status::now() + CLOCK_SKEW)
+        {
+            let problem = "that time is in the future; give it in UTC, or start FROM NOW";
+            return Err(Refusal::new(code::BAD_ARGUMENT, problem));
+        }
         let done = resolve(&log, definition.start).map_err(|error| {
             let fix = match error {
                 log::Error::Purged(_) | log::Error::TimeIsPurged => {
@@ -113,6 +121,7 @@ impl Consumer {
             acked: Position { done, ..Position::default() },
             acked_batch: 0,
             batches_reserved: 0,
+            log_was_reset: false,
         })
     }
 
@@ -186,9 +195,13 @@ impl Consumer {
         from: Position,
         scope: Scope,
     ) -> Result<Box<Reader>, ReadError> {
-        let (cases, channel) =
-            (self.subscriptions.name_cases.clone(), subscription.channel.clone());
-        let name_case = Box::new(move || cases(&channel));
+        let (channels, channel) =
+            (self.subscriptions.channels.clone(), subscription.channel.clone());
+        let name_case = Box::new(move || {
+            channels(&channel)
+                .map(|status| NameCase::of(&status.link.source_variables))
+                .unwrap_or_default()
+        });
         Reader::open(subscription.log()?, from, scope, &subscription.name, name_case).map(Box::new)
     }
 

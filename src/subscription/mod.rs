@@ -30,9 +30,9 @@ use stored::Stored;
 
 use crate::config::TablePattern;
 use crate::disk::{self, Disk, record};
-use crate::filter::statement::NameCase;
 use crate::log::Logs;
 use crate::status::subscription::SubscriptionStatus;
+use crate::status::{ChannelStatus, Refusal};
 
 const FOLDER: &str = "subscriptions.d";
 const SUFFIX: &str = ".json";
@@ -76,15 +76,15 @@ pub(crate) enum Start {
     Time(u64),
 }
 
-/// Tells how a channel's source takes the names in statements.
-pub(crate) type NameCases = Arc<dyn Fn(&str) -> NameCase + Send + Sync>;
+/// Gives the status of the channel with this name.
+pub(crate) type Channels = Arc<dyn Fn(&str) -> Option<ChannelStatus> + Send + Sync>;
 
 /// All the durable subscriptions of a hub.
 pub(crate) struct Subscriptions {
     disk: Arc<dyn Disk>,
     dir: PathBuf,
     logs: Arc<Logs>,
-    name_cases: NameCases,
+    channels: Channels,
     /// By name in lower case.
     all: Mutex<BTreeMap<String, Arc<Subscription>>>,
 }
@@ -95,10 +95,9 @@ impl Subscriptions {
         disk: Arc<dyn Disk>,
         data_dir: &Path,
         logs: Arc<Logs>,
-        name_cases: NameCases,
+        channels: Channels,
     ) -> io::Result<Arc<Self>> {
-        let this =
-            Self { disk, dir: data_dir.join(FOLDER), logs, name_cases, all: Mutex::default() };
+        let this = Self { disk, dir: data_dir.join(FOLDER), logs, channels, all: Mutex::default() };
         let files = match this.disk.list(&this.dir) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             files => files?,
@@ -124,7 +123,17 @@ impl Subscriptions {
 
     /// By name.
     pub fn statuses(&self) -> Vec<SubscriptionStatus> {
-        self.each().iter().map(|subscription| subscription.status()).collect()
+        let status = |subscription: &Arc<Subscription>| {
+            subscription.status(|| (self.channels)(&subscription.channel)?.lag.current)
+        };
+        self.each().iter().map(status).collect()
+    }
+
+    /// Stops a channel's subscriptions for good, before its log is replaced. The new log may use
+    /// their acknowledged GTIDs for other transactions, which they would pass over.
+    pub fn end_with_log(&self, channel: &str) -> Result<(), Refusal> {
+        let all = self.each();
+        all.iter().filter(|one| one.channel == channel).try_for_each(|one| one.end_with_log())
     }
 
     fn each(&self) -> Vec<Arc<Subscription>> {

@@ -35,6 +35,8 @@ pub(super) enum ReadError {
     Log(#[from] log::Error),
     #[error("cannot deliver {0}: {1}")]
     Transaction(Gtid, String),
+    #[error("its channel was reset, and the new log may use the same GTIDs for other changes")]
+    Reset,
 }
 
 impl ReadError {

@@ -52,6 +52,7 @@ impl Scope {
             (Kind::Ddl(..), None) if !statement.changes.is_empty() => {}
             (Kind::Ddl(..) | Kind::Unknown, _) => {
                 let text = match &shown {
+                    _ if self.may_reveal_tables(statement.kind) => None,
                     Ok(Verdict::Replace(narrowed)) => Some(&narrowed[..]),
                     Ok(_) => Some(query.text),
                     // It names tables that the user may not see.
@@ -66,6 +67,13 @@ impl Scope {
             _ => {}
         }
         Ok(())
+    }
+
+    /// Whether the statement has a body, which can name any table, and the user may not see all.
+    fn may_reveal_tables(&self, kind: Kind) -> bool {
+        use Object::{Event, Routine, Trigger, View};
+        matches!(kind, Kind::Ddl(Verb::Create | Verb::Alter, View | Trigger | Routine | Event))
+            && !(self.user.include_tables.is_empty() && self.user.exclude_tables.is_empty())
     }
 
     fn place_of<'a>(&self, statement: &'a Statement, default_database: &'a str) -> Place<'a> {

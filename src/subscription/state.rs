@@ -95,16 +95,32 @@ impl Subscription {
         Arc::new(subscription)
     }
 
-    pub fn log(&self) -> Result<Arc<Log>, log::Error> {
-        self.logs.get(&self.channel).ok_or(log::Error::Closed)
+    pub fn log(&self) -> Result<Arc<Log>, ReadError> {
+        let state = self.state.lock();
+        let log = match &self.file {
+            _ if state.stored.log_was_reset => return Err(ReadError::Reset),
+            Some(_) => self.logs.get(&self.channel),
+            // Nobody tells a temporary one of a reset, so it stays with its first log.
+            None => state.pin.as_ref().and_then(|(log, _)| log.upgrade()),
+        };
+        Ok(log.ok_or(log::Error::Closed)?)
+    }
+
+    pub fn end_with_log(&self) -> Result<(), Refusal> {
+        let mut state = self.state.lock();
+        if !state.removed {
+            self.save(&mut state, |stored| stored.log_was_reset = true)?;
+            state.pin = None;
+        }
+        Ok(())
     }
 
     pub fn hold_log(&self) {
         let mut state = self.state.lock();
-        let Ok(log) = self.log() else { return };
+        let Some(log) = self.logs.get(&self.channel) else { return };
         let is_held =
             state.pin.as_ref().is_some_and(|(held, _)| held.as_ptr() == Arc::as_ptr(&log));
-        if !is_held && !state.removed {
+        if !is_held && !state.removed && !state.stored.log_was_reset {
             state.pin =
                 Some((Arc::downgrade(&log), log.pin(format!("subscription {}", self.name))));
             move_pin(&state);
@@ -329,12 +345,16 @@ impl Subscription {
             ReadError::Log(log::Error::Purged(_)) => {
                 "; load the consumer's data afresh, and create the subscription anew".into()
             }
+            ReadError::Reset => "; create the subscription anew, FROM GTID_SET with its \
+                Acked_Gtid_Set only if the source's history is the same"
+                .into(),
             ReadError::Log(_) => String::new(),
         };
         self.refusal(code::CANNOT_READ_LOG, &format!("has stopped: {error}{fix}"))
     }
 
-    pub fn status(&self) -> SubscriptionStatus {
+    /// Once it has caught up, it lags as its channel does.
+    pub fn status(&self, channel_lag: impl FnOnce() -> Option<Duration>) -> SubscriptionStatus {
         let state = self.state.lock();
         let lease = state.lease.as_ref().filter(|lease| !self.has_expired(lease));
         let connection_id = lease.map(|lease| lease.connection_id);
@@ -349,12 +369,12 @@ impl Subscription {
         });
         let age = |time| Duration::from_micros(status::now().saturating_sub(time));
         let lag = match oldest {
-            Ok(oldest) => Some(oldest.map_or(Duration::ZERO, age)),
-            Err(log::Error::NotStarted) => None,
+            Ok(oldest) => oldest.map(age).or_else(channel_lag),
+            Err(ReadError::Log(log::Error::NotStarted)) => None,
             Err(cause) => {
                 // A consumer may be past the gap already.
                 let unattended = connection_id.is_none();
-                error = error.or_else(|| unattended.then(|| fault(&self.explain(&cause.into()))));
+                error = error.or_else(|| unattended.then(|| fault(&self.explain(&cause))));
                 None
             }
         };

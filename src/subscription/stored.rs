@@ -20,6 +20,9 @@ pub(super) struct Stored {
     /// No batch has had a higher number. A number is never used twice, so that an `ACK` from before
     /// a crash cannot pass for one of other changes.
     pub batches_reserved: u64,
+    /// The log that `acked` refers to has been replaced.
+    #[serde(default)]
+    pub log_was_reset: bool,
 }
 
 impl Record for Stored {

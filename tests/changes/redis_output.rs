@@ -155,6 +155,21 @@ fn hashes_mirror_the_rows_through_ddl_and_crashes() {
     commit(&source, &hub, "SET binlog_row_image = MINIMAL; INSERT INTO busy.t (id) VALUES (-1)");
     wait_for_halt(&hub, "cache", "binlog_row_image = FULL");
     assert_eq!(keys(&redis, "busy:t:-1"), "");
+    let blamed = source
+        .gtid_executed()
+        .split(',')
+        .find(|set| set.contains(&source.uuid()))
+        .unwrap()
+        .to_owned();
+    commit(&source, &hub, "ALTER TABLE busy.t DROP PRIMARY KEY, ADD PRIMARY KEY (id DESC)");
+    let number = blamed.rsplit('-').next().unwrap();
+    hub.exec(&format!(
+        "SKIP PIPELINE cache GTID '{}:{number}'; START PIPELINE cache",
+        source.uuid()
+    ));
+    wait_until("it stops at the new key", || {
+        status(&hub, "cache")["Last_Error"].contains("rows of busy.t")
+    });
 }
 
 #[test]

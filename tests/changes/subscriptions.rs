@@ -75,7 +75,8 @@ fn a_consumer_gets_each_change_until_it_acknowledges_it() {
     assert_refused(&mut third, &format!("ACK s BATCH {before_the_crash}"), &["has ended it"]);
     third.exec(&format!("ACK s BATCH {last}"));
     let caught_up = status(&hub, "s");
-    assert_eq!((&caught_up["Transactions_Behind"], &caught_up["Lag_Ms"]), ("0", "0"));
+    assert_eq!(&caught_up["Transactions_Behind"], "0");
+    wait_until("it has no lag", || &status(&hub, "s")["Lag_Ms"] == "0");
     assert_eq!(caught_up["Acked_Gtid_Set"], source.gtid_executed());
 
     std::thread::scope(|scope| {
@@ -92,6 +93,14 @@ fn a_consumer_gets_each_change_until_it_acknowledges_it() {
     a_subscription_shows_only_what_its_user_may_see(&source, &hub);
     what_cannot_be_told_as_rows_stops_it(&source, &hub);
     a_large_transaction_is_fetched_in_little_memory(&source, &hub);
+
+    // The source uses its GTIDs again, so a position in GTIDs would pass over new changes.
+    hub.exec("STOP REPLICA");
+    source.exec(&format!("RESET BINARY LOGS AND GTIDS; {}", order([50])));
+    hub.exec("RESET REPLICA ALL FOR CHANNEL 'main'");
+    hub.restart();
+    assert_eq!(&status(&hub, "large")["State"], "error");
+    assert_refused(&mut hub.session(), "FETCH 9 FROM large", &["its channel was reset"]);
 }
 
 fn a_silent_consumer_loses_its_turn(source: &Mysql, hub: &Hub) {
@@ -121,6 +130,11 @@ fn a_subscription_starts_where_it_is_told(source: &Mysql, hub: &Hub) {
     ));
     expect(&mut session, "FETCH 9 FROM by_set", "c20, c21");
     expect(&mut session, "FETCH 9 FROM by_time", "c21");
+    assert_refused(
+        &mut session,
+        "CREATE SUBSCRIPTION t FROM TIME '2999-01-01'",
+        &["in the future"],
+    );
     expect(&mut session, "FETCH 4 FROM oldest", "ddl shop, ddl orders, ddl cards, c1");
 }
 
@@ -136,13 +150,14 @@ fn a_subscription_shows_only_what_its_user_may_see(source: &Mysql, hub: &Hub) {
         "USE shop; BEGIN; INSERT INTO cards VALUES (30); {} COMMIT;
          BEGIN; INSERT INTO marker VALUES (1); {} COMMIT;
          XA START 'm'; INSERT INTO marker VALUES (2); {} XA END 'm'; XA PREPARE 'm'; XA COMMIT 'm';
-         CREATE USER someone; CREATE TABLE cards_old LIKE cards; CREATE TABLE twin LIKE cards; DROP TABLE cards_old, spare",
+         CREATE USER someone; CREATE TABLE cards_old LIKE cards; CREATE TABLE twin LIKE cards; DROP TABLE cards_old, spare;
+         CREATE VIEW peek AS SELECT * FROM cards",
         order([31]), order([32]), order([33])
     ));
     let rows = clerk.query("FETCH 99 FROM clerks");
     assert!(rows.iter().all(|row| !row["Change"].contains("cards")), "{rows:?}");
     clerk.exec("ROLLBACK SUBSCRIPTION clerks");
-    expect(&mut clerk, "FETCH 99 FROM clerks", "c31, ddl twin, ddl spare");
+    expect(&mut clerk, "FETCH 99 FROM clerks", "c31, ddl twin, ddl spare, ddl peek");
 }
 
 fn what_cannot_be_told_as_rows_stops_it(source: &Mysql, hub: &Hub) {

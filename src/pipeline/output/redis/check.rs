@@ -13,6 +13,8 @@ const CASCADES: &str = "SELECT DISTINCT constraint_schema, table_name \
     FROM information_schema.referential_constraints \
     WHERE delete_rule IN ('CASCADE', 'SET NULL') OR update_rule IN ('CASCADE', 'SET NULL') \
     ORDER BY 1, 2";
+const ANY_TABLE: &str = "SELECT 1 FROM information_schema.tables \
+    WHERE table_schema NOT IN ('information_schema', 'performance_schema') LIMIT 1";
 const FIRST_TO_LOG_CASCADES: ServerVersion = ServerVersion(9, 6, 0);
 
 fn finding(fatal: bool, problem: impl Into<String>, fix: &str) -> Finding {
@@ -77,6 +79,11 @@ fn check_source(
     }
     if ServerVersion::parse(&version) >= Some(FIRST_TO_LOG_CASCADES) {
         return Ok(findings);
+    }
+    if source.query(ANY_TABLE)?.is_empty() {
+        let problem = "before 9.6 MySQL does not log the rows that a foreign-key cascade changes, \
+            and the source's user sees no table in which to look for such keys";
+        findings.push(finding(false, problem, "grant it REFERENCES on the included tables"));
     }
     for row in source.query(CASCADES)? {
         let (database, table) = (row.at(0).unwrap_or_default(), row.at(1).unwrap_or_default());

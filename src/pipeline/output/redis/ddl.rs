@@ -14,7 +14,7 @@ pub(super) enum Consequence<'a> {
     DatabaseDropped(&'a str),
     /// Old and new names by turns, to be taken in order.
     Renamed(&'a [TableName]),
-    /// Rows came or went, and the log does not say which.
+    /// Rows came, went or got other keys, and the log does not say which.
     RowsUnlogged(&'a [TableName]),
 }
 
@@ -45,7 +45,8 @@ pub(super) fn consequence<'a>(statement: &Statement<'a>) -> Result<Consequence<'
     })
 }
 
-const MOVES_ROWS: [&str; 7] = [
+const MOVES_ROWS: [&str; 8] = [
+    "DROP PRIMARY KEY",
     "DROP PARTITION",
     "TRUNCATE PARTITION",
     "EXCHANGE PARTITION",
