@@ -1,7 +1,7 @@
 //! A MySQL source, binrelay and a stock replica on loopback.
 //!
 //! ```text
-//! cargo run --release --example demo [-- --stay]
+//! cargo run --release --example demo [-- --stay] [--two-sites]
 //! ```
 //!
 //! The first run installs MySQL 8.4 in a cache folder: see tests/sandbox.
@@ -10,7 +10,9 @@ use std::env;
 use std::process::ExitCode;
 
 use binrelay_sandbox::Version::V8_4;
-use binrelay_sandbox::{ADMIN, Hub, Mysql, PASSWORD, REPL, run};
+use binrelay_sandbox::{
+    ADMIN, Hub, HubBuilder, Mysql, PASSWORD, REPL, free_port, run, wait_for_some, wait_until,
+};
 use clap::Parser;
 
 /// Makes this program binrelay itself, because cargo does not build that for an example.
@@ -31,6 +33,9 @@ struct Args {
     /// Keep the servers up, with writes going on, so that you can connect to them
     #[arg(long)]
     stay: bool,
+    /// Show two sites that both take writes, and how a conflict is settled
+    #[arg(long)]
+    two_sites: bool,
 }
 
 fn main() -> ExitCode {
@@ -38,6 +43,10 @@ fn main() -> ExitCode {
         return binrelay::main();
     }
     let args = Args::parse();
+    if args.two_sites {
+        two_sites(args.stay);
+        return ExitCode::SUCCESS;
+    }
 
     step("Starting two MySQL 8.4 servers");
     let [source, replica] = Mysql::start_all([V8_4, V8_4]);
@@ -45,10 +54,7 @@ fn main() -> ExitCode {
 
     step("Starting the hub");
     println!("$ binrelay run --source {}", source.repl_url());
-    let mut hub = Hub::builder(env::current_exe().expect("this program should have a path"))
-        .env(BE_BINRELAY, "1")
-        .flags(["--source", &source.repl_url()])
-        .start();
+    let mut hub = hub().flags(["--source", &source.repl_url()]).start();
 
     step(&format!("Pointing the replica at the hub, on port {}", hub.port()));
     replica.replicate_from(hub.port(), REPL, PASSWORD, "");
@@ -79,10 +85,99 @@ fn main() -> ExitCode {
     }
 
     if args.stay {
-        stay(&source, &hub, &replica);
+        step("Up until you press Ctrl-C, with writes going to the database `traffic`");
+        let _load = source.load();
+        stay(&[
+            ("source", source.port(), ADMIN),
+            ("hub", hub.port(), REPL),
+            ("replica", replica.port(), ADMIN),
+        ]);
     }
     println!("\nTo keep the servers up and connect to them, add: -- --stay");
     ExitCode::SUCCESS
+}
+
+fn hub() -> HubBuilder {
+    Hub::builder(env::current_exe().expect("this program should have a path")).env(BE_BINRELAY, "1")
+}
+
+fn two_sites(stays: bool) {
+    step("Starting a MySQL 8.4 server and a hub at each of two sites; east wins conflicts");
+    let server = Mysql::builder(V8_4).option("--binlog-row-metadata=FULL");
+    let servers = Mysql::start_all([server.clone(), server]);
+    let (names, ports) = (["east", "west"], [free_port(), free_port()]);
+    let hubs = [0, 1].map(|at| {
+        let config = site_config(names[at], names[1 - at], &servers[at], ports[1 - at]);
+        hub().port(ports[at]).config(config).start()
+    });
+    let write_at = |at: usize, sql: &str| {
+        println!("{}> {sql}", names[at]);
+        servers[at].exec(sql);
+    };
+    let show_both = || {
+        wait_until("the sites are equal", || servers[0].dump() == servers[1].dump());
+        for (name, server) in names.iter().zip(&servers) {
+            show(name, server.port(), ADMIN, "SELECT * FROM shop.stock");
+        }
+    };
+
+    step("Writing at both sites");
+    write_at(0, "CREATE DATABASE shop");
+    write_at(0, "CREATE TABLE shop.stock (item VARCHAR(20) PRIMARY KEY, price INT)");
+    wait_until("west has the table", || servers[1].try_exec("TABLE shop.stock").is_ok());
+    write_at(0, "INSERT INTO shop.stock VALUES ('teapot', 30)");
+    write_at(1, "INSERT INTO shop.stock VALUES ('kettle', 50)");
+    show_both();
+
+    step("Stopping both pipelines, changing one row at both sites, and starting them again");
+    hubs.iter().for_each(|hub| hub.exec("STOP PIPELINE inbound"));
+    write_at(0, "UPDATE shop.stock SET price = 31 WHERE item = 'teapot'");
+    write_at(1, "UPDATE shop.stock SET price = 25 WHERE item = 'teapot'");
+    hubs.iter().for_each(|hub| hub.exec("START PIPELINE inbound"));
+    show_both();
+
+    step("Asking east's hub what was lost");
+    let conflict =
+        wait_for_some("the conflict is stored", || hubs[0].query("SHOW CONFLICTS").pop());
+    println!("hub> SHOW CONFLICTS");
+    for column in conflict.columns() {
+        println!("{column:>12}: {}", &conflict[column.as_str()]);
+    }
+
+    if stays {
+        step("Up until you press Ctrl-C");
+        stay(&[
+            ("east", servers[0].port(), ADMIN),
+            ("west", servers[1].port(), ADMIN),
+            ("east hub", ports[0], REPL),
+            ("west hub", ports[1], REPL),
+        ]);
+    }
+}
+
+fn site_config(site: &str, other: &str, server: &Mysql, other_hub: u16) -> String {
+    let (source, target) = (server.repl_url(), server.admin_url());
+    format!(
+        r#"site = "{site}"
+        user = [
+          {{ name = "{REPL}", password = "{PASSWORD}", role = "admin" }},
+          {{ name = "hub", password = "{PASSWORD}", skip_loop_tags = ["{other}"] }},
+        ]
+        channel = [
+          {{ name = "{site}", source = "{source}" }},
+          {{ name = "{other}", source = "mysql://hub:{PASSWORD}@127.0.0.1:{other_hub}" }},
+        ]
+        [[pipeline]]
+        name = "inbound"
+        channel = "{other}"
+        [pipeline.output]
+        type = "mysql"
+        url = "{target}"
+        origin_site = "{other}"
+        local_channel = "{site}"
+        on_conflict = "trusted"
+        trusted_site = "east""#
+    )
 }
 
 fn step(title: &str) {
@@ -106,15 +201,9 @@ fn show(prompt: &str, port: u16, user: &str, sql: &str) {
     print!("{prompt}> {sql}\n{}", run(client.args(["--table", "--execute", sql])));
 }
 
-fn stay(source: &Mysql, hub: &Hub, replica: &Mysql) -> ! {
-    step("Up until you press Ctrl-C, with writes going to the database `traffic`");
-    let _load = source.load();
+/// Each server is a name, a port and a user.
+fn stay(servers: &[(&str, u16, &str)]) -> ! {
     let client = V8_4.prefix().join("bin/mysql");
-    let servers = [
-        ("source", source.port(), ADMIN),
-        ("hub", hub.port(), REPL),
-        ("replica", replica.port(), ADMIN),
-    ];
     for (name, port, user) in servers {
         println!("{name:>8}: {} -h127.0.0.1 -P{port} -u{user} -p{PASSWORD}", client.display());
     }
