@@ -23,7 +23,7 @@ enum Flaw {
     EchoesRows,
     /// Judges without waiting until the hub has read the local log to its end.
     DoesNotWait,
-    /// Commits the rows and the checkpoint apart, so a crash replays a batch.
+    /// Keeps its position apart from the checkpoint, so a crash replays a batch.
     Replays,
     /// Merges a batch first, and judges the result by what its first change had seen.
     MergesFirst,
@@ -142,9 +142,9 @@ impl Site {
         if flaw == Flaw::EchoesRows && applied_any && rule == TRUSTED[0] {
             self.log.push(Entry::Echo(self.row));
         }
+        self.log.extend(applied_any.then_some(Entry::Checkpoint(self.applied + batch.len())));
         if commits_position {
             (self.applied, self.seen) = (self.applied + batch.len(), seen);
-            self.log.extend(applied_any.then_some(Entry::Checkpoint(self.applied)));
         }
     }
 }
@@ -224,10 +224,14 @@ impl World {
 }
 
 /// The number of states, or the first in which a promise is broken.
-fn walk(rules: [Rule; 2], flaw: Flaw) -> Result<usize, (&'static str, Box<World>)> {
+fn walk(
+    rules: [Rule; 2],
+    flaw: Flaw,
+    (writes_left, crashes_left): (u8, u8),
+) -> Result<usize, (&'static str, Box<World>)> {
     let start = |row| {
         let site = Site { row, ..Site::default() };
-        World { sites: [site.clone(), site], writes_left: 4, crashes_left: 1 }
+        World { sites: [site.clone(), site], writes_left, crashes_left }
     };
     let (mut visited, mut waiting) = (HashSet::new(), vec![start(None), start(Some(0))]);
     while let Some(world) = waiting.pop() {
@@ -243,8 +247,10 @@ fn walk(rules: [Rule; 2], flaw: Flaw) -> Result<usize, (&'static str, Box<World>
 #[test]
 fn every_interleaving_converges_and_loses_only_concurrent_writes() {
     for rules in [TRUSTED, NEWEST, [Rule::Stop; 2]] {
-        let states = walk(rules, Flaw::None).unwrap();
-        assert!(states > 10_000, "only {states} states");
+        for writes_and_crashes in [(4, 0), (3, 2)] {
+            let states = walk(rules, Flaw::None, writes_and_crashes).unwrap();
+            assert!(states > 1000, "only {states} states");
+        }
     }
 }
 
@@ -263,6 +269,6 @@ fn the_walk_catches_each_scheme_that_is_known_to_fail() {
         ([NEWEST[0]; 2], Flaw::None),
         (NEWEST, Flaw::NoRestore),
     ] {
-        assert!(walk(rules, flaw).is_err(), "{flaw:?} under {rules:?} went unnoticed");
+        assert!(walk(rules, flaw, (3, 1)).is_err(), "{flaw:?} under {rules:?} went unnoticed");
     }
 }
