@@ -53,12 +53,15 @@ fn columns_go_by_name_and_values_are_converted_only_without_loss() {
     catch_up(&hub, &source);
     assert_eq!(rows(&target, "SELECT a, b FROM shop.pair"), ["10 20", "30 40"]);
 
-    target.exec("ALTER TABLE shop.pair DROP COLUMN b");
+    target.exec(
+        "ALTER TABLE shop.pair DROP COLUMN b; ALTER TABLE shop.heap ADD c INT DEFAULT (a + 1)",
+    );
     for (change, words) in [
         ("UPDATE shop.t SET a = 40000", "a value does not fit the column `a`"),
         ("UPDATE shop.t SET a = NULL", "a value does not fit the column `a`"),
         ("INSERT INTO shop.sizes VALUES (1, 's')", "the column `size` has another type"),
         ("INSERT INTO shop.numbered VALUES (1)", "its AUTO_INCREMENT column `own`"),
+        ("INSERT INTO shop.heap VALUES (7, 7)", "its own column `c` reads other columns"),
         ("INSERT INTO shop.pair VALUES (3, 0, 0)", "it has no column `b`"),
     ] {
         source.exec(change);

@@ -315,9 +315,35 @@ fn what_cannot_work_is_refused_and_a_stalled_hub_holds_nobody_up() {
     assert_converged(&sites);
     assert_eq!(rows(&sites[1].mysql, "SELECT n FROM shop.t"), ["3", "3"]);
 
-    concurrently(&sites, ["TRUNCATE t", "INSERT INTO t VALUES (3, 0)"]);
+    sites[0].exec(
+        "CREATE TABLE coded (id DECIMAL(8,3) PRIMARY KEY, n INT); INSERT INTO coded VALUES (1, 0)",
+    );
+    assert_converged(&sites);
+    let widen = "UPDATE coded SET n = 1; ALTER TABLE coded MODIFY id DECIMAL(10,5)";
+    concurrently(&sites, [widen, "UPDATE coded SET n = 2"]);
+    skip(&sites[0].hub, &halt(&sites[0].hub, &["primary key of shop.coded was altered"]));
+    assert_converged(&sites);
+
+    // DDL that gives another result before a write than after it.
+    for (id, ddl) in [
+        "TRUNCATE t",
+        "ALTER TABLE t ALTER n SET DEFAULT 8",
+        "DROP TABLE t; CREATE TABLE IF NOT EXISTS t (id INT PRIMARY KEY, n INT)",
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        concurrently(&sites, [ddl, &format!("INSERT INTO t VALUES (3 + {id}, 0)")]);
+        skip(&sites[1].hub, &halt(&sites[1].hub, &["empties, replaces or redefines shop.t"]));
+        catch_up(&sites[0].hub, &sites[1].mysql);
+        catch_up(&sites[1].hub, &sites[0].mysql);
+    }
     let [east, west] = &mut sites;
-    skip(&west.hub, &halt(&west.hub, &["truncates or renames shop.t"]));
+    unlogged(&west.mysql, "ALTER TABLE shop.t ADD made DATETIME DEFAULT NOW()");
+    east.exec("INSERT INTO t VALUES (9, 0)");
+    let message = halt(&west.hub, &["whose default is not a constant"]);
+    unlogged(&west.mysql, "ALTER TABLE shop.t DROP made");
+    skip(&west.hub, &message);
     for (change, words) in [
         ("SET binlog_format = STATEMENT; UPDATE t SET n = 5", "statement format"),
         ("SET binlog_row_image = MINIMAL; UPDATE t SET n = 6", "binlog_row_image = FULL"),

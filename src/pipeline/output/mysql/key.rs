@@ -82,6 +82,25 @@ pub(super) fn prefix(database: &str, table: &str) -> Identity {
     identity
 }
 
+/// Whether two shapes of a table give a row the same identity.
+pub(super) fn is_same_key(a: &Table, b: &Table) -> bool {
+    use ColumnType as T;
+    let is_text =
+        |column: &Column| convert::is_string(column.kind) && column.collation != Some(BINARY);
+    let is_same_part = |(first, second): (&KeyPart, &KeyPart)| {
+        let (a, b) = (&a.columns[first.column], &b.columns[second.column]);
+        a.name.eq_ignore_ascii_case(&b.name)
+            && match (a.kind, b.kind) {
+                (T::Int { .. }, T::Int { .. }) => true,
+                _ if is_text(a) || is_text(b) => a.collation == b.collation,
+                (T::VarChar { .. }, T::VarChar { .. }) => true,
+                _ => a.kind == b.kind,
+            }
+    };
+    a.primary_key.len() == b.primary_key.len()
+        && a.primary_key.iter().zip(&b.primary_key).all(is_same_part)
+}
+
 fn put_part(identity: &mut Identity, part: &[u8]) {
     identity.extend((part.len() as u32).to_le_bytes());
     identity.extend(part);

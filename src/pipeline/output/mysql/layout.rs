@@ -25,6 +25,8 @@ pub(super) struct Layout {
     pub key_columns: Vec<u8>,
     pub all_columns: Vec<u8>,
     pub allows_merging: bool,
+    /// A column of the target's own has a default that is not a constant.
+    pub computes_a_default: bool,
 }
 
 impl Layout {
@@ -41,6 +43,14 @@ impl Layout {
             let problem = format!("rows events cannot fill its AUTO_INCREMENT column `{name}`");
             return Err(mismatch(source, &problem, "drop it, or add it at the source too"));
         }
+        let mut computed = schema.computed_defaults.iter().filter(|(at, _)| sources[*at].is_none());
+        let computes_a_default = computed.clone().next().is_some();
+        // The server works a default out before it has read the event's values.
+        if let Some((own, _)) = computed.find(|(_, reads_the_row)| *reads_the_row) {
+            let name = &schema.columns[*own].name;
+            let problem = format!("the default of its own column `{name}` reads other columns");
+            return Err(mismatch(source, &problem, "make it a generated column, or a constant"));
+        }
         let mut table = match is_same {
             true => Table::clone(source),
             false => Table::parse(&events::table_map(source, &schema))?,
@@ -56,6 +66,7 @@ impl Layout {
         Ok(Self {
             sources: (!is_same).then_some(sources),
             allows_merging,
+            computes_a_default,
             ..Self::of(source, table, schema)
         })
     }
@@ -82,6 +93,7 @@ impl Layout {
             key_columns,
             all_columns,
             allows_merging: false,
+            computes_a_default: false,
         }
     }
 

@@ -119,6 +119,10 @@ impl Reconciler {
         // With the rows locked no more local writes to them can come, so the ledger is then whole.
         if let Some(arbiter) = &mut self.arbiter {
             arbiter.local.catch_up(batch.link.idle()?, &self.collations)?;
+            for event in &held {
+                let checked = arbiter.local.check_key(&event.layout.table, event.seen());
+                checked.map_err(|failure| failure.blaming(event.gtid))?;
+            }
         }
         let mut target = Target { batch, existing };
         for keyed in &changes {

@@ -30,6 +30,8 @@ pub(super) struct Schema {
     /// The best first. Those on expressions have no parts.
     pub unique_keys: Vec<Index>,
     pub auto_increment: Option<usize>,
+    /// The columns whose default is an expression, and whether that reads another column.
+    pub computed_defaults: Vec<(usize, bool)>,
     pub is_transactional: bool,
     pub references: References,
 }
@@ -132,8 +134,8 @@ impl Catalog {
         let columns = server.run(format!(
             "SELECT column_name, data_type, column_type, is_nullable, collation_name, extra, \
              character_octet_length, numeric_precision, numeric_scale, datetime_precision, \
-             character_maximum_length FROM information_schema.columns WHERE {this} \
-             ORDER BY ordinal_position"
+             character_maximum_length, column_default FROM information_schema.columns \
+             WHERE {this} ORDER BY ordinal_position"
         ))?;
         let collations = self.collations(server)?;
         for record in &columns.rows {
@@ -149,6 +151,11 @@ impl Catalog {
                 && record.text(5).contains("INVISIBLE");
             if record.text(5).contains("auto_increment") {
                 schema.auto_increment = Some(schema.columns.len());
+            }
+            if record.text(5).contains("DEFAULT_GENERATED") {
+                schema
+                    .computed_defaults
+                    .push((schema.columns.len(), record.text(11).contains('`')));
             }
             schema.max_chars.push(record.number(10));
             schema.columns.push(column);

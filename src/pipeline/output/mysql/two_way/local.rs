@@ -1,5 +1,6 @@
 //! Reads the local site's own log into the ledger of writes that the other site has not seen.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -44,8 +45,10 @@ pub(in super::super) struct LocalWrites {
 }
 
 struct Notes {
-    /// By each row's identity, and by each table's prefix of those.
+    /// By each row's identity, and by the prefixes for its table and its database.
     ledger: Ledger<LocalWrite>,
+    /// By each table's prefix: the primary keys that it has had, and the last write under each.
+    keys: HashMap<Vec<u8>, Vec<(Arc<Table>, Gtid)>>,
     /// Writes whose keys wait to be weighed.
     pending: Vec<(Key, Gtid, LocalWrite)>,
     spill: Spill,
@@ -74,6 +77,21 @@ impl LocalWrites {
 
     pub fn unseen(&self, identity: &[u8], seen: &GtidSet) -> Option<&(Gtid, LocalWrite)> {
         self.notes.ledger.unseen(identity, seen)
+    }
+
+    /// Refuses rows of `table` while an unseen write to it is filed under another kind of key,
+    /// where no conflict with it would be found.
+    pub fn check_key(&self, table: &Table, seen: &GtidSet) -> Result<(), Failure> {
+        let Table { database, name, .. } = table;
+        let mut keys = self.notes.keys.get(&key::prefix(database, name)).into_iter().flatten();
+        match keys.find(|(logged, gtid)| !seen.contains(gtid) && !key::is_same_key(logged, table)) {
+            None => Ok(()),
+            Some((_, gtid)) => Err(Failure::halt(format!(
+                "the primary key of {database}.{name} was altered while both sites wrote to it, so \
+                 a conflict with {gtid} cannot be told; give both sites the rows that should \
+                 stand with sql_log_bin = 0, and skip it"
+            ))),
+        }
     }
 
     /// No question will be about a writer who had seen less than this, unless the target goes back.
@@ -200,7 +218,7 @@ impl LocalWrites {
 impl Notes {
     fn new(surroundings: &Surroundings) -> Self {
         let spill = Spill::new(surroundings.data_dir.clone());
-        Self { ledger: Ledger::default(), pending: Vec::new(), spill }
+        Self { ledger: Ledger::default(), keys: HashMap::new(), pending: Vec::new(), spill }
     }
 
     fn note(
@@ -212,7 +230,12 @@ impl Notes {
     ) -> Result<(), Failure> {
         let table = rows.table;
         let write = |row| LocalWrite { table: table.clone(), row, commit_time };
-        self.ledger.record(key::prefix(&table.database, &table.name), gtid, write(None));
+        for name in [table.name.as_str(), super::WHOLE_DATABASE] {
+            self.ledger.record(key::prefix(&table.database, name), gtid, write(None));
+        }
+        let keys = self.keys.entry(key::prefix(&table.database, &table.name)).or_default();
+        keys.retain(|(earlier, _)| !key::is_same_key(earlier, table));
+        keys.push((table.clone(), gtid));
         for row in rows.changes()? {
             let row = row?;
             let [old, new] = [row.before, row.after].map(|image| {

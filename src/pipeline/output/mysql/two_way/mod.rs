@@ -23,11 +23,14 @@ use super::server::Server;
 use super::show;
 use crate::change::{Cell, Image, Table, TableRows, Value};
 use crate::config::{self, ConflictRule};
-use crate::filter::statement::{Kind, Object, Verb};
+use crate::filter::statement::{Kind, Object, Tokens, Verb};
 use crate::pipeline::Failure;
 use crate::pipeline::output::Statement;
 use crate::pipeline::two_way::{Rule, Verdict, Version};
 use crate::status::pipeline::ConflictSide;
+
+/// In place of a table's name, which is never empty.
+const WHOLE_DATABASE: &str = "";
 
 /// What to do with one key of an incoming change.
 pub(super) enum Outcome {
@@ -106,6 +109,11 @@ impl Arbiter {
             ("has no primary key", "add one, or list the table in `exclude_tables` at both sites")
         } else if !layout.schema.is_transactional {
             ("is not transactional", "alter it to ENGINE = InnoDB")
+        } else if layout.computes_a_default && logged.rows.kind != RowsKind::Delete {
+            (
+                "has a column here that the row lacks, and whose default is not a constant",
+                "copy the rows by hand with sql_log_bin = 0 and skip the transaction",
+            )
         } else if layout.schema.references == References::Cascading && !self.logs_cascades {
             ("has a foreign key whose cascades are not logged", check::CASCADES_FIX)
         } else {
@@ -127,7 +135,7 @@ impl Arbiter {
         }
     }
 
-    /// Refuses to truncate or rename a table that has local writes which the other site had not
+    /// Refuses such DDL as TRUNCATE on a table that has local writes which the other site had not
     /// seen: there they will come after the statement, and here they came before it.
     pub fn guard_whole_tables(
         &mut self,
@@ -136,19 +144,21 @@ impl Arbiter {
         seen: &GtidSet,
         collations: &Collations,
     ) -> Result<(), Failure> {
-        if !matches!(statement.class.kind, Kind::Truncate | Kind::Ddl(Verb::Rename, Object::Table))
-        {
+        if !depends_on_order(statement) {
             return Ok(());
         }
         self.local.start_from(seen);
         self.local.catch_up(server, collations)?;
-        let written = statement.class.changes.iter().find_map(|name| {
-            let whole_table = key::prefix(&name.database, &name.table);
-            Some((name, self.local.unseen(&whole_table, seen)?.0))
+        let tables =
+            statement.class.changes.iter().map(|name| (&name.database, name.table.as_str()));
+        let database = statement.class.database.iter().map(|database| (database, WHOLE_DATABASE));
+        let written = tables.chain(database).find_map(|(database, table)| {
+            let (gtid, _) = self.local.unseen(&key::prefix(database, table), seen)?;
+            Some((format!("{database}.{table}").trim_end_matches('.').to_owned(), gtid))
         });
         written.map_or(Ok(()), |(name, gtid)| {
             Err(Failure::halt(format!(
-                "it truncates or renames {name}, which {gtid} changed here at the same time; do \
+                "it empties, replaces or redefines {name}, which {gtid} changed here meanwhile; do \
                  the same here with sql_log_bin = 0 and skip it, then compare the sites with \
                  binrelay verify"
             )))
@@ -225,6 +235,29 @@ impl Arbiter {
             _ => None,
         };
         Ok(Version { is_delete: row.is_none(), stamp, commit_time })
+    }
+}
+
+/// Whether a row ends differently if it is written before the statement or after it.
+fn depends_on_order(statement: &Statement<'_>) -> bool {
+    const CLAUSES: [&str; 7] = [
+        "TRUNCATE PARTITION",
+        "DROP PARTITION",
+        "EXCHANGE PARTITION",
+        "DISCARD",
+        "IMPORT",
+        "SET DEFAULT",
+        "DROP DEFAULT",
+    ];
+    match statement.class.kind {
+        Kind::Truncate
+        | Kind::Ddl(Verb::Rename | Verb::Drop, Object::Table)
+        | Kind::Ddl(Verb::Drop, Object::Database) => true,
+        Kind::Ddl(Verb::Alter, Object::Table) => {
+            let renames = statement.class.changes.len() > 1;
+            renames || CLAUSES.iter().any(|clause| Tokens::of(&statement.query).skip_past(clause))
+        }
+        _ => false,
     }
 }
 
