@@ -128,7 +128,9 @@ fn an_admin_repoints_stops_purges_and_resets_a_channel() {
     let mut follow = source.version().client("mysqlbinlog", hub.port(), "repl", PASSWORD);
     follow.args(["--read-from-remote-server", "--stop-never", &newest]);
     let mut follower = Process::spawn("mysqlbinlog", follow);
-    let reader = wait_for_some("mysqlbinlog reads", || admin.query("SHOW DOWNSTREAM STATUS").pop());
+    let reader = wait_for_some("mysqlbinlog reads", || {
+        admin.query("SHOW DOWNSTREAM STATUS").pop().filter(|reader| !reader["File"].is_empty())
+    });
     let told = ["User", "Channel_Name", "Kind", "File", "Transactions_Behind"];
     assert_eq!(told.map(|column| &reader[column]), ["repl", "east", "client", &newest, "0"]);
     assert_eq!(admin.query("SHOW DOWNSTREAM STATUS FOR CHANNEL 'west'"), []);

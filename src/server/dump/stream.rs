@@ -52,6 +52,7 @@ pub(super) fn run(
     }
     origin::check_skipped(server, &link, reader)?;
     let Start { mut cursor, offset } = start::find(log, reader, &link.skipped_origins())?;
+    reader.sent.lock().position = Some(cursor.position());
     cursor.set_holder(format!("reader '{}' at {}", reader.user.name, session.address));
 
     let audience = if reader.is_hub() { Audience::Hub } else { Audience::Replica };
