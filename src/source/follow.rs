@@ -146,6 +146,7 @@ impl Link {
                 record.skipped_origins.clone_from(&skipped);
             })
             .map_err(Trouble::of_record)?;
+        origins::announce_source(self);
 
         let had = if is_new { had } else { self.log.executed() };
         let waived = &self.record.get().waived;

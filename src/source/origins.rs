@@ -45,6 +45,16 @@ pub(super) fn resolve(link: &Link, upstream: Uuid) -> Result<BTreeSet<Uuid>, Tro
     Ok(skipped)
 }
 
+/// Has the other channels look at once at whether `link`'s source is one more origin to skip.
+pub(super) fn announce_source(link: &Link) {
+    let skips_it = SkipOrigin::Channel(link.name.clone());
+    for other in link.siblings.upgrade().map(|links| links.all()).unwrap_or_default() {
+        if other.settings().skip_origins.contains(&skips_it) {
+            other.view.lock().dump.as_ref().inspect(|dump| dump.nudge());
+        }
+    }
+}
+
 /// What a dump request claims to have of the skipped origins: everything, under each tag in `known`.
 pub(super) fn declaration(skipped: &BTreeSet<Uuid>, known: &GtidSet) -> GtidSet {
     let tagged = known.entries().map(|(tsid, _)| *tsid).filter(|tsid| skipped.contains(&tsid.uuid));

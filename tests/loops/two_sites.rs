@@ -103,6 +103,10 @@ fn two_primaries_converge_without_echo_through_hub_crashes_and_a_failover() {
     standby_load.stop();
     west_load.stop();
     assert_converged(&[&standby, &west_db]);
+    wait_until("east has dialled again to skip its new primary", || {
+        let link = east.hub.row("SHOW REPLICA LAG FOR CHANNEL 'remote'");
+        link["Skipped_Origins"].contains(&standby.uuid()) && &link["State"] == "streaming"
+    });
     assert_no_echo(&standby, &east, &west_db, &west);
     assert_no_echo(&west_db, &west, &standby, &east);
 
