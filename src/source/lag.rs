@@ -140,3 +140,37 @@ impl Delays {
 fn is_recent(slice: u64, now: u64) -> bool {
     now.abs_diff(slice) <= WINDOW_SECONDS / SLICE_SECONDS
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use super::*;
+
+    /// An answer from a clock that seems `ahead` of ours, in microseconds.
+    fn answer(ahead: i64, round_trip: u64) -> Observation {
+        let our_clock = 1_700_000_000_000_000;
+        Observation {
+            asked: Instant::now(),
+            round_trip: Duration::from_micros(round_trip),
+            executed: Default::default(),
+            clock: (our_clock + ahead) as u64,
+            our_clock: our_clock as u64,
+            read_only: false,
+            above: Above::Nothing,
+        }
+    }
+
+    #[test]
+    fn skew_is_taken_from_the_quickest_answer_until_the_clock_is_set() {
+        let mut clock = Clock::default();
+        let mut offset_after = |ahead, round_trip| {
+            clock.adjust(&answer(ahead, round_trip));
+            clock.offset
+        };
+        assert_eq!(offset_after(15_000, 40_000), 0, "within half a round trip");
+        assert_eq!(offset_after(30_000_000, 1_000), 30_000_000);
+        assert_eq!(offset_after(30_200_000, 500_000), 30_000_000, "a slow answer is no evidence");
+        assert_eq!(offset_after(-5_000_000, 500_000), -5_000_000);
+    }
+}
