@@ -186,7 +186,9 @@ impl Handle {
                 let afresh = state.lost_checkpoint;
                 self.save(&mut state, |saved| {
                     saved.stopped = false;
-                    saved.progress = if afresh { Progress::New } else { saved.progress };
+                    if afresh {
+                        (saved.progress, saved.applied) = (Progress::New, GtidSet::new());
+                    }
                 })
             }
             PipelineAction::Stop => self.save(&mut state, |saved| saved.stopped = true),
