@@ -159,6 +159,7 @@ fn pipeline(pipeline: &PipelineStatus) -> Value {
         "transactions_applied": pipeline.work.transactions,
         "commits": pipeline.work.commits,
         "conflicts": pipeline.conflicts,
+        "not_copied": pipeline.not_copied,
         "copy": pipeline.copy.as_ref().map(|copy| json!({
             "rows": copy.rows,
             "estimated_rows": copy.estimated_rows,

@@ -1,6 +1,6 @@
 //! What a pipeline's thread shares with the hub: its status, and what an admin has asked of it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -14,6 +14,7 @@ use super::output::{self, Interrupter};
 use super::two_way::Terms;
 use super::{Surroundings, UNKNOWN_ERROR, worker};
 use crate::config;
+use crate::disk::OsDisk;
 use crate::disk::record::{self, Record, as_text};
 use crate::filter::statement::NameCase;
 use crate::log::{Log, Pin};
@@ -38,6 +39,9 @@ pub(super) struct Saved {
     /// Only to show until the output is reached, unless `progress` says that it is the start.
     #[serde(with = "as_text")]
     pub applied: GtidSet,
+    /// What the copy left out. It matters at the cut-over, which may be many restarts away.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_copied: Vec<String>,
 }
 
 impl Record for Saved {
@@ -53,6 +57,16 @@ pub(super) enum Progress {
     StartResolved,
     /// The output has had a checkpoint, so one that is missing is lost.
     Checkpointed,
+}
+
+fn path(data_dir: &Path, pipeline: &config::Pipeline) -> PathBuf {
+    data_dir.join(format!("pipeline.{}.json", pipeline.name))
+}
+
+/// Whether a hub's data directory says that the pipeline has got as far as following the log.
+pub(super) fn has_begun(hub: &config::Config, pipeline: &config::Pipeline) -> bool {
+    let saved = record::load::<Saved>(&OsDisk, &path(&hub.data_dir, pipeline));
+    saved.ok().flatten().is_some_and(|saved| saved.progress == Progress::Checkpointed)
 }
 
 #[derive(Default)]
@@ -113,7 +127,7 @@ impl Handle {
     }
 
     fn path(&self) -> PathBuf {
-        self.surroundings.data_dir.join(format!("pipeline.{}.json", self.config.name))
+        path(&self.surroundings.data_dir, &self.config)
     }
 
     /// Changes what is saved, on disk first.
@@ -285,6 +299,11 @@ impl Handle {
                 conflicts: state.saved.conflicts,
                 work: state.work,
                 copy: state.copy.clone(),
+                not_copied: state
+                    .copy
+                    .as_ref()
+                    .map_or(&state.saved.not_copied, |it| &it.left_out)
+                    .clone(),
                 error: state.error.clone(),
             }
         };

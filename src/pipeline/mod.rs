@@ -29,16 +29,25 @@ use parking_lot::Mutex;
 use checkpoint::Checkpoint;
 use failure::Failure;
 use handle::Handle;
-pub(crate) use output::check;
 
-use crate::config::Config;
+use crate::config::{self, Config};
 use crate::disk::Disk;
 use crate::log::Logs;
-use crate::status::pipeline::{Conflict, PipelineAction, PipelineStatus};
+use crate::status::pipeline::{Conflict, Finding, PipelineAction, PipelineStatus};
 use crate::status::{Control, Refusal};
 
 /// MySQL's number for an error that has no other.
 const UNKNOWN_ERROR: u16 = 1105;
+
+/// What `binrelay check` finds at a pipeline's output, and at the server that it copies from.
+pub(crate) fn check(hub: &Config, pipeline: &config::Pipeline) -> Vec<Finding> {
+    let mut findings = output::check(hub, pipeline);
+    // Once the copy is made, its account may go.
+    if let Some(from) = pipeline.copy.as_ref().filter(|_| !handle::has_begun(hub, pipeline)) {
+        findings.extend(copy::check(pipeline, from));
+    }
+    findings
+}
 
 /// What pipelines use of the hub.
 struct Surroundings {

@@ -22,7 +22,10 @@ const PIPELINES: &[Field<PipelineStatus>] = &[
     number("Rows_Copied", |p| p.copy.as_ref().map(|copy| copy.rows).into()),
     number("Rows_Estimated", |p| p.copy.as_ref().map(|copy| copy.estimated_rows).into()),
     number("Copy_Left_Ms", |p| millis(p.copy.as_ref().and_then(|copy| copy.time_left))),
-    text("Not_Copied", |p| p.copy.as_ref().map(|copy| copy.left_out.join("\n")).as_ref().into()),
+    text("Not_Copied", |p| {
+        let is_known = p.copy.is_some() || !p.not_copied.is_empty();
+        is_known.then(|| p.not_copied.join("\n")).as_ref().into()
+    }),
     text("Two_Way", |p| p.two_way.as_ref().into()),
 ];
 

@@ -29,6 +29,8 @@ pub(crate) struct PipelineStatus {
     pub work: Work,
     /// The last pass of a copy, if this process has begun one.
     pub copy: Option<CopyStatus>,
+    /// What its copy has left out, also in an earlier process.
+    pub not_copied: Vec<String>,
     /// Why it has stopped, or what it is retrying. Cleared when it gets on again.
     pub error: Option<Fault>,
 }

@@ -25,6 +25,8 @@ pub(crate) struct Column {
     pub large: bool,
     /// Read its text as utf8mb4, and not as it is stored.
     pub as_utf8mb4: bool,
+    /// Read an ENUM or SET as its number, and not as its labels.
+    pub by_number: bool,
 }
 
 /// Two columns of one kind read the same for the same value.
@@ -80,7 +82,7 @@ impl Column {
             // As text, a FLOAT has six digits, and from 8.0 on an expression's DOUBLE is cut to
             // 22 characters. A point holds the bits themselves.
             Kind::Float => format!("CAST(POINT({name}, 0) AS BINARY)"),
-            Kind::Bit => format!("CAST({name} AS UNSIGNED)"),
+            _ if self.kind == Kind::Bit || self.by_number => format!("CAST({name} AS UNSIGNED)"),
             Kind::Number { .. } if self.sql_type.ends_with("zerofill") => format!("{name} + 0"),
             _ if self.as_utf8mb4 => format!("CONVERT({name} USING utf8mb4)"),
             _ => name,
@@ -95,7 +97,7 @@ impl Column {
             Kind::Float => {
                 float_in_point(bytes).map_or_else(|| hex_literal(bytes), |x| format!("{x:e}"))
             }
-            Kind::Number { .. } | Kind::Bit if is_number(bytes) => {
+            _ if self.reads_as_number() && is_number(bytes) => {
                 String::from_utf8_lossy(bytes).into_owned()
             }
             Kind::Bytes => hex_literal(bytes),
@@ -115,7 +117,7 @@ impl Column {
         };
         match (self.kind, self.as_text(bytes), float_in_point(bytes)) {
             (Kind::Float, _, Some(number)) => format!("{number:?}"),
-            (Kind::Number { .. } | Kind::Bit, ..) => self.literal(value),
+            _ if self.reads_as_number() => self.literal(value),
             (Kind::Bytes, ..) | (_, None, _) => {
                 self.literal(Some(&bytes[..bytes.len().min(SHOWN_BYTES)])) + &rest
             }
@@ -129,6 +131,23 @@ impl Column {
     /// No fewer than the members of an ENUM.
     pub fn members_at_most(&self) -> u64 {
         self.sql_type.matches("','").count() as u64 + 1
+    }
+
+    /// Whether it is an ENUM or SET with the member '', which prints as "no member" does.
+    pub fn has_empty_member(&self) -> bool {
+        let list = self.sql_type.split_once("('").and_then(|(_, rest)| rest.strip_suffix("')"));
+        list.is_some_and(|list| list.split("','").any(str::is_empty))
+    }
+
+    /// Whether the server may have shown '?' for a character in `text`, a part of the column's
+    /// definition. It keeps those in utf8mb3.
+    pub fn may_be_garbled(&self, text: &str) -> bool {
+        let is_wide = ["utf8mb4", "utf16", "utf16le", "utf32", "gb18030"].contains(&&*self.charset);
+        is_wide && text.contains('?')
+    }
+
+    fn reads_as_number(&self) -> bool {
+        self.by_number || matches!(self.kind, Kind::Number { .. } | Kind::Bit)
     }
 
     fn read_charset(&self) -> &str {

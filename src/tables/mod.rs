@@ -7,6 +7,9 @@
 pub(crate) mod chunk;
 pub(crate) mod column;
 mod connect;
+pub(crate) mod exact;
+pub(crate) mod grants;
+pub(crate) mod json;
 pub(crate) mod key;
 pub(crate) mod schema;
 pub(crate) mod session;

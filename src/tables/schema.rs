@@ -25,6 +25,8 @@ pub(crate) struct Table {
     pub unique: Vec<Key>,
     /// Has row locks and can roll back.
     pub transactional: bool,
+    /// A MERGE or FEDERATED table only shows the rows of others.
+    pub stores_rows: bool,
     pub estimated_rows: u64,
 }
 
@@ -59,7 +61,7 @@ impl Table {
         for database in names.iter().map(|name| &name.database).collect::<BTreeSet<_>>() {
             let only = format!("table_schema = {}", text_literal(database));
             let sql = format!(
-                "SELECT table_schema, table_name, table_rows, e.transactions \
+                "SELECT table_schema, table_name, table_rows, e.transactions, engine \
                  FROM information_schema.tables LEFT JOIN information_schema.engines e USING (engine) \
                  WHERE {only}"
             );
@@ -85,6 +87,7 @@ impl Table {
             key: None,
             unique: Vec::new(),
             transactional: status.text(3) == "YES",
+            stores_rows: !matches!(&*status.text(4).to_uppercase(), "MRG_MYISAM" | "FEDERATED"),
             estimated_rows: status.number(2),
         }
     }
@@ -107,6 +110,18 @@ impl Table {
     }
 }
 
+/// Of a database, or `None` if there is no such one.
+pub(crate) async fn default_charset(
+    session: &mut Session,
+    database: &str,
+) -> Result<Option<String>> {
+    let sql = format!(
+        "SELECT default_character_set_name FROM information_schema.schemata WHERE schema_name = {}",
+        text_literal(database)
+    );
+    Ok(session.rows(&sql).await?.pop().map(|row| utf8mb3_by_name(&row.text(0))))
+}
+
 async fn load_columns(
     session: &mut Session,
     only: &str,
@@ -123,7 +138,7 @@ async fn load_columns(
         let (data_type, extra) = (row.text(3), row.text(6).to_lowercase());
         let kind = Kind::of(&data_type, row.number(9));
         let fits_in_row = matches!(&*data_type, "char" | "varchar" | "binary" | "varbinary");
-        table.columns.push(Column {
+        let column = Column {
             name: row.text(2),
             sql_type: plain_type(&data_type, &row.text(4)),
             kind,
@@ -135,7 +150,9 @@ async fn load_columns(
             stamps_updates: extra.contains("on update"),
             large: matches!(kind, Kind::Text | Kind::Bytes | Kind::Json) && !fits_in_row,
             as_utf8mb4: false,
-        });
+            by_number: false,
+        };
+        table.columns.push(Column { by_number: column.has_empty_member(), ..column });
     }
     Ok(())
 }

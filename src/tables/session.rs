@@ -98,6 +98,10 @@ impl Session {
         self.conn.server_version().0
     }
 
+    pub fn version(&self) -> (u16, u16, u16) {
+        self.conn.server_version()
+    }
+
     /// Whether the last statement gave warnings.
     pub fn warned(&self) -> bool {
         self.conn.get_warnings() > 0

@@ -110,14 +110,15 @@ fn ddl_during_the_copy_neither_waits_for_it_nor_spoils_it() {
     hub.exec("STOP PIPELINE p");
     assert_eq!(&hub.row("SHOW PIPELINES")["State"], "stopped");
 
-    // The next pass has its snapshot, and is held up at the target before it reads a row.
-    source.exec("CREATE TABLE shop.gate (n INT)");
+    // The next pass has its snapshot, and is held up at the target before it reads the large tables.
+    source.exec("CREATE TABLE shop.gate (n INT); INSERT INTO shop.gate VALUES (1)");
     let mut gate = target.session();
-    gate.exec("SET sql_log_bin = 0; CREATE TABLE shop.gate (n INT); LOCK TABLES shop.gate WRITE");
-    restart_with(&mut hub, &config(&source, &target, ""));
+    gate.exec("SET sql_log_bin = 0; CREATE TABLE shop.gate (n INT); LOCK TABLES shop.gate READ");
+    restart_with(&mut hub, &config(&source, &target, "[pipeline.copy]\nthreads = 1"));
     hub.exec("START PIPELINE p");
     wait_until("the copy waits", || {
-        let is_held = |row: &Row| row.get("Info").is_some_and(|sql| sql.contains("`gate`"));
+        let is_held =
+            |row: &Row| row.get("Info").is_some_and(|sql| sql.contains("INTO `shop`.`gate`"));
         target.query("SHOW PROCESSLIST").iter().any(is_held)
     });
     // This gives none: the snapshot just finds the other table's rows under each name.
@@ -127,4 +128,25 @@ fn ddl_during_the_copy_neither_waits_for_it_nor_spoils_it() {
 
     hub.wait_for_log("altered a table before it was copied");
     target.assert_same_data(&source);
+}
+
+#[test]
+fn a_stalled_target_does_not_keep_the_source_locked_and_one_that_folds_names_resumes() {
+    let target = Mysql::builder(V5_7).option("--lower-case-table-names=1");
+    let [source, target] = Mysql::start_all([V5_7.into(), target]);
+    let table = "CREATE DATABASE Shop; CREATE TABLE Shop.Big (id INT PRIMARY KEY) ENGINE = MyISAM";
+    source.exec(&format!("{table}; INSERT INTO Shop.Big SELECT n FROM {}", numbers(20_000)));
+    target.exec(table);
+    let keys = "[pipeline.copy]\nthreads = 1\nrows_per_second = 500";
+    let mut hub = Hub::with_config(BINRELAY, &config(&source, &target, keys));
+    copied(&hub, 100);
+
+    let mut gate = target.session();
+    gate.exec("LOCK TABLES shop.big READ");
+    source.exec("INSERT INTO Shop.Big VALUES (0)");
+    hub.wait_for_log("the target has stalled");
+    gate.exec("UNLOCK TABLES");
+    restart_with(&mut hub, &config(&source, &target, ""));
+    catch_up(&hub, &source);
+    assert_eq!(target.value("SELECT COUNT(*) FROM shop.big"), "20001");
 }

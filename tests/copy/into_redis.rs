@@ -80,6 +80,16 @@ fn copy_into_redis_equals_the_log_and_survives_kills_and_ddl() {
     assert_as_logged(&hub, "shop:*");
     drop(hub);
 
+    // A table that joins between two passes is copied too.
+    redis.cli(&["FLUSHALL"]);
+    let mut hub = Hub::with_config(BINRELAY, &shop(CRAWL, "hash"));
+    copied(&hub, 20);
+    hub.kill();
+    hub.set_config(&copying("include_tables = ['shop.*', 'w_vectors.*']", "hash"));
+    hub.restart();
+    assert_as_logged(&hub, "w_vectors:*");
+    drop(hub);
+
     // DDL between two passes starts a stream afresh.
     redis.cli(&["FLUSHALL"]);
     let mut hub = Hub::with_config(BINRELAY, &shop(CRAWL, "stream"));

@@ -1,5 +1,6 @@
 //! Pipelines that copy the tables first.
 
+mod accounts;
 mod interrupted;
 mod into_redis;
 mod refusals;

@@ -1,6 +1,6 @@
 //! A copy destroys nothing that it was not told to.
 
-use binrelay_sandbox::Version::V8_0;
+use binrelay_sandbox::Version::{V5_7, V8_0, V8_4};
 use binrelay_sandbox::{Hub, Mysql};
 
 use crate::{BINRELAY, catch_up, config, config_from, halt, mysql_output, restart_with};
@@ -63,4 +63,94 @@ fn target_with_rows_is_refused_until_the_user_says_what_to_do() {
         let refusal = Hub::builder(BINRELAY).config(config).try_start().expect_err(problem);
         assert!(refusal.log.contains(problem), "{}", refusal.log);
     }
+}
+
+#[test]
+fn target_that_would_change_values_or_lose_rows_is_refused_with_the_fix() {
+    let [source, target] = Mysql::start_all([V8_0, V8_4]);
+    let columns = "id INT AUTO_INCREMENT PRIMARY KEY, a DATETIME(6), b DECIMAL(5, 2), c DOUBLE, \
+                   d VARCHAR(9), e VARBINARY(9), f ENUM('x', 'y'), g INT, h INT";
+    source.exec(&format!(
+        "CREATE DATABASE shop CHARSET latin1; USE shop; CREATE TABLE t ({columns});
+         INSERT INTO t VALUES (1, '2020-12-31 23:59:59.6', 9.99, 1e-50, '007 ', 'a', 'y', 1, 2);
+         INSERT INTO t (id) VALUES (500); DELETE FROM t WHERE id = 500;
+         CREATE TABLE moods (mood ENUM('ok', '😀') CHARSET utf8mb4); INSERT INTO moods VALUES ('😀');
+         CREATE TABLE parents (n INT, KEY (n))"
+    ));
+    target.exec("CREATE DATABASE shop");
+    let hub = Hub::with_config(BINRELAY, &config(&source, &target, ""));
+    halt(&hub, "run ALTER DATABASE `shop` CHARACTER SET latin1");
+    let halts_after = |sql: &str, words: &str| {
+        target.exec(sql);
+        hub.exec("START PIPELINE p");
+        halt(&hub, words);
+    };
+    halts_after("ALTER DATABASE shop CHARSET latin1", "shop.moods.mood is shown as enum('ok','?')");
+    target.exec("CREATE TABLE shop.moods (mood ENUM('ok', '😀') CHARSET utf8mb4)");
+
+    for (right, wrong, words) in [
+        ("DATETIME(6)", "DATETIME", "t.a is datetime at the target, which would change"),
+        ("DECIMAL(5, 2)", "INT", "t.b is int at the target"),
+        ("DOUBLE", "FLOAT", "t.c is float at the target"),
+        ("d VARCHAR(9)", "d INT", "t.d is int at the target"),
+        ("d VARCHAR(9)", "d CHAR(9)", "t.d is char(9) at the target"),
+        ("VARBINARY(9)", "BINARY(9)", "t.e is binary(9) at the target"),
+        ("'x', 'y'", "'y', 'x'", "t.f is enum('y','x') at the target"),
+        ("h INT", "h INT AS (g + 3) STORED", "t.h is generated at the target alone"),
+        ("g INT, h INT", "h INT, g INT", "its column g in another place"),
+    ] {
+        let columns = columns.replace(right, wrong);
+        halts_after(
+            &format!("DROP TABLE IF EXISTS shop.t; CREATE TABLE shop.t ({columns})"),
+            words,
+        );
+    }
+
+    // A table that the copy failed to create is not the copy's to empty.
+    source.exec("CREATE TABLE shop.children (n INT, FOREIGN KEY (n) REFERENCES shop.parents (n))");
+    let wider = columns.replace("(5, 2)", "(9, 3)").replace("'y'", "'y', 'z'");
+    halts_after(
+        &format!(
+            "DROP TABLE shop.t; CREATE TABLE shop.t ({wider}); CREATE TABLE shop.parents (n INT, KEY (n))"
+        ),
+        "needs restrict_fk_on_non_standard_key = OFF",
+    );
+    let own_row = "CREATE TABLE shop.children (n INT); INSERT INTO shop.children VALUES (77)";
+    halts_after(own_row, "shop.children already has rows");
+    // Nor is one that it had only got ready.
+    halts_after(
+        "DELETE FROM shop.children; INSERT INTO shop.parents VALUES (77)",
+        "shop.parents already has rows",
+    );
+
+    target.exec("DELETE FROM shop.parents");
+    hub.exec("START PIPELINE p");
+    catch_up(&hub, &source);
+    assert_eq!(target.value("SELECT mood FROM shop.moods"), "😀");
+    target.exec("INSERT INTO shop.t (g) VALUES (0)");
+    assert_eq!(target.column("SELECT id FROM shop.t ORDER BY id"), ["1", "501"]);
+}
+
+#[test]
+fn what_may_arrive_differently_is_listed() {
+    let [source, target] = Mysql::start_all([V5_7, V8_4]);
+    source.exec(
+        "CREATE DATABASE shop CHARSET utf8mb4; USE shop;
+         CREATE TABLE t (j JSON, s VARCHAR(9) DEFAULT '😀', plain CHAR(1) DEFAULT 'x' COMMENT 'why?',
+           at TIMESTAMP NULL, day DATE AS (DATE(at)) STORED);
+         INSERT INTO t (j) VALUES (JSON_ARRAY(UNHEX('01'))), (JSON_ARRAY(UNHEX('02')))",
+    );
+    source.exec("SET NAMES latin1; CREATE PROCEDURE shop.`pé`() DO 1");
+    let hub = Hub::with_config(BINRELAY, &config(&source, &target, ""));
+    let status = catch_up(&hub, &source);
+    let listed: Vec<_> = status["Not_Copied"].lines().collect();
+    let expected = [
+        "it was created in latin1",
+        "any emoji in the default of shop.t.s,",
+        "the stored values of shop.t.day,",
+        "the type of each \"base64:type253:\" value in shop.t.j",
+    ];
+    assert_eq!(listed.len(), expected.len(), "{listed:?}");
+    listed.iter().zip(expected).for_each(|(line, words)| assert!(line.contains(words), "{line}"));
+    assert_eq!(target.column("SELECT j FROM shop.t"), source.column("SELECT j FROM shop.t"));
 }

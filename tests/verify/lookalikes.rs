@@ -60,6 +60,25 @@ const CASES: &[(&str, &str, &[&str], &[&str])] = &[
     // The target's time zone is three hours on, so there the same text is another moment.
     ("time_zone", "a TIMESTAMP NULL", &["'2024-01-01 12:00:00'"], &["'2024-01-01 12:00:00'"]),
     ("json_null", "a JSON", &["'null'", "'[1]'"], &["NULL", "'[\"1\"]'"]),
+    (
+        "json_lookalikes",
+        "a JSON",
+        &[
+            "JSON_ARRAY(DATE '2024-02-29', '2024-02-29')",
+            "JSON_OBJECT('', '2024-02-29', 'a.b', JSON_OBJECT('😀', TIME '-01:02:03', '\"', 'a:b:c'))",
+            "CAST(TIMESTAMP '2024-02-29 01:02:03' AS JSON)",
+            "JSON_ARRAY(_binary 'a', '0000-00-00')",
+            "'[\"2024-02-29\"]'",
+        ],
+        &[
+            "JSON_ARRAY('2024-02-29', DATE '2024-02-29')",
+            "JSON_OBJECT('', '2024-02-29', 'a.b', JSON_OBJECT('😀', '-01:02:03.000000', '\"', 'a:b:c'))",
+            "'\"2024-02-29 01:02:03.000000\"'",
+            "JSON_ARRAY('base64:type15:YQ==', '0000-00-00')",
+            "JSON_ARRAY(DATE '2024-02-29')",
+        ],
+    ),
+    ("no_member_or_empty", "a ENUM('x', ''), b SET('', 'x')", &["0, 0", "2, 1"], &["2, 0", "2, 0"]),
     ("enum_and_set", "a ENUM('2', '1'), b SET('x', 'y')", &["'1', ''"], &["'2', NULL"]),
     ("geometry", "a GEOMETRY", &["POINT(1, 2)"], &["POINT(1, 2.0000000000000004)"]),
     (
@@ -120,11 +139,26 @@ fn each_lookalike_is_found_and_repaired_from_5_7_into_8_4() {
         .says("a: 'a' on the source, 'a ' on the target")
         .says("a: 1.0 on the source, 1.0000001192092896 on the target");
 
+    verify(&source, &target, "--tables l.json_lookalikes")
+        .exits(1)
+        .says(r#"'["2024-02-29"]' on the source, '[date"2024-02-29"]' on the target"#);
+    // 5.7 spells the paths of these names in another way, which only a key lets verify see past.
+    for server in [&source, &target] {
+        server.exec("DELETE FROM l.json_lookalikes_keyless WHERE id = 2");
+    }
+
     let gtids = target.gtid_executed();
     verify(&source, &target, "--tables l.* --repair").exits(0).says("its GTID set is unchanged");
     target.assert_same_data(&source);
     assert_eq!(target.gtid_executed(), gtids);
     verify(&source, &target, "--tables l.*").exits(0);
+    for query in [
+        "SELECT CONCAT_WS(' ', JSON_TYPE(a->'$[0]'), JSON_TYPE(a->'$[1]'), JSON_TYPE(a->'$.\"a.b\".\"\\\\\"\"')) \
+         FROM l.json_lookalikes ORDER BY id",
+        "SELECT CONCAT(a + 0, b + 0) FROM l.no_member_or_empty_keyless ORDER BY id",
+    ] {
+        assert_eq!(target.column(query), source.column(query), "{query}");
+    }
 
     // The two versions print this document differently.
     for server in [&source, &target] {

@@ -53,8 +53,12 @@ impl Meter {
     }
 
     pub fn leave_out(&self, what: String) {
-        tracing::warn!("the copy leaves out {what}");
-        self.update(|status| status.left_out.push(what));
+        self.update(|status| {
+            if !status.left_out.contains(&what) {
+                tracing::warn!("the copy leaves out {what}");
+                status.left_out.push(what);
+            }
+        });
     }
 
     pub fn finish(&self) {

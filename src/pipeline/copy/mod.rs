@@ -5,6 +5,8 @@
 //! snapshot and keeps what it can of the work done: see [`mysql`] and [`mirror`].
 
 mod catalog;
+mod check;
+mod defined;
 mod history;
 mod meter;
 mod mirror;
@@ -20,6 +22,7 @@ use anyhow::{Result, anyhow};
 use binrelay_protocol::gtid::GtidSet;
 
 use catalog::Catalog;
+pub(super) use check::check;
 use history::History;
 use meter::Meter;
 use snapshot::Snapshot;
@@ -86,6 +89,9 @@ pub(super) fn complete(
         }
     })?;
     let checkpoint = Checkpoint { applied, ..Checkpoint::default() };
+    let left_out = pass.meter.status().map(|status| status.left_out).unwrap_or_default();
+    let saved = handle.save(&mut handle.state(), |saved| saved.not_copied = left_out);
+    saved.map_err(|error| Failure::passing(error.to_string()))?;
     pass.commit(&checkpoint)?;
     pass.meter.finish();
     handle.state().copy = pass.meter.status();
@@ -104,26 +110,33 @@ struct Pass<'a> {
 impl Pass<'_> {
     /// Returns the GTID set after which the log takes over.
     async fn run(&self, unfinished: Unfinished) -> Result<GtidSet> {
-        let CopyFrom { source, tls, .. } = self.config.clone();
-        let source = Server { role: "source", endpoint: source, tls };
+        let source = source(self.config);
         let mut session = Snapshot::connect(&source).await?;
         let before = snapshot::executed(&mut session).await?;
         self.history.join(&source, &before).await?;
         let catalog = Catalog::read(&mut session, &self.handle.config).await?;
+        self.meter.begin(&catalog);
+        let prepared = match &self.handle.config.output {
+            config::Output::Mysql(output) => Some(
+                mysql::prepare(self, output, &catalog, &mut session, unfinished.clone()).await?,
+            ),
+            config::Output::Redis(_) => None,
+        };
         let mut snapshot = Snapshot::take(session, &source, &catalog).await?;
         self.history.check_catalog(&before, &snapshot.gtids).await?;
 
-        self.meter.begin(&catalog);
         self.handle.state().error = None;
         tracing::info!("copying {} tables as of '{}'", catalog.tables.len(), snapshot.gtids);
-        match &self.handle.config.output {
-            config::Output::Mysql(target) => {
-                mysql::copy(self, target, &catalog, &mut snapshot, unfinished).await
-            }
-            config::Output::Redis(_) => {
-                mirror::copy(self, &catalog, &mut snapshot, unfinished).await
-            }
+        match prepared {
+            Some(prepared) => mysql::copy(self, prepared, &mut snapshot).await,
+            None => mirror::copy(self, &catalog, &mut snapshot, unfinished).await,
         }
+    }
+
+    /// Whether the log names the columns of a row, or gives only their order.
+    fn log_has_names(&self) -> bool {
+        let variables = self.handle.channel().map(|status| status.link.source_variables);
+        variables.is_some_and(|all| all.get("binlog_row_metadata").is_some_and(|it| it == "FULL"))
     }
 
     /// Does what must go on beside the copy, until that fails or the pipeline is to stop.
@@ -171,6 +184,10 @@ impl Pass<'_> {
             ))),
         }
     }
+}
+
+fn source(config: &CopyFrom) -> Server {
+    Server { role: "source", endpoint: config.source.clone(), tls: config.tls.clone() }
 }
 
 async fn open(server: &Server) -> Result<Session> {

@@ -16,7 +16,6 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{Catalog, open, passing};
 use crate::tables::Server;
-use crate::tables::column::Column;
 use crate::tables::schema::{Table, TableName};
 use crate::tables::session::{Refusal, Row, Session};
 
@@ -113,12 +112,9 @@ impl Snapshot {
     }
 }
 
-/// The expressions that select `columns`, each by `read`.
-pub(super) fn values<'a>(
-    columns: impl IntoIterator<Item = &'a Column>,
-    read: impl Fn(&Column) -> String,
-) -> String {
-    let list: Vec<_> = columns.into_iter().map(read).collect();
+/// What follows SELECT. A table may have no column that takes a value.
+pub(super) fn values(expressions: impl Iterator<Item = String>) -> String {
+    let list: Vec<_> = expressions.collect();
     if list.is_empty() { "NULL".into() } else { list.join(", ") }
 }
 

@@ -27,6 +27,9 @@ pub(super) struct Claim {
     pub table: String,
     /// If the copy creates the table, the fingerprint of its definition.
     pub created_as: Option<u32>,
+    /// The copy has begun to set the table up, and has written no row to it.
+    #[serde(default)]
+    pub tentative: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -52,7 +55,8 @@ impl Unfinished {
 
 impl Claim {
     pub fn new(name: &TableName, created_as: Option<u32>) -> Self {
-        Self { database: name.database.clone(), table: name.table.clone(), created_as }
+        let TableName { database, table } = name.clone();
+        Self { database, table, created_as, tentative: false }
     }
 
     pub fn name(&self) -> TableName {

@@ -7,6 +7,7 @@
 use crate::tables::column::{Column, Kind, Value, hex_literal};
 use crate::tables::key::KeyRange;
 use crate::tables::schema::Table;
+use crate::tables::{exact, json};
 
 /// What tells a row from the others: its key, or without one the hash of all of it.
 pub(crate) type Identity = Vec<Value>;
@@ -23,7 +24,11 @@ impl Queries<'_> {
 
     /// About the most bytes that a row is spelled in.
     pub fn spelled_width(self) -> u64 {
-        let width = |column: &Column| if column.large { 65 } else { column.max_length + 12 };
+        let width = |column: &Column| match column {
+            Column { kind: Kind::Json, .. } => 3 * 65,
+            Column { large: true, .. } => 65,
+            _ => column.max_length + 12,
+        };
         self.0.columns.iter().map(width).sum::<u64>().max(1)
     }
 
@@ -65,7 +70,8 @@ impl Queries<'_> {
 
     /// What follows SELECT to get the values, and then the identity, of each of these rows.
     pub fn values_of(self, identities: &[Identity]) -> String {
-        let values: String = self.0.columns.iter().map(|column| column.read() + ", ").collect();
+        let values: String =
+            exact::expressions(&self.0.columns).map(|value| value + ", ").collect();
         format!(
             "{values}{} FROM {} WHERE {}",
             self.identity(),
@@ -138,10 +144,14 @@ fn spell(columns: &[Column]) -> String {
         };
         arguments.extend([or(head, "N"), "','".into()]);
         arguments.extend(tail.map(|tail| or(tail, "")));
+        if column.kind == Kind::Json {
+            let searches = json::searches(&column.quoted());
+            arguments.extend(searches.map(|paths| format!("IFNULL(SHA2({paths}, 256), 'N')")));
+        }
     }
     arguments.join(", ")
 }
 
 fn is_string(column: &Column) -> bool {
-    !column.large && (column.kind.is_text() || column.kind == Kind::Bytes)
+    !column.large && !column.by_number && (column.kind.is_text() || column.kind == Kind::Bytes)
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::tables::column::{Column, Kind, Value};
+use crate::tables::json;
 use crate::tables::key::Key;
 use crate::tables::schema::Table;
 
@@ -41,7 +42,7 @@ impl Pair {
         match (source, target) {
             _ if source == target => true,
             (Some(source), Some(target)) if is_json && self.json_prints_differently => {
-                super::json::same_but_for_whole_doubles(source, target)
+                json::same_but_for_whole_doubles(source, target)
             }
             _ => false,
         }
@@ -66,8 +67,9 @@ impl Pair {
             if comparable {
                 let (large, as_utf8mb4) =
                     (ours.large || theirs.large, ours.charset != theirs.charset);
-                self.source.columns.push(Column { large, as_utf8mb4, ..ours.clone() });
-                self.target.columns.push(Column { large, as_utf8mb4, ..theirs.clone() });
+                let by_number = ours.by_number && ours.sql_type == theirs.sql_type;
+                self.source.columns.push(Column { large, as_utf8mb4, by_number, ..ours.clone() });
+                self.target.columns.push(Column { large, as_utf8mb4, by_number, ..theirs.clone() });
             }
         }
         for extra in target.columns.iter().filter(|column| source.column(&column.name).is_none()) {
@@ -95,7 +97,12 @@ impl Pair {
         let parts = || ours.parts.iter().zip(&theirs.parts);
         let same_values = parts().all(|(ours, theirs)| {
             let (ours, theirs) = (&ours.column, &theirs.column);
-            ours.kind == theirs.kind && ours.charset == theirs.charset && !theirs.nullable
+            let same_numbers =
+                ours.sql_type == theirs.sql_type || !ours.by_number && !theirs.by_number;
+            ours.kind == theirs.kind
+                && ours.charset == theirs.charset
+                && same_numbers
+                && !theirs.nullable
         });
         if !same_values {
             return;

@@ -124,7 +124,7 @@ impl Repairer {
             run.record(pair, &rows, outcome);
         };
         if !self.writes() {
-            let script = statements(&mut worker.source, pair, &rows).await?;
+            let script = statements(worker, pair, &rows).await?;
             if !script.is_empty() {
                 let all = ["BEGIN"]
                     .into_iter()
@@ -173,7 +173,7 @@ impl Repairer {
         pair: &Pair,
         rows: &[Difference],
     ) -> Result<BTreeSet<Identity>> {
-        let script = statements(&mut worker.source, pair, rows).await?;
+        let script = statements(worker, pair, rows).await?;
         // The server would answer by closing the connection.
         if let Some(long) = script.iter().find(|sql| sql.len() + 2 > self.max_packet) {
             return Err(TooLarge(long.len()).into());

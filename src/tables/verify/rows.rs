@@ -8,6 +8,7 @@ use super::checksum::{Identity, Queries};
 use super::pair::Pair;
 use super::report::{ColumnDifference, Mismatch, Outcome, RowDifference};
 use crate::tables::column::{Column, Value};
+use crate::tables::exact;
 use crate::tables::schema::Table;
 use crate::tables::session::{Row, Session};
 
@@ -40,11 +41,12 @@ pub(super) async fn read(
 /// Runs a query that is built on [`Queries::values_of`].
 pub(super) async fn collect(session: &mut Session, table: &Table, sql: &str) -> Result<Rows> {
     let mut rows = Rows::new();
-    let take = |Row(mut values)| {
+    let mut stream = session.stream(sql).await?;
+    while let Some(Row(mut values)) = stream.next().await? {
+        exact::fold(&table.columns, &mut values)?;
         let identity = values.split_off(table.columns.len().min(values.len()));
         rows.entry(identity).or_insert(Held { values, copies: 0 }).copies += 1;
-    };
-    session.each_row(sql, take).await?;
+    }
     Ok(rows)
 }
 

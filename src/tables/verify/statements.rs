@@ -7,15 +7,15 @@ use super::json;
 use super::narrow::batches;
 use super::pair::Pair;
 use super::rows::{self, Difference, Held};
+use super::worker::Worker;
 use crate::tables::column::Kind;
-use crate::tables::session::Session;
 
 const INSERT_ROWS: usize = 500;
 const INSERT_BYTES: u64 = 256 << 10;
 
 /// Deletes come first and inserts last, so that no unique value is ever held twice.
 pub(super) async fn statements(
-    source: &mut Session,
+    worker: &mut Worker<'_>,
     pair: &Pair,
     rows: &[Difference],
 ) -> Result<Vec<String>> {
@@ -34,7 +34,7 @@ pub(super) async fn statements(
         };
         if let (Some(old), Some(_)) = (&row.target, &table.key) {
             if let Some(columns) = columns_to_update(pair, held, old) {
-                let values = literals(source, pair, row, held, &columns).await?;
+                let values = literals(worker, pair, row, held, &columns).await?;
                 let each = columns.iter().zip(values);
                 let list: Vec<_> = each
                     .map(|(&index, value)| format!("{} = {value}", table.columns[index].quoted()))
@@ -53,7 +53,7 @@ pub(super) async fn statements(
             ));
         } else {
             let values =
-                format!("({})", literals(source, pair, row, held, &writable).await?.join(", "));
+                format!("({})", literals(worker, pair, row, held, &writable).await?.join(", "));
             inserts.extend((present..wanted).map(|_| (values.clone(), values.len() as u64)));
         }
     }
@@ -88,7 +88,7 @@ fn columns_to_update(pair: &Pair, new: &Held, old: &Held) -> Option<Vec<usize>> 
 }
 
 async fn literals(
-    source: &mut Session,
+    worker: &mut Worker<'_>,
     pair: &Pair,
     row: &Difference,
     held: &Held,
@@ -106,7 +106,8 @@ async fn literals(
                     table.from(),
                     Queries(table).one_of([&row.identity])
                 );
-                json::exact_literal(source, column, &from_where, text).await?
+                let version = worker.target.major_version();
+                json::exact_literal(&mut worker.source, column, &from_where, text, version).await?
             }
             _ => column.literal(value.as_deref()),
         });

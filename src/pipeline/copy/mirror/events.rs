@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use binrelay_protocol::event::{Rows, RowsKind};
 
 use crate::change::{self, Charset, RowChanges};
-use crate::pipeline::copy::catalog::Defined;
+use crate::pipeline::copy::defined::Defined;
 use crate::tables::column::{Column, Kind, float_in_point, quote_name};
 use crate::tables::key::Key;
 use crate::tables::session::Row;

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 
 use events::Events;
 
-use super::catalog::Defined;
+use super::defined::Defined;
 use super::state::{Claim, Reached};
 use super::{Catalog, Pass, Snapshot, Unfinished, snapshot};
 use crate::pipeline::Failure;
@@ -30,9 +30,12 @@ pub(super) async fn copy(
     snapshot: &mut Snapshot,
     mut unfinished: Unfinished,
 ) -> Result<GtidSet> {
-    // A table that is in the catalog and has no claim is new, so the log has all of its rows.
+    let claimed: BTreeSet<_> = unfinished.claims.iter().map(Claim::name).collect();
+    let has_all = catalog.tables.iter().all(|each| claimed.contains(&each.table.name));
     let mut reached = match unfinished.reached.take() {
-        Some(reached) if pass.history.is_repeatable(&reached.since, &snapshot.gtids).await? => {
+        Some(reached)
+            if has_all && pass.history.is_repeatable(&reached.since, &snapshot.gtids).await? =>
+        {
             reached
         }
         _ => begin(pass, catalog, &mut unfinished, &snapshot.gtids)?,
@@ -89,7 +92,8 @@ async fn copy_table(
 ) -> Result<()> {
     let table = &source.table;
     let mut events = Events::new(source)?;
-    let values = snapshot::values(&table.columns, Column::read);
+    let by_label = |column: &Column| Column { by_number: false, ..column.clone() }.read();
+    let values = snapshot::values(table.columns.iter().map(by_label));
     let mut chunker =
         pass.meter.chunker(table, KeyRange { after: reached.after.clone(), through: None });
     while let Some(chunk) = chunker.next(&mut snapshot.session).await? {

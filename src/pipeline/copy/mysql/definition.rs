@@ -14,6 +14,13 @@ pub(super) fn fingerprint(definition: &[u8]) -> u32 {
     hasher.finalize()
 }
 
+/// The next AUTO_INCREMENT value, which is shown once one has been used.
+pub(super) fn next_auto_increment(definition: &[u8]) -> Option<u64> {
+    let text = String::from_utf8_lossy(definition);
+    let options = text.split_once("\n)")?.1.split(" COMMENT=").next()?;
+    options.split_whitespace().find_map(|word| word.strip_prefix("AUTO_INCREMENT="))?.parse().ok()
+}
+
 /// The definition without its plain indexes, and the clauses of an ALTER TABLE that adds them.
 /// Building an index by sorting is much quicker than keeping it up row by row.
 ///

@@ -6,8 +6,13 @@ use anyhow::Result;
 use super::Target;
 use crate::pipeline::copy::{Catalog, Meter};
 use crate::tables::column::{quote_name, text_literal};
+use crate::tables::grants::{Grants, Reach};
 use crate::tables::schema::TableName;
 use crate::tables::session::{Refusal, Row, Session};
+
+const UNTRUSTED_FUNCTION: u16 = 1418;
+const NO_SUPER_WITH_BINLOG: u16 = 1419;
+const EVENT_EXISTS: u16 = 1537;
 
 /// 5.7's modes that 8.0 refuses.
 const MODES_GONE_IN_8: [&str; 11] = [
@@ -74,10 +79,17 @@ pub(in crate::pipeline::copy) async fn read(
             let show = format!("SHOW CREATE {kind} {}.{}", quote_name(database), quote_name(&name));
             match session.row(&show).await.map(|shown| Object::new(&title, database, &kind, &shown))
             {
-                Ok(Some(object)) => catalog.objects.push(object),
-                Ok(None) => {
-                    catalog.left_out.push(format!("{title}: grant SHOW_ROUTINE to read it"))
+                // The statement then has its name in UTF-8 and the rest in that character set.
+                Ok(Some(object)) if !name.is_ascii() && !object.charset.starts_with("utf8") => {
+                    let charset = object.charset;
+                    catalog.left_out.push(format!(
+                        "{title}: it was created in {charset}, which would garble its name"
+                    ));
                 }
+                Ok(Some(object)) => catalog.objects.push(object),
+                Ok(None) => catalog
+                    .left_out
+                    .push(format!("{title}: its body is hidden; grant SHOW_ROUTINE")),
                 Err(error) if error.is::<Refusal>() => {
                     catalog.left_out.push(format!("{title}: {error}"));
                 }
@@ -107,6 +119,22 @@ impl Object {
             sql_mode,
             time_zone,
         })
+    }
+
+    pub fn is_trigger(&self, database: &str, name: &str) -> bool {
+        self.title == format!("TRIGGER {database}.{name}")
+    }
+
+    /// Why it is not at the target, and what to do if that is known.
+    fn refused(&self, error: &anyhow::Error) -> String {
+        let fix = match Refusal::code(error) {
+            Some(EVENT_EXISTS) => "; see that it is disabled until the cut-over",
+            Some(UNTRUSTED_FUNCTION | NO_SUPER_WITH_BINLOG) => {
+                "; set log_bin_trust_function_creators = ON there, and create it yourself"
+            }
+            _ => "",
+        };
+        format!("{}: {error}{fix}", self.title)
     }
 
     async fn create(&self, target: &mut Target) -> Result<()> {
@@ -143,6 +171,39 @@ fn disabled(event: &[u8], replica: &str) -> Vec<u8> {
     }
 }
 
+/// What keeps the target's account from creating `objects`, each with the fix.
+pub(in crate::pipeline::copy) async fn obstacles(
+    target: &mut Session,
+    user: &str,
+    objects: &[Object],
+) -> Result<Vec<(&'static str, String)>> {
+    let grants = Grants::read(target).await?;
+    let has = |privilege: &str| grants.give(privilege, Reach::Everywhere);
+    let any = |kind| objects.iter().any(|object| object.title.starts_with(kind));
+    let mut obstacles = Vec::new();
+    let distrusts =
+        target.row("SELECT @@log_bin AND NOT @@log_bin_trust_function_creators").await?;
+    if distrusts.text(0) == "1" && !has("SUPER") && (any("TRIGGER") || any("FUNCTION")) {
+        let fix = "SET PERSIST log_bin_trust_function_creators = ON at the target";
+        obstacles.push(("triggers and functions", fix.into()));
+    }
+    let needed: &[_] = match target.version() {
+        version if version >= (8, 2, 0) => {
+            &["SET_ANY_DEFINER", "ALLOW_NONEXISTENT_DEFINER", "SYSTEM_USER"]
+        }
+        version if version >= (8, 0, 16) => &["SET_USER_ID", "SYSTEM_USER"],
+        _ => &["SUPER"],
+    };
+    let is_lacking =
+        |privilege: &&str| !has(privilege) && (*privilege == "SYSTEM_USER" || !has("SUPER"));
+    let lacking: Vec<_> = needed.iter().copied().filter(is_lacking).collect();
+    if !objects.is_empty() && !lacking.is_empty() {
+        let fix = format!("GRANT {} ON *.* TO {user} at the target", lacking.join(", "));
+        obstacles.push(("what other accounts, or root, have defined", fix));
+    }
+    Ok(obstacles)
+}
+
 pub(super) async fn create(target: &mut Target, objects: &[Object], meter: &Meter) -> Result<()> {
     // A failure of other work must not be taken for an object's.
     target.writers.drain().await?;
@@ -155,12 +216,12 @@ pub(super) async fn create(target: &mut Target, objects: &[Object], meter: &Mete
                 Ok(()) => {}
                 Err(error) if !error.is::<Refusal>() => return Err(error),
                 Err(error) if object.is_view => failed.push((*object, error)),
-                Err(error) => meter.leave_out(format!("{}: {error}", object.title)),
+                Err(error) => meter.leave_out(object.refused(&error)),
             }
         }
         if failed.is_empty() || failed.len() == waiting.len() {
             for (view, error) in failed {
-                meter.leave_out(format!("{}: {error}", view.title));
+                meter.leave_out(view.refused(&error));
             }
             return Ok(());
         }

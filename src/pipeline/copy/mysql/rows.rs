@@ -5,14 +5,16 @@ use tokio::time::Instant;
 
 use super::plan::Plan;
 use super::writers::Work;
-use super::{Target, json, mend};
+use super::{Target, mend};
 use crate::pipeline::copy::{Pass, Snapshot, snapshot};
 use crate::tables::column::{Column, Kind};
 use crate::tables::key::KeyRange;
 use crate::tables::session::Row;
+use crate::tables::{exact, json};
 
 /// Well below the smallest default `max_allowed_packet`, which is 4 MiB.
 const STATEMENT_BYTES: usize = 1 << 20;
+const STATEMENT_SUBQUERIES: usize = 100;
 
 pub(super) async fn copy(
     pass: &Pass<'_>,
@@ -54,38 +56,43 @@ pub(super) async fn insert(
     condition: &str,
 ) -> Result<u64> {
     let table = &plan.source.table;
-    // Labels can be alike, and the empty one can stand for "no member". Numbers are exact.
-    let by_number =
-        |column: &Column| plan.is_alike && matches!(column.kind, Kind::Enum | Kind::Set);
-    let values = snapshot::values(plan.columns.iter().copied(), |column| match by_number(column) {
-        true => format!("CAST({} AS UNSIGNED)", column.quoted()),
-        false => column.read(),
-    });
-    let names: Vec<_> = plan.columns.iter().map(|column| column.quoted()).collect();
+    let values = snapshot::values(exact::expressions(&plan.columns));
+    let names: Vec<_> = plan.columns.iter().map(Column::quoted).collect();
     let head = format!("INSERT INTO {} ({}) VALUES ", table.name.quoted(), names.join(", "));
     let work = |sql| Work::Rows { sql, fails_on_warning: !plan.is_alike };
 
-    let (mut sql, mut waiting, mut started) = (String::new(), 0, Instant::now());
-    let take = async |row: Row| {
+    let version = target.session.major_version();
+
+    let (mut sql, mut waiting, mut subqueries, mut started) = (String::new(), 0, 0, Instant::now());
+    let take = async |Row(mut row)| {
         // A table without a key is one chunk, however large.
-        if sql.len() >= STATEMENT_BYTES {
+        if sql.len() >= STATEMENT_BYTES || subqueries >= STATEMENT_SUBQUERIES {
             target.writers.start(&table.name, work(std::mem::take(&mut sql))).await?;
             pass.meter.wrote(std::mem::take(&mut waiting), started).await;
-            started = Instant::now();
+            (subqueries, started) = (0, Instant::now());
         }
+        exact::fold(&plan.columns, &mut row)?;
         sql.push_str(if waiting == 0 { &head } else { "," });
         sql.push('(');
-        for (at, (column, value)) in plan.columns.iter().zip(&row.0).enumerate() {
+        for (at, (column, value)) in plan.columns.iter().zip(&row).enumerate() {
             sql.extend((at > 0).then_some(','));
             match value {
-                Some(number) if by_number(column) => sql.push_str(&String::from_utf8_lossy(number)),
                 Some(text) if column.kind == Kind::Text && is_plain(column, text) => {
                     sql.extend(["'", &*String::from_utf8_lossy(text), "'"]);
                 }
-                Some(text) if column.kind == Kind::Json => {
-                    sql.push_str(
-                        &json::expression(text).unwrap_or_else(|| column.literal(Some(text))),
-                    );
+                Some(document)
+                    if column.kind == Kind::Json
+                        && let Some(literal) = json::Literal::of(document, version) =>
+                {
+                    sql.push_str(&literal.sql);
+                    subqueries += literal.subqueries;
+                    if let Some(code) = literal.lost_type {
+                        pass.meter.leave_out(format!(
+                            "the type of each \"base64:type{code}:\" value in {}.{}: the target \
+                             cannot make one, so it gets the string",
+                            table.name, column.name
+                        ));
+                    }
                 }
                 value => sql.push_str(&column.literal(value.as_deref())),
             }

@@ -1,10 +1,12 @@
 //! Connections that write to the target side by side, each statement under a link GTID of its own.
 
 use std::panic::resume_unwind;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use binrelay_protocol::gtid::{Gtid, GtidSet};
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 use uuid::Uuid;
 
 use crate::pipeline::copy::snapshot::executed;
@@ -39,6 +41,8 @@ pub(super) struct Writers {
     /// The highest number that a GTID of `link` has had.
     last: u64,
     max_packet: usize,
+    /// How long to wait for a busy connection before giving the pass up.
+    pub patience: Option<Duration>,
 }
 
 impl Writers {
@@ -71,7 +75,7 @@ impl Writers {
         let executed = executed(control).await?;
         let ends = executed.ranges().filter(|(tsid, _)| *tsid == link.into());
         let last = ends.map(|(_, range)| range.end - 1).max().unwrap_or(0);
-        Ok(Self { idle, busy: JoinSet::new(), link, last, max_packet })
+        Ok(Self { idle, busy: JoinSet::new(), link, last, max_packet, patience: None })
     }
 
     /// Hands `work` to the next free connection. A failure shows in a later call.
@@ -145,7 +149,9 @@ impl Writers {
 
     /// Waits for one connection to be done, and returns false if none is busy.
     async fn collect(&mut self) -> Result<bool> {
-        let Some(joined) = self.busy.join_next().await else { return Ok(false) };
+        let next = timeout(self.patience.unwrap_or(Duration::MAX), self.busy.join_next()).await;
+        let stalled = |_| passing("the target has stalled while the source's tables are locked");
+        let Some(joined) = next.map_err(stalled)? else { return Ok(false) };
         self.idle.push(joined.unwrap_or_else(|error| resume_unwind(error.into_panic()))?);
         Ok(true)
     }
@@ -170,7 +176,7 @@ async fn end_earlier_writers(control: &mut Session, link: Uuid) -> Result<()> {
             // It may have ended by itself.
             drop(control.run(&format!("KILL {id}")).await);
         }
-        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        tokio::time::sleep(Duration::from_millis(20)).await;
     }
 }
 

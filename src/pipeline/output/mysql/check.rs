@@ -8,6 +8,7 @@ use crate::config;
 use crate::pipeline::reader::Selection;
 use crate::pipeline::{Failure, checkpoint};
 use crate::status::pipeline::Finding;
+use crate::tables::grants::{Grants, Reach};
 
 const ROW_PRIVILEGES: [&str; 4] = ["SELECT", "INSERT", "UPDATE", "DELETE"];
 const DDL_PRIVILEGES: [&str; 5] = ["CREATE", "ALTER", "DROP", "INDEX", "REFERENCES"];
@@ -118,10 +119,11 @@ fn privileges(
     }
 
     let grants = server.run("SHOW GRANTS")?.rows;
-    let grants: Vec<_> = grants.iter().filter_map(|record| Grant::parse(record.text(0))).collect();
+    let grants = Grants::parse(grants.iter().map(|record| record.text(0)));
     let lacking = |wanted: &[&'static str], database: Option<&str>| {
-        let is_granted =
-            |privilege: &str| grants.iter().any(|grant| grant.gives(privilege, database));
+        // Where the database is not known, a grant on any of the user's own will do.
+        let reach = database.map_or(Reach::Outside(checkpoint::DATABASE), Reach::PartOf);
+        let is_granted = |privilege: &str| grants.give(privilege, reach);
         let lacking: Vec<_> = wanted.iter().copied().filter(|wanted| !is_granted(wanted)).collect();
         (!lacking.is_empty()).then(|| lacking.join(", "))
     };
@@ -149,38 +151,6 @@ fn privileges(
         }
     }
     Ok(())
-}
-
-/// A line of SHOW GRANTS.
-struct Grant<'a> {
-    privileges: &'a str,
-    /// With LIKE's wildcards. `None` is every database.
-    database: Option<&'a str>,
-}
-
-impl<'a> Grant<'a> {
-    fn parse(line: &'a str) -> Option<Self> {
-        let (privileges, scope) = line.strip_prefix("GRANT ")?.split_once(" ON ")?;
-        let database = match scope.strip_prefix(['`', '"']) {
-            Some(quoted) => Some(quoted.split(['`', '"']).next()?),
-            None => scope.starts_with("*.*").then_some(None)?,
-        };
-        Some(Self { privileges, database })
-    }
-
-    /// Where `database` is not known, a grant on any of the user's own will do.
-    fn gives(&self, privilege: &str, database: Option<&str>) -> bool {
-        let reaches = match (self.database, database) {
-            (None, _) => true,
-            (Some(granted), None) => granted != checkpoint::DATABASE,
-            (Some(granted), Some(database)) => {
-                let pattern = granted.replace('\\', "").replace('%', "*").replace('_', "?");
-                wildmatch::WildMatch::new(&pattern).matches(database)
-            }
-        };
-        reaches
-            && self.privileges.split(", ").any(|has| has == privilege || has == "ALL PRIVILEGES")
-    }
 }
 
 pub(super) fn non_transactional(

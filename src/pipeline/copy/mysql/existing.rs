@@ -1,0 +1,129 @@
+//! What the target already has, and whether the source's rows can go into it unchanged.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail, ensure};
+
+use crate::pipeline::copy::catalog::{Catalog, Database};
+use crate::tables::column::{Column, Kind, quote_name};
+use crate::tables::schema::{Table, TableName, default_charset};
+use crate::tables::session::Session;
+
+/// By the names that the source has for them.
+pub(super) struct Existing {
+    pub tables: BTreeMap<TableName, Table>,
+    /// Each with its table.
+    pub triggers: Vec<(TableName, String)>,
+}
+
+impl Existing {
+    pub async fn read(
+        session: &mut Session,
+        names: impl Iterator<Item = TableName>,
+    ) -> Result<Self> {
+        let folds = session.row("SELECT @@lower_case_table_names").await?.text(0) != "0";
+        let fold = |name: &str| if folds { name.to_lowercase() } else { name.to_owned() };
+        let as_there = |name: &TableName| TableName {
+            database: fold(&name.database),
+            table: fold(&name.table),
+        };
+        let mut known = BTreeMap::new();
+        for name in names {
+            let first = known.entry(as_there(&name)).or_insert(name.clone());
+            ensure!(
+                *first == name,
+                "{first} and {name} are one table at the target, which ignores the case of names; \
+                 rename one, or put it in `exclude_tables`"
+            );
+        }
+        let source_name = |name: &TableName| known.get(&as_there(name)).cloned();
+        let tables = Table::load(session, |name| source_name(name).is_some()).await?;
+        let sql = "SELECT event_object_schema, event_object_table, trigger_name \
+                   FROM information_schema.triggers";
+        let triggers = session.rows(sql).await?.into_iter();
+        Ok(Self {
+            tables: tables
+                .into_iter()
+                .filter_map(|it| Some((source_name(&it.name)?, it)))
+                .collect(),
+            triggers: triggers
+                .filter_map(|row| Some((source_name(&TableName::of(&row))?, row.text(2))))
+                .collect(),
+        })
+    }
+}
+
+/// The databases that the target lacks. Fails if one that it has would garble text: a table that
+/// the log creates later takes its database's character set, and the source's bytes.
+pub(super) async fn missing_databases<'a>(
+    session: &mut Session,
+    catalog: &'a Catalog,
+) -> Result<Vec<&'a Database>> {
+    let mut missing = Vec::new();
+    for database in &catalog.databases {
+        let (name, charset) = (&database.name, &database.charset);
+        match default_charset(session, name).await? {
+            None => missing.push(database),
+            Some(there) => ensure!(
+                there == *charset || (&**charset, &*there) == ("utf8mb3", "utf8mb4"),
+                "the database {name} is {there} at the target and {charset} at the source, which \
+                 would garble the text of tables that are created later; at the target, run ALTER \
+                 DATABASE {} CHARACTER SET {charset}",
+                quote_name(name)
+            ),
+        }
+    }
+    Ok(missing)
+}
+
+/// Fails unless the copy, and the log after it, fill `there` with the source's values.
+pub(super) fn check_columns(table: &Table, there: &Table, logs_names: bool) -> Result<()> {
+    let name = &table.name;
+    for (at, column) in table.columns.iter().enumerate() {
+        let Some(place) = there.position(&column.name) else {
+            bail!("{name} has no column {} at the target; add it, or drop that table", column.name);
+        };
+        let twin = &there.columns[place];
+        ensure!(
+            logs_names || place == at,
+            "{name} has its column {} in another place at the target, and the log has no names; \
+             move it, or set binlog_row_metadata = FULL at the source",
+            column.name
+        );
+        ensure!(
+            column.generated || !twin.generated,
+            "{name}.{} is generated at the target alone; make it a plain column",
+            column.name
+        );
+        ensure!(
+            keeps_or_warns(column, twin),
+            "{name}.{} is {} at the target, which would change the values of {}; alter it, or drop \
+             that table",
+            column.name,
+            twin.sql_type,
+            column.sql_type
+        );
+    }
+    Ok(())
+}
+
+/// MySQL warns of a value that is out of range or too long, but not of one that it rounds or pads.
+fn keeps_or_warns(from: &Column, to: &Column) -> bool {
+    let is = |column: &Column, name| column.sql_type.split(['(', ' ']).next() == Some(name);
+    match (from.kind, to.kind) {
+        _ if from.sql_type == to.sql_type => true,
+        (Kind::Number { scale: had }, Kind::Number { scale: has }) => had <= has && !is(to, "year"),
+        (Kind::Time { precision: had }, Kind::Time { precision: has })
+        | (Kind::DateTime { precision: had }, Kind::DateTime { precision: has }) => had <= has,
+        (Kind::Float, Kind::Float) => to.sql_type == "double",
+        (Kind::Text, Kind::Text) => is(from, "char") || !is(to, "char"),
+        (Kind::Bytes, Kind::Bytes) => !is(to, "binary"),
+        (Kind::Bit, Kind::Bit) => true,
+        // The log has their numbers.
+        (Kind::Enum, Kind::Enum) | (Kind::Set, Kind::Set) => {
+            let members = from.sql_type.trim_end_matches(')');
+            to.sql_type.strip_prefix(members).is_some_and(|more| more.starts_with(','))
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,131 @@
+//! SQL for a marked document.
+//!
+//! MySQL's parser knows no dates or binary values, makes a DOUBLE of every DECIMAL, and can miss
+//! the last digit of a DOUBLE. A document with any of those goes as the calls that build it.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::text::tokens;
+use crate::tables::column::{hex_literal, text_literal};
+
+/// Up to this many digits, any parser gets a double right.
+const SAFE_DIGITS: usize = 15;
+/// As 5.7 prints it.
+const NEGATIVE_ZERO: &str = "-0";
+
+#[derive(Debug, Default)]
+pub(crate) struct Literal {
+    pub sql: String,
+    /// Each makes the server set up a temporary table, so a statement should not have many.
+    pub subqueries: usize,
+    /// The type of a binary value that no SQL makes on this server. It goes as a string.
+    pub lost_type: Option<u8>,
+}
+
+impl Literal {
+    /// For a server of this major version, or `None` if the document's text will do.
+    pub fn of(marked: &[u8], version: u16) -> Option<Self> {
+        let text = str::from_utf8(marked).ok()?;
+        tokens(text).find(|token| is_marked(token.text) || is_delicate(token.text))?;
+        let mut literal = Self::default();
+        for token in tokens(text) {
+            let sql = match token.text {
+                "{" => "JSON_OBJECT(".into(),
+                "[" => "JSON_ARRAY(".into(),
+                "}" | "]" => ")".into(),
+                "," | ":" => ", ".into(),
+                value => literal.scalar(value, version)?,
+            };
+            literal.sql += &sql;
+        }
+        if !text.starts_with(['{', '[']) {
+            literal.sql = format!("JSON_EXTRACT(JSON_ARRAY({}), '$[0]')", literal.sql);
+        }
+        Some(literal)
+    }
+
+    fn scalar(&mut self, token: &str, version: u16) -> Option<String> {
+        let Some(quote) = token.find('"') else {
+            // In SQL, only an exponent makes a number a DOUBLE.
+            let is_fraction = token.contains('.') && !token.contains('e');
+            let is_double = token == NEGATIVE_ZERO || is_fraction && !is_decimal(token);
+            return Some(if is_double { format!("{token}e0") } else { token.into() });
+        };
+        let content: String = serde_json::from_str(&token[quote..]).ok()?;
+        Some(match &token[..quote] {
+            "" => text_literal(&content),
+            "binary" => {
+                let (code, encoded) = content.strip_prefix("base64:type")?.split_once(':')?;
+                let (code, bytes) =
+                    (code.parse().ok()?, BASE64_STANDARD.decode(encoded.replace('\n', "")).ok()?);
+                self.binary(code, &bytes, version).unwrap_or_else(|| {
+                    self.lost_type = Some(code);
+                    text_literal(&content)
+                })
+            }
+            temporal => format!("{} '{content}'", temporal.to_uppercase()),
+        })
+    }
+
+    /// A binary value keeps the code of the SQL type that it came from, and prints with it.
+    fn binary(&mut self, code: u8, bytes: &[u8], version: u16) -> Option<String> {
+        let (hex, length) = (hex_literal(bytes), bytes.len());
+        let (column, value) = match (code, version) {
+            (15, _) => return Some(format!("_binary {hex}")),
+            (16, ..8) => return Some(hex),
+            (253, ..8) => return Some(format!("CONCAT(_binary {hex})")),
+            (_, ..8) => return None,
+            (16, _) if (1..=8).contains(&length) => {
+                (format!("BIT({})", 8 * length), format!("CAST({hex} AS UNSIGNED)"))
+            }
+            (249, _) if length < 1 << 8 => ("TINYBLOB".into(), hex),
+            (250, _) if length < 1 << 24 => ("MEDIUMBLOB".into(), hex),
+            (251, _) => ("LONGBLOB".into(), hex),
+            (252, _) if length < 1 << 16 => ("BLOB".into(), hex),
+            (254, _) if length < 1 << 8 => (format!("BINARY({length})"), hex),
+            _ => return None,
+        };
+        self.subqueries += 1;
+        Some(format!(
+            "(SELECT CAST(v AS JSON) FROM JSON_TABLE(JSON_ARRAY({value}), '$[0]' \
+             COLUMNS (v {column} PATH '$' ERROR ON ERROR)) typed)"
+        ))
+    }
+}
+
+fn is_marked(token: &str) -> bool {
+    token.ends_with('"') && !token.starts_with('"')
+}
+
+/// Whether it is a number that could come back from its text as another.
+fn is_delicate(token: &str) -> bool {
+    token.ends_with(|last: char| last.is_ascii_digit())
+        && match token.parse::<i128>() {
+            Ok(whole) => {
+                token == NEGATIVE_ZERO || !(i64::MIN.into()..=u64::MAX.into()).contains(&whole)
+            }
+            Err(_) => token.len() > SAFE_DIGITS || token.contains('e') || is_decimal(token),
+        }
+}
+
+/// Whether no double prints as this number, which has no exponent.
+fn is_decimal(number: &str) -> bool {
+    let Ok(double) = number.parse::<f64>() else { return false };
+    let is_printed_plainly = double == 0.0 || (1e-15..1e15).contains(&double.abs());
+    !is_printed_plainly || double.to_string() != number.strip_suffix(".0").unwrap_or(number)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_documents_that_text_would_change_are_spelled_as_sql() {
+        assert!(Literal::of(br#"{"a\"1.50": [true, 1.5, 2.0, -7, "\\", "1.50"]}"#, 8).is_none());
+        let document = br#"{"a": [1.50, 0.30000000000000004, null, date"2026-01-31"]}"#;
+        assert_eq!(
+            Literal::of(document, 8).unwrap().sql,
+            "JSON_OBJECT('a', JSON_ARRAY(1.50, 0.30000000000000004e0, null, DATE '2026-01-31'))"
+        );
+    }
+}
