@@ -166,6 +166,21 @@ impl Appender<'_> {
         Ok(())
     }
 
+    /// Whether an event has the position here that it had upstream. It does where both began a file
+    /// at the same transaction, and its checksum then need not be worked out again.
+    #[inline]
+    pub fn would_end_at(&self, header: &Header) -> bool {
+        (self.writer.offset() + u64::from(header.size)) as u32 == header.log_pos
+    }
+
+    /// Appends a whole event, checksum included, of which [`Self::would_end_at`] holds.
+    #[inline]
+    pub fn put_unchanged(&mut self, event: &[u8]) -> Result<()> {
+        self.make_room()?;
+        self.writer.buffer.extend_from_slice(event);
+        Ok(())
+    }
+
     /// As [`Self::event`], for a body that comes through [`Self::put`]. The size must count a checksum.
     pub fn begin_event(&mut self, mut header: Header) -> Result<()> {
         header.log_pos = (self.writer.offset() + u64::from(header.size)) as u32;

@@ -208,9 +208,12 @@ impl Connection {
         if event.len() >= WRITE_SIZE {
             return self.write_large_event(event);
         }
-        let [a, b, c, d] = packet::header(1 + event.len(), self.sequence);
+        let header = u32::from_le_bytes(packet::header(1 + event.len(), self.sequence));
         self.sequence = self.sequence.wrapping_add(1);
-        self.output.extend_from_slice(&[a, b, c, d, 0]);
+        // One wide store, cut back, costs less than five narrow ones.
+        let event_start = self.output.len() + packet::HEADER_LEN + 1;
+        self.output.extend_from_slice(&u64::from(header).to_le_bytes());
+        self.output.truncate(event_start);
         self.output.extend_from_slice(event);
         self.flush_if_full()
     }

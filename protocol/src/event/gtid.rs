@@ -29,7 +29,7 @@ pub struct GtidEvent {
 type Located = (GtidEvent, Option<Range<usize>>);
 
 impl GtidEvent {
-    #[inline]
+    #[inline(always)]
     pub fn parse(kind: EventType, body: &[u8]) -> Result<Self, Malformed> {
         locate(kind, body).map(|(event, _)| event)
     }
@@ -99,7 +99,7 @@ fn with_length_field(kind: EventType, body: &[u8], field: &[u8]) -> Result<Vec<u
     }
 }
 
-#[inline]
+#[inline(always)]
 fn locate(kind: EventType, body: &[u8]) -> Result<Located, Malformed> {
     let located = match kind {
         EventType::GTID => untagged(body).map_err(|_| Malformed("Gtid event"))?.1,
@@ -117,7 +117,7 @@ fn known(value: u64) -> Option<u64> {
 }
 
 /// Runs for every transaction and reader, so it uses pieces that inline, which nom's do not.
-#[inline]
+#[inline(always)]
 fn untagged(body: &[u8]) -> Parsed<'_, Located> {
     let (input, [_flags, uuid @ ..]) = read::array::<17>(body)?;
     let (input, number) = read::uint::<8>(input)?;

@@ -180,7 +180,7 @@ impl<'a> Intake<'a> {
         } else if self.checksums && !event::checksum_matches(bytes) {
             return Err(self.bad_checksum());
         } else {
-            self.event(header, &bytes[HEADER_LEN..][..body_len], log)?;
+            self.event(header, bytes, body_len, log)?;
         }
         self.passed(&header, wants_ack);
         Ok(())
@@ -210,7 +210,14 @@ impl<'a> Intake<'a> {
     }
 
     #[inline]
-    fn event(&mut self, header: Header, body: &[u8], log: &mut Appender<'_>) -> Taken {
+    fn event(
+        &mut self,
+        header: Header,
+        bytes: &[u8],
+        body_len: usize,
+        log: &mut Appender<'_>,
+    ) -> Taken {
+        let body = &bytes[HEADER_LEN..][..body_len];
         if matches!(header.kind, EventType::HEARTBEAT | EventType::HEARTBEAT_V2) {
             self.heartbeats += 1;
             return Ok(());
@@ -220,6 +227,9 @@ impl<'a> Intake<'a> {
         };
         let ends = transaction.boundary.ends_with(&header, body)?;
         match &mut transaction.fate {
+            Fate::Store if self.checksums && log.would_end_at(&header) => {
+                log.put_unchanged(bytes)?
+            }
             Fate::Store | Fate::StoreAndMeasure(..) => log.event(header, body)?,
             Fate::Drop => {}
             Fate::Compare(_, content) => {
