@@ -17,7 +17,7 @@ use crate::status;
 const PASSED_ON: &str = "version binlog_format binlog_row_image binlog_row_metadata binlog_row_value_options \
     character_set_server collation_server lower_case_table_names sql_mode system_time_zone time_zone";
 const JUDGED: &str = "server_id server_uuid gtid_mode log_bin log_replica_updates log_slave_updates binrelay_version \
-    binrelay_filter rpl_semi_sync_master_enabled rpl_semi_sync_source_enabled";
+    binrelay_filter max_allowed_packet rpl_semi_sync_master_enabled rpl_semi_sync_source_enabled";
 
 type Asked<T> = Result<T, ClientError>;
 
@@ -54,6 +54,12 @@ impl Variables {
 
     pub fn is_hub(&self) -> bool {
         self.get("binrelay_version").is_some()
+    }
+
+    /// Whether it is a mysqld that accepts a statement of this many bytes.
+    pub fn takes(&self, bytes: usize) -> bool {
+        !self.is_hub()
+            && self.get("max_allowed_packet").and_then(|it| it.parse().ok()) >= Some(bytes)
     }
 
     pub fn filter(&self) -> Option<String> {

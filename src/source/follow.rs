@@ -29,6 +29,9 @@ const BACKLOG_READ: usize = 8 << 10;
 /// fewer and larger reads cost the source less, too.
 const WORTHWHILE_READ: usize = 256 << 10;
 const FILL_TIME: Duration = Duration::from_micros(500);
+/// mysqld sends a backlog in pieces of 16 KiB, unless it has had to read a longer statement: it keeps
+/// the larger buffer. Trailing spaces, which it does not log, so save a tenth of its dump's CPU.
+const SOURCE_BUFFER: usize = 64 << 10;
 
 /// What one attempt learns for the next.
 struct Pace {
@@ -183,13 +186,14 @@ impl Link {
         } else {
             ""
         };
+        let padding = if source.variables.takes(2 * SOURCE_BUFFER) { SOURCE_BUFFER } else { 0 };
         let Source { client, endpoint, .. } = source;
         let lost = |error| Trouble::of_client(error, endpoint);
         // Every version honours the old names.
         let settings = format!(
             "SET @master_binlog_checksum = 'CRC32', @master_heartbeat_period = {period}, @slave_uuid = '{uuid}'{semi_sync}"
         );
-        client.query(&settings).map_err(lost)?;
+        client.query(&(settings + &" ".repeat(padding))).map_err(lost)?;
         let register = Register {
             server_id: self.me.server_id,
             host: self.me.hostname.clone(),
