@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use binrelay_sandbox::{Hub, Mysql, Version, free_port, wait_for_some};
+use binrelay_sandbox::{Hub, Mysql, Redis, Version, free_port, wait_for_some, wait_until};
 
 use crate::{BINRELAY, binrelay, config, tree};
 
@@ -15,11 +15,16 @@ pub fn path(name: &str) -> PathBuf {
 
 /// A hub on a copy of format 1, with `top` before its tables and a source that never answers.
 pub fn hub(top: &str) -> Hub {
-    let mut hub = Hub::with_config(BINRELAY, &format!("{top}\n{}", config(free_port(), "")));
+    hub_on("1", &format!("{top}\n{}", config(free_port(), "")))
+}
+
+fn hub_on(fixture: &str, whole_config: &str) -> Hub {
+    let mut hub = Hub::with_config(BINRELAY, &config(free_port(), ""));
+    hub.set_config(whole_config);
     hub.kill();
     fs::remove_dir_all(hub.data_dir()).unwrap();
-    for from in tree(&path("1")) {
-        let to = hub.data_dir().join(from.strip_prefix(path("1")).unwrap());
+    for from in tree(&path(fixture)) {
+        let to = hub.data_dir().join(from.strip_prefix(path(fixture)).unwrap());
         if from.is_dir() { fs::create_dir(to) } else { fs::copy(from, to).map(drop) }.unwrap();
     }
     hub.restart();
@@ -39,6 +44,52 @@ fn a_directory_in_format_1_is_served_to_a_replica() {
     assert_eq!(replica.value("SELECT doc->'$.list[0]' FROM shop.notes WHERE id = 1"), "2");
     assert!(!hub.log().contains("rebuilding"), "its indexes are still read");
     assert_eq!(binrelay(&["inspect", "--check"], &hub.data_dir()).0, 0);
+}
+
+/// Each was stopped with an XA transaction prepared. The log goes on to commit that, and to insert
+/// the rows 3 and 4. `apply` is to skip row 3, and `move` has copied 4 rows of 30.
+#[test]
+fn pipelines_and_a_subscription_in_format_1_go_on_where_they_were() {
+    let ([replica, target], redis) = (Mysql::start_all([Version::V8_4; 2]), Redis::start());
+    let read = |name| fs::read_to_string(path(name)).unwrap();
+    target.exec(&read("1-target.sql"));
+    redis.cli(&["SET", "binrelay:checkpoint:cache", read("1-redis-checkpoint.json").trim()]);
+    let pipeline = |name, keys: &str, output: &str| {
+        format!("[[pipeline]]\nname = '{name}'\n{keys}\n[pipeline.output]\n{output}\n")
+    };
+    let (shop, mysql) =
+        ("include_tables = ['shop.*']", format!("type = 'mysql'\nurl = '{}'", target.admin_url()));
+    let config = [
+        config(free_port(), ""),
+        pipeline("apply", shop, &mysql),
+        pipeline("cache", shop, &format!("type = 'redis'\nmode = 'hash'\nurl = '{}'", redis.url())),
+        pipeline(
+            "move",
+            &format!("include_tables = ['old.*']\ncopy_from = '{}'", replica.admin_url()),
+            &mysql,
+        ),
+    ];
+    let hub = hub_on("1-consumers", &config.concat());
+    replica.replicate_from(hub.port(), "repl", "secret", "");
+    replica.wait_for(&hub.gtid_executed());
+    assert!(hub.query("SHOW PIPELINES").iter().all(|row| &row["State"] == "stopped"));
+
+    hub.exec("START PIPELINE apply; START PIPELINE cache; START PIPELINE move");
+    wait_until("all have caught up", || {
+        hub.query("SHOW PIPELINES").iter().all(|row| {
+            assert_ne!(&row["State"], "error", "{row:?}");
+            row["Applied_Gtid_Set"].contains(&hub.gtid_executed())
+        })
+    });
+    assert_eq!(target.column("SELECT id FROM shop.t ORDER BY id"), ["1", "2", "4"]);
+    assert_eq!(target.value("SELECT COUNT(*) FROM old.t"), "30");
+    assert_eq!(redis.cli(&["EXISTS", "shop:t:1"]), "0", "it has begun again");
+    assert_eq!(redis.cli(&["EXISTS", "shop:t:2", "shop:t:3", "shop:t:4"]), "3");
+    let fetched = hub.query("FETCH 9 FROM orders");
+    assert_eq!(fetched.len(), 3, "{fetched:?}");
+    for (row, note) in fetched.iter().zip(["prepared", "skipped", "last"]) {
+        assert!(row["Change"].contains(note), "{row:?}");
+    }
 }
 
 #[test]
