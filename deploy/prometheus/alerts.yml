@@ -131,6 +131,13 @@ groups:
           summary: "Pipeline {{ $labels.pipeline }} cannot write to its output"
           description: SHOW PIPELINES has the cause. The hub keeps trying.
 
+      - alert: BinrelayPipelineNearPurge
+        expr: binrelay_pipeline_near_purge == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "retain_size will soon purge what pipeline {{ $labels.pipeline }} has yet to read"
+          description: Raise retain_size, or the output will need a new copy of the data.
+
       - alert: BinrelayPipelineLagHigh
         expr: binrelay_pipeline_lag_seconds > scalar(binrelay:threshold:pipeline_lag_seconds)
         for: 5m
@@ -152,6 +159,13 @@ groups:
         annotations:
           summary: "Subscription {{ $labels.subscription }} cannot be fetched from"
           description: SHOW SUBSCRIPTIONS has the cause and the fix.
+
+      - alert: BinrelaySubscriptionNearPurge
+        expr: binrelay_subscription_near_purge == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "retain_size will soon purge what subscription {{ $labels.subscription }} has yet to read"
+          description: Raise retain_size, or its consumer will miss changes.
 
       - alert: BinrelaySubscriptionLagHigh
         expr: binrelay_subscription_lag_seconds > scalar(binrelay:threshold:subscription_lag_seconds)

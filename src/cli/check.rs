@@ -8,9 +8,9 @@ use anyhow::Context;
 
 use super::inspect::print;
 use crate::config::{Channel, Config, Pipeline};
-use crate::disk::data_dir;
+use crate::disk::{OsDisk, data_dir};
 use crate::net::tls;
-use crate::{pipeline, source};
+use crate::{monitor, pipeline, source};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -68,7 +68,19 @@ fn check_files(config: &Config) -> Vec<Finding> {
         tls::client_config(&channel.tls).map(drop).context(format!("channel {}", channel.name))
     });
     let data = data_dir::read_identity(&config.data_dir).map(drop).map_err(Into::into);
-    let outcomes = downstream.chain(upstream).chain([data]);
+    let pipelines = config
+        .pipelines
+        .iter()
+        .map(|it| pipeline::check_files(it).context(format!("pipeline {}", it.name)));
+    let origins = config
+        .channels
+        .iter()
+        .map(|channel| source::check_none_removed(&OsDisk, &config.data_dir, channel));
+    let outcomes = downstream
+        .chain(upstream)
+        .chain(pipelines)
+        .chain(origins)
+        .chain([monitor::check_files(config), data]);
     outcomes.filter_map(Result::err).map(Finding::error).collect()
 }
 

@@ -24,6 +24,11 @@ impl Pin {
         self.0.segment.store(position.segment, Relaxed);
     }
 
+    /// The top of the oldest segment that it keeps.
+    pub fn position(&self) -> Position {
+        Position { segment: self.0.segment.load(Relaxed), offset: 0 }
+    }
+
     pub(super) fn set_holder(&self, holder: String) {
         *self.0.holder.lock() = holder;
     }

@@ -159,6 +159,8 @@ fn pipeline(pipeline: &PipelineStatus) -> Value {
         "transactions_applied": pipeline.work.transactions,
         "commits": pipeline.work.commits,
         "conflicts": pipeline.conflicts,
+        "near_purge": pipeline.near_purge,
+        "two_way": pipeline.two_way.as_deref().and_then(|terms| terms.parse::<Value>().ok()),
         "not_copied": pipeline.not_copied,
         "copy": pipeline.copy.as_ref().map(|copy| json!({
             "rows": copy.rows,
@@ -198,6 +200,7 @@ fn subscription(subscription: &SubscriptionStatus) -> Value {
         "batches_outstanding": subscription.batches_outstanding,
         "lag_ms": subscription.lag.map(millis),
         "transactions_behind": subscription.transactions_behind,
+        "near_purge": subscription.near_purge,
         "changes_delivered": subscription.changes_delivered,
     })
 }

@@ -62,10 +62,22 @@ pub(super) fn problems(hub: &Snapshot) -> Vec<Problem> {
             add(format!("channel {}", channel.name), found);
         }
     }
-    for reader in hub.readers.iter().filter(|reader| reader.near_purge) {
+    let readers = hub
+        .readers
+        .iter()
+        .filter(|it| it.near_purge)
+        .map(|it| format!("reader {}", reader_name(it)));
+    let pipelines =
+        hub.pipelines.iter().filter(|it| it.near_purge).map(|it| format!("pipeline {}", it.name));
+    let subscriptions = hub
+        .subscriptions
+        .iter()
+        .filter(|it| it.near_purge)
+        .map(|it| format!("subscription {}", it.name));
+    for subject in readers.chain(pipelines).chain(subscriptions) {
         let message = "`retain_size` will soon purge what it has yet to read; raise `retain_size`, \
                        or find out why it is slow";
-        add(format!("reader {}", reader_name(reader)), (Severity::Warning, message.into()));
+        add(subject, (Severity::Warning, message.into()));
     }
     for pipeline in &hub.pipelines {
         if let Some(found) = pipeline_problem(pipeline) {
@@ -102,11 +114,15 @@ fn link_problem(
 }
 
 fn pipeline_problem(pipeline: &PipelineStatus) -> Option<(Severity, String)> {
-    if pipeline.state == PipelineState::Stopped {
-        let fix = format!("stopped; to go on: START PIPELINE `{}`", pipeline.name);
-        return Some((Severity::Warning, fix));
+    match (&pipeline.error, pipeline.state) {
+        // Also of a stopped one: to start it may be just what must not be done.
+        (Some(fault), _) => Some((Severity::Error, fault.message.clone())),
+        (None, PipelineState::Stopped) => Some((
+            Severity::Warning,
+            format!("stopped; to go on: START PIPELINE `{}`", pipeline.name),
+        )),
+        (None, _) => None,
     }
-    Some((Severity::Error, pipeline.error.as_ref()?.message.clone()))
 }
 
 fn disk_problem(channel: &ChannelStatus) -> Option<(Severity, String)> {

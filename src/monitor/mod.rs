@@ -42,3 +42,8 @@ impl Monitor {
         drop(self.http);
     }
 }
+
+/// Fails as a start would if Consul's certificates cannot be read.
+pub(crate) fn check_files(config: &Config) -> anyhow::Result<()> {
+    config.consul.iter().try_for_each(|settings| consul::Agent::new(settings).map(drop))
+}

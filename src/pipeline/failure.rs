@@ -76,3 +76,5 @@ impl From<Malformed> for Failure {
         change::Error::from(error).into()
     }
 }
+
+impl std::error::Error for Failure {}

@@ -30,6 +30,9 @@ const GRACE: Duration = Duration::from_secs(3);
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Saved {
     pub stopped: bool,
+    /// Why it should not simply be started again, if the hub has stopped it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopped_by: Option<Fault>,
     #[serde(with = "as_text")]
     pub skip: GtidSet,
     pub progress: Progress,
@@ -199,7 +202,7 @@ impl Handle {
             PipelineAction::Start => {
                 let afresh = state.lost_checkpoint;
                 self.save(&mut state, |saved| {
-                    saved.stopped = false;
+                    (saved.stopped, saved.stopped_by) = (false, None);
                     if afresh {
                         (saved.progress, saved.applied) = (Progress::New, GtidSet::new());
                     }
@@ -304,9 +307,12 @@ impl Handle {
                     .as_ref()
                     .map_or(&state.saved.not_copied, |it| &it.left_out)
                     .clone(),
-                error: state.error.clone(),
+                near_purge: false,
+                error: state.saved.stopped_by.clone().or_else(|| state.error.clone()),
             }
         };
+        let pins = self.state().pins.clone();
+        status.near_purge = pins.iter().any(|(_, log, pin)| log.is_near_purge(pin.position()));
         if let Some(log) = self.surroundings.logs.get(&status.channel) {
             status.transactions_behind = log.executed().difference(&status.applied).count();
             status.lag = self.lag(&log, &status.applied);

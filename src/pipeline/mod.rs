@@ -33,6 +33,7 @@ use handle::Handle;
 use crate::config::{self, Config};
 use crate::disk::Disk;
 use crate::log::Logs;
+use crate::net::tls;
 use crate::status::pipeline::{Conflict, Finding, PipelineAction, PipelineStatus};
 use crate::status::{Control, Refusal};
 
@@ -47,6 +48,12 @@ pub(crate) fn check(hub: &Config, pipeline: &config::Pipeline) -> Vec<Finding> {
         findings.extend(copy::check(pipeline, from));
     }
     findings
+}
+
+/// Fails if a certificate or key that the pipeline names cannot be used.
+pub(crate) fn check_files(pipeline: &config::Pipeline) -> anyhow::Result<()> {
+    pipeline.copy.iter().try_for_each(|copy| tls::client_config(&copy.tls).map(drop))?;
+    output::check_files(&pipeline.output)
 }
 
 /// What pipelines use of the hub.

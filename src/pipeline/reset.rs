@@ -14,7 +14,6 @@ impl Pipelines {
             if config.channel != channel && local != Some(channel) {
                 continue;
             }
-            handle.act(PipelineAction::Stop)?;
             let name = &config.name;
             let message = format!(
                 "channel '{channel}' was reset, and the checkpoint of pipeline {name} is from its old log. If the \
@@ -22,8 +21,10 @@ impl Pipelines {
                  history is the same, run START PIPELINE {name}"
             );
             tracing::warn!("{message}");
-            handle.state().error =
-                Some(Fault { code: UNKNOWN_ERROR, message, time: status::now() });
+            handle.act(PipelineAction::Stop)?;
+            let fault = Fault { code: UNKNOWN_ERROR, message, time: status::now() };
+            let saved = handle.save(&mut handle.state(), |saved| saved.stopped_by = Some(fault));
+            saved.map_err(|error| Refusal::new(UNKNOWN_ERROR, error.to_string()))?;
         }
         Ok(())
     }

@@ -105,9 +105,13 @@ impl Worker<'_> {
             None if progress == Progress::Checkpointed => {
                 self.handle.state().lost_checkpoint = true;
                 let target = self.handle.config.output.describe().1;
+                let afresh = match self.handle.config.copy {
+                    Some(_) => "copies the tables again, as `existing_rows` says",
+                    None => "begins again at its `start`",
+                };
                 return Err(Failure::halt(format!(
                     "{target} has lost this pipeline's checkpoint, so it may have lost data too; \
-                     restore both, or accept that the pipeline begins again at its `start`"
+                     restore both, or accept that the pipeline {afresh}"
                 )));
             }
             None => Checkpoint { applied: start?, ..Checkpoint::default() },

@@ -7,10 +7,10 @@ use binrelay_protocol::wire::command::Dump;
 use uuid::Uuid;
 
 use super::facts::{Source, not_mysql};
+use super::failover;
 use super::me::{self, Me};
 use super::record::ChannelRecord;
 use super::trouble::Trouble;
-use super::{check_none_removed, failover};
 use crate::config::{self, Address, SkipOrigin};
 use crate::disk::OsDisk;
 use crate::log;
@@ -32,9 +32,7 @@ pub(crate) fn check(
     data_dir: &Path,
 ) -> Vec<Finding> {
     let dir = data_dir.join(&channel.name);
-    let record = match check_none_removed(&OsDisk, data_dir, channel)
-        .and_then(|()| Ok(ChannelRecord::load(&OsDisk, &dir)?))
-    {
+    let record = match ChannelRecord::load(&OsDisk, &dir) {
         Ok(record) => record,
         Err(error) => {
             return vec![Finding {

@@ -83,9 +83,8 @@ pub(crate) fn check_none_removed(
         let removed = removed.iter().map(Uuid::to_string).collect::<Vec<_>>().join(", ");
         bail!(
             "the log of channel '{}' was written without the transactions of {removed}, so that cannot be removed from \
-             skip_origins. Put it back, or stop the hub and move {} aside to start a whole log",
+             skip_origins. Put it back. To start a whole log, first run STOP REPLICA and RESET REPLICA ALL for that channel",
             channel.name,
-            dir.display(),
         );
     }
     Ok(())

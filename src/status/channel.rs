@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use binrelay_protocol::gtid::GtidSet;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::config::{Address, ClientTls, Compression};
@@ -95,7 +96,7 @@ pub(crate) struct SourcePosition {
     pub offset: u64,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Fault {
     /// The MySQL error number that comes closest.
     pub code: u16,

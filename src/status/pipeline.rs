@@ -27,6 +27,8 @@ pub(crate) struct PipelineStatus {
     /// Rows that `on_conflict` has settled in the pipeline's whole life.
     pub conflicts: u64,
     pub work: Work,
+    /// `retain_size` will soon purge what it needs.
+    pub near_purge: bool,
     /// The last pass of a copy, if this process has begun one.
     pub copy: Option<CopyStatus>,
     /// What its copy has left out, also in an earlier process.

@@ -24,6 +24,8 @@ pub(crate) struct SubscriptionStatus {
     /// the channel's lag. `None` when that cannot be known.
     pub lag: Option<Duration>,
     pub transactions_behind: u64,
+    /// `retain_size` will soon purge what it needs.
+    pub near_purge: bool,
     /// Since the process started, repeats included.
     pub changes_delivered: u64,
     /// Why `FETCH` cannot go on.

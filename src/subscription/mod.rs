@@ -124,7 +124,7 @@ impl Subscriptions {
     /// By name.
     pub fn statuses(&self) -> Vec<SubscriptionStatus> {
         let status = |subscription: &Arc<Subscription>| {
-            subscription.status(|| (self.channels)(&subscription.channel)?.lag.current)
+            subscription.status((self.channels)(&subscription.channel).map(|channel| channel.lag))
         };
         self.each().iter().map(status).collect()
     }

@@ -13,6 +13,7 @@ use super::stored::{Position, Stored};
 use crate::config::FilterRules;
 use crate::disk::{self, Disk, record};
 use crate::log::{self, Log, Logs, Pin};
+use crate::status::Lag;
 use crate::status::subscription::{SubscriptionState, SubscriptionStatus};
 use crate::status::{self, Fault, Refusal};
 
@@ -354,22 +355,24 @@ impl Subscription {
     }
 
     /// Once it has caught up, it lags as its channel does.
-    pub fn status(&self, channel_lag: impl FnOnce() -> Option<Duration>) -> SubscriptionStatus {
+    pub fn status(&self, channel: Option<Lag>) -> SubscriptionStatus {
         let state = self.state.lock();
         let lease = state.lease.as_ref().filter(|lease| !self.has_expired(lease));
         let connection_id = lease.map(|lease| lease.connection_id);
         let batches_outstanding = lease.map_or(0, |lease| lease.outstanding.len() as u64);
         let (acked, changes_delivered) = (state.stored.acked.done.clone(), state.changes_delivered);
-        let mut error = state.error.clone();
+        let (mut error, pin) = (state.error.clone(), state.pin.clone());
         drop(state);
 
         let behind = self.log().map(|log| log.executed().difference(&acked).count());
         let oldest = self.log().and_then(|log| {
             Ok(log.cursor_after(&acked)?.next()?.map(|next| next.transaction.commit_time()))
         });
-        let age = |time| Duration::from_micros(status::now().saturating_sub(time));
+        let now =
+            status::now().saturating_add_signed(channel.as_ref().map_or(0, |it| it.clock_offset));
+        let age = |time| Duration::from_micros(now.saturating_sub(time));
         let lag = match oldest {
-            Ok(oldest) => oldest.map(age).or_else(channel_lag),
+            Ok(oldest) => oldest.map(age).or_else(|| channel?.current),
             Err(ReadError::Log(log::Error::NotStarted)) => None,
             Err(cause) => {
                 // A consumer may be past the gap already.
@@ -393,6 +396,9 @@ impl Subscription {
             batches_outstanding,
             lag,
             transactions_behind: behind.unwrap_or(0),
+            near_purge: pin.is_some_and(|(log, pin)| {
+                log.upgrade().is_some_and(|log| log.is_near_purge(pin.position()))
+            }),
             changes_delivered,
             error,
         }

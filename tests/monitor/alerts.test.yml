@@ -280,3 +280,31 @@ tests:
             exp_annotations:
               summary: Subscription s cannot be fetched from
               description: SHOW SUBSCRIPTIONS has the cause and the fix.
+
+  - name: a pipeline near the size cap pages at once
+    interval: 1m
+    input_series:
+      - {series: 'binrelay_pipeline_near_purge{pipeline="orders"}', values: 0 1}
+    alert_rule_test:
+      - {alertname: BinrelayPipelineNearPurge, eval_time: 0m}
+      - alertname: BinrelayPipelineNearPurge
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, pipeline: orders}
+            exp_annotations:
+              summary: retain_size will soon purge what pipeline orders has yet to read
+              description: Raise retain_size, or the output will need a new copy of the data.
+
+  - name: a subscription near the size cap pages at once
+    interval: 1m
+    input_series:
+      - {series: 'binrelay_subscription_near_purge{subscription="orders"}', values: 0 1}
+    alert_rule_test:
+      - {alertname: BinrelaySubscriptionNearPurge, eval_time: 0m}
+      - alertname: BinrelaySubscriptionNearPurge
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, subscription: orders}
+            exp_annotations:
+              summary: retain_size will soon purge what subscription orders has yet to read
+              description: Raise retain_size, or its consumer will miss changes.

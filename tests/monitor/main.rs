@@ -3,6 +3,7 @@
 mod browser;
 mod command;
 mod consul;
+mod consumers;
 mod metrics;
 mod page;
 mod prometheus;

@@ -36,10 +36,23 @@ fn check_offline_reads_only_the_file_and_those_it_names() {
     assert_contains(&printed, "line 3");
     assert_eq!(binrelay(&["check", "--config"], &scratch_dir().path().join("absent.toml")).0, 2);
 
-    let lost_key = format!("{good}[tls]\ncert = 'lost.pem'\nkey = 'lost.key'");
-    let (status, printed) = check(&["--offline"], &lost_key);
-    assert_eq!(status, 1, "{printed}");
-    assert_contains(&printed, "lost.");
+    let output =
+        |kind, url| format!("[pipeline.output]\ntype = '{kind}'\nurl = '{url}://u@127.0.0.1:1'");
+    let (mysql, redis) = (output("mysql", "mysql"), output("redis", "rediss"));
+    let (pipeline, ca) =
+        ("[[pipeline]]\nname = 'p'", "ssl_mode = 'verify_ca'\nssl_ca = 'lost.pem'");
+    for lost_file in [
+        "[tls]\ncert = 'lost.pem'\nkey = 'lost.key'".into(),
+        "[consul]\naddress = 'https://127.0.0.1:1'\nssl_ca = 'lost.pem'".into(),
+        format!("{pipeline}\n{mysql}\n{ca}"),
+        format!("{pipeline}\n{redis}\nmode = 'hash'\nssl_ca = 'lost.pem'"),
+        format!("{pipeline}\ncopy_from = 'mysql://u@127.0.0.1:2'\n[pipeline.copy]\n{ca}\n{mysql}"),
+    ] {
+        let (status, printed) = check(&["--offline"], &format!("{good}{lost_file}"));
+        assert_eq!(status, 1, "{printed}");
+        assert_contains(&printed, "lost.");
+        assert!(!printed.contains(" line "), "{printed}");
+    }
 }
 
 #[test]

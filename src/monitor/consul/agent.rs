@@ -15,7 +15,7 @@ use crate::config::{Consul, Secret};
 const TIMEOUT: Duration = Duration::from_secs(5);
 const LONGEST_REASON: u64 = 4096;
 
-pub(super) struct Agent {
+pub(in crate::monitor) struct Agent {
     client: ureq::Agent,
     pub address: String,
     token: Option<Secret>,

@@ -20,7 +20,7 @@ use tracing::{info, warn};
 use super::snapshot::Snapshot;
 use crate::config::Consul;
 use crate::status::Control;
-use agent::Agent;
+pub(super) use agent::Agent;
 use service::Service;
 
 const UPDATE_EVERY: Duration = Duration::from_secs(1);

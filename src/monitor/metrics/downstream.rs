@@ -9,6 +9,8 @@ use crate::status::pipeline::{PipelineState, PipelineStatus};
 use crate::status::subscription::{SubscriptionState, SubscriptionStatus};
 use crate::status::{Filtered, ReaderStatus};
 
+const NEAR_PURGE: &str = "1 if retain_size will soon purge what it needs.";
+
 pub(super) fn write(scrape: &mut Scrape, hub: &Snapshot) {
     readers(scrape, &hub.readers);
     pipelines(scrape, &hub.pipelines);
@@ -35,9 +37,7 @@ fn readers(scrape: &mut Scrape, readers: &[ReaderStatus]) {
     each.add("reader_behind_bytes", "Log not yet sent.", |group| {
         group.iter().map(|reader| reader.bytes_behind).max()
     });
-    each.add("reader_near_purge", "1 if retain_size will soon purge what it needs.", |group| {
-        group.iter().any(|reader| reader.near_purge)
-    });
+    each.add("reader_near_purge", NEAR_PURGE, |group| group.iter().any(|reader| reader.near_purge));
     each.add("reader_sent_bytes_total", "Log sent since it connected.", |group| {
         group.iter().map(|reader| reader.bytes_sent).sum::<u64>()
     });
@@ -66,6 +66,7 @@ fn pipelines(scrape: &mut Scrape, pipelines: &[PipelineStatus]) {
     each.add("pipeline_lag_seconds", help, |p| p.lag);
     let help = "Transactions that the channel serves and it has yet to deal with.";
     each.add("pipeline_transactions_behind", help, |p| p.transactions_behind);
+    each.add("pipeline_near_purge", NEAR_PURGE, |p| p.near_purge);
     each.add("pipeline_transactions_total", "Transactions applied.", |p| p.work.transactions);
     each.add("pipeline_commits_total", "Batches that they were applied in.", |p| p.work.commits);
     each.add("pipeline_conflicts_total", "Rows that on_conflict has settled.", |p| p.conflicts);
@@ -94,6 +95,7 @@ fn subscriptions(scrape: &mut Scrape, subscriptions: &[SubscriptionStatus]) {
     each.add("subscription_lag_seconds", help, |s| s.lag);
     let help = "Transactions not yet acknowledged.";
     each.add("subscription_transactions_behind", help, |s| s.transactions_behind);
+    each.add("subscription_near_purge", NEAR_PURGE, |s| s.near_purge);
     let help = "Batches fetched and not yet acknowledged.";
     each.add("subscription_batches_outstanding", help, |s| s.batches_outstanding);
     let help = "Changes fetched, repeats included.";

@@ -91,6 +91,7 @@ interface Pipeline extends Consumer {
   error: object | null;
   transactions_applied: number;
   conflicts: number;
+  not_copied: string[];
   copy: { rows: number; estimated_rows: number; left_ms: number | null } | null;
 }
 

@@ -55,6 +55,7 @@ export const tables = (status) => [
     Behind: (pipeline) => plural(pipeline.transactions_behind, "transaction"),
     Applied: (pipeline) => count(pipeline.transactions_applied),
     Conflicts: (pipeline) => count(pipeline.conflicts),
+    "Not copied": (pipeline) => pipeline.not_copied.join("; "),
   }),
   ...table("Recent conflicts", status.conflicts?.slice(0, 10) ?? [], {
     Time: (conflict) => utc(conflict.time),

@@ -50,8 +50,6 @@ const PASSING: [u16; 21] = [
     1054, 1146, 1176, 1412, 1684,
 ];
 
-impl std::error::Error for Failure {}
-
 /// Does the copy, if one is due or under way, and returns the checkpoint that the output then has.
 pub(super) fn complete(
     handle: &Handle,

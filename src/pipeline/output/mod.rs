@@ -131,3 +131,11 @@ pub(crate) fn check(config: &Config, pipeline: &config::Pipeline) -> Vec<Finding
         config::Output::Redis(output) => redis::check(config, pipeline, output),
     }
 }
+
+pub(super) fn check_files(output: &config::Output) -> anyhow::Result<()> {
+    match output {
+        config::Output::Mysql(output) => drop(crate::net::tls::client_config(&output.tls)?),
+        config::Output::Redis(output) => drop(redis::client(output)?),
+    }
+    Ok(())
+}

@@ -77,11 +77,14 @@ fn check_source(
         let fix = "run SET PERSIST binlog_row_metadata = FULL there; it must be MySQL 8.0 or later";
         findings.push(finding(true, "the source does not log column names", fix));
     }
-    if ServerVersion::parse(&version) >= Some(FIRST_TO_LOG_CASCADES) {
+    let native = source.query("SHOW GLOBAL VARIABLES LIKE 'innodb_native_foreign_keys'")?;
+    if ServerVersion::parse(&version) >= Some(FIRST_TO_LOG_CASCADES)
+        && native.iter().all(|row| row.at(1) == Some("OFF"))
+    {
         return Ok(findings);
     }
     if source.query(ANY_TABLE)?.is_empty() {
-        let problem = "before 9.6 MySQL does not log the rows that a foreign-key cascade changes, \
+        let problem = "this source does not log the rows that a foreign-key cascade changes, \
             and the source's user sees no table in which to look for such keys";
         findings.push(finding(false, problem, "grant it REFERENCES on the included tables"));
     }
@@ -89,13 +92,13 @@ fn check_source(
         let (database, table) = (row.at(0).unwrap_or_default(), row.at(1).unwrap_or_default());
         if pipeline.filter.wants_table(database, table) {
             let problem = format!(
-                "a foreign key cascades into {database}.{table}, and before 9.6 MySQL does not log \
+                "a foreign key cascades into {database}.{table}, and this source does not log \
                  the rows that a cascade changes, so Redis will miss them"
             );
             findings.push(finding(
                 false,
                 problem,
-                "change child rows with statements of their own, or upgrade the source",
+                "change child rows with statements of their own, or run MySQL 9.6 with innodb_native_foreign_keys = OFF",
             ));
         }
     }

@@ -106,7 +106,7 @@ impl Server {
     }
 }
 
-fn client(config: &config::RedisOutput) -> Result<Client, Failure> {
+pub(in crate::pipeline::output) fn client(config: &config::RedisOutput) -> Result<Client, Failure> {
     let unusable =
         |error: RedisError| Failure::halt(format!("cannot use the Redis settings: {error}"));
     let mut info: ConnectionInfo = config.url.expose().parse().map_err(unusable)?;

@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 pub(super) use check::check;
 use ddl::Consequence;
+pub(super) use link::client;
 use link::{Commands, Link, Server};
 use rows::{Plan, RowWriter};
 
