@@ -9,7 +9,7 @@ use binrelay_protocol::read;
 
 use super::table::Tables;
 use super::undone::{self, ROLLBACK, ROLLBACK_TO, SAVEPOINT};
-use super::{Context, Error, RowChanges, Table};
+use super::{Context, Error, RowChanges, Session, Table};
 use crate::log::unpack::{Unpacked, Unpacker};
 
 #[derive(Debug, Clone, Copy)]
@@ -32,11 +32,18 @@ pub(crate) struct TableRows<'a> {
     pub table: &'a Arc<Table>,
     pub rows: Rows<'a>,
     pub event: Unpacked<'a>,
+    /// Those of the statement that began the transaction.
+    status_variables: &'a [u8],
 }
 
 impl<'a> TableRows<'a> {
     pub fn changes(&self) -> Result<RowChanges<'a>, Error> {
         RowChanges::new(self.table, &self.rows)
+    }
+
+    /// The writer's. It is logged only if the transaction's first statement used it.
+    pub fn time_zone(&self) -> Result<Option<&'a [u8]>, Malformed> {
+        Ok(Session::parse(self.status_variables)?.time_zone)
     }
 }
 
@@ -56,12 +63,14 @@ pub(crate) struct Decoder {
     undone: Option<Vec<Range<u64>>>,
     lookahead: Unpacker,
     look_ahead_now: bool,
+    status_variables: Vec<u8>,
 }
 
 impl Decoder {
     /// Every call up to the next `start` must be given the same transaction's bytes.
     pub fn start(&mut self, bytes: &[u8]) {
         self.unpacker.rewind();
+        self.status_variables.clear();
         (self.events_read, self.undone) = (0, None);
         self.look_ahead_now = undone::may_end_in_rollback(bytes);
     }
@@ -89,7 +98,10 @@ impl Decoder {
                     undone.get(next).is_none_or(|range| at < range.start)
                 }),
                 EventType::QUERY => {
-                    let text = Query::parse(body)?.text;
+                    let Query { text, status_variables, .. } = Query::parse(body)?;
+                    if self.status_variables.is_empty() {
+                        self.status_variables.extend_from_slice(status_variables);
+                    }
                     self.look_ahead_now = text.starts_with(SAVEPOINT);
                     !(text == b"BEGIN" || text == b"COMMIT" || text.starts_with(b"XA "))
                 }
@@ -132,7 +144,9 @@ impl Decoder {
         Ok(match header.kind {
             kind if kind.rows_kind().is_some() => {
                 let rows = Rows::parse(kind, body)?;
-                Some(Item::Rows(TableRows { table: self.tables.get(rows.table_id)?, rows, event }))
+                let (table, status_variables) =
+                    (self.tables.get(rows.table_id)?, &self.status_variables);
+                Some(Item::Rows(TableRows { table, rows, event, status_variables }))
             }
             EventType::QUERY => {
                 let query = Query::parse(body)?;

@@ -76,3 +76,31 @@ fn columns_go_by_name_and_values_are_converted_only_without_loss() {
     hub.exec("START PIPELINE p");
     halt(&hub, &["max_allowed_packet is 65536", "SKIP PIPELINE"]);
 }
+
+#[test]
+fn generated_columns_are_worked_out_in_their_writers_time_zone() {
+    let [source, stopping, overwriting] = Mysql::start_all([V8_4; 3]);
+    source.exec(
+        "CREATE DATABASE shop; USE shop;
+         CREATE TABLE visits (at TIMESTAMP PRIMARY KEY, n INT, day DATE AS (DATE(at)) STORED);
+         CREATE TABLE hours (at TIMESTAMP, KEY by_hour ((HOUR(at))))",
+    );
+    for (zone, hour) in [("+09:00", 1), ("-08:00", 23), ("+09:00", 2)] {
+        source.exec(&format!(
+            "USE shop; SET time_zone = '{zone}'; SET @at = '2020-01-02 {hour}:00:00';
+             INSERT INTO visits (at) VALUES (@at); UPDATE visits SET n = 1 WHERE at = @at;
+             XA START 'x'; INSERT INTO hours VALUES (@at); XA END 'x'; XA PREPARE 'x'; XA COMMIT 'x'"
+        ));
+    }
+    source.exec("SET time_zone = '+09:00'; CREATE TABLE shop.made LIKE shop.visits; INSERT INTO shop.made (at) VALUES ('2020-01-02')");
+
+    for (target, keys) in [(stopping, ""), (overwriting, "on_conflict = 'overwrite'")] {
+        let hub = hub_between(&source, &target, "", keys);
+        assert_eq!(catch_up(&hub, &source).number("Conflicts"), 0);
+        assert_eq!(target.column("SELECT day FROM shop.visits"), ["2020-01-02"; 3]);
+        let indexed =
+            "SELECT COUNT(*) FROM shop.hours FORCE INDEX (by_hour) WHERE HOUR(at) IN (1, 2, 23)";
+        assert_eq!(target.value(indexed), source.value(indexed));
+        target.assert_same_data(&source);
+    }
+}

@@ -23,7 +23,7 @@ use crate::change::{RowChanges, Table, TableRows};
 use crate::config::OnConflict;
 use crate::filter::statement::{Kind, Object, Verb};
 use crate::pipeline::output::{Change, Origin, Statement};
-use crate::pipeline::{Checkpoint, Failure};
+use crate::pipeline::{Checkpoint, Failure, literal};
 
 /// Bounds a batch whose changes merge into little.
 const MOST_EVENTS: u64 = 100_000;
@@ -54,6 +54,8 @@ pub(super) struct Applier {
     committed_events: u64,
     /// Something has been applied since the last checkpoint.
     has_applied: bool,
+    /// As SQL: the last time zone that was logged with rows which depend on one.
+    writers_zone: String,
     translated: Vec<u8>,
 }
 
@@ -83,6 +85,7 @@ impl Applier {
             events: 0,
             committed_events: 0,
             has_applied: false,
+            writers_zone: "DEFAULT".into(),
             translated: Vec::new(),
         })
     }
@@ -170,6 +173,7 @@ impl Applier {
         if self.mode != Mode::Creating {
             self.batch.link.guard(&layout.schema);
         }
+        self.choose_time_zone(&logged, &layout)?;
         let mut buffer = std::mem::take(&mut self.translated);
         let rows = layout.translate(logged.rows, &mut buffer)?;
         let timestamp = logged.event.header.timestamp;
@@ -206,6 +210,26 @@ impl Applier {
         }
         self.translated = buffer;
         if self.mode == Mode::InSteps { self.end_step() } else { Ok(()) }
+    }
+
+    /// As on a replica, generated columns are worked out in the zone that their writer had.
+    fn choose_time_zone(&mut self, logged: &TableRows<'_>, layout: &Layout) -> Result<(), Failure> {
+        let wanted = if layout.schema.reads_time_zone {
+            if let Some(zone) = logged.time_zone()? {
+                self.writers_zone = literal::text(&String::from_utf8_lossy(zone));
+            }
+            Some(self.writers_zone.clone())
+        } else if layout.computes_a_default || self.mode == Mode::Creating {
+            // While a table is being created, the session is that of its statement and takes no SET.
+            None
+        } else {
+            return Ok(());
+        };
+        if wanted != self.batch.time_zone {
+            self.push()?;
+            self.batch.time_zone = wanted;
+        }
+        Ok(())
     }
 
     fn layout(&mut self, table: &Arc<Table>) -> Result<Arc<Layout>, Failure> {

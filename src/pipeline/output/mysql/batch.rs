@@ -32,6 +32,8 @@ pub(super) struct Batch {
     pub alone: Option<Gtid>,
     /// A full packet has gone since the last commit.
     pub is_full: bool,
+    /// The time zone in which the rows that wait are applied, as SQL, unless that is UTC.
+    pub time_zone: Option<String>,
     /// To name both rows when one is in the way of another.
     shows_rows: bool,
 }
@@ -39,8 +41,8 @@ pub(super) struct Batch {
 impl Batch {
     pub fn new(link: Link, trace: Option<Trace>, shows_rows: bool) -> Self {
         let lanes = Lanes::new(link.server_id);
-        let (counted, waiting_from, alone, is_full) = Default::default();
-        Self { link, lanes, counted, waiting_from, trace, alone, is_full, shows_rows }
+        let (counted, waiting_from, alone, is_full, time_zone) = Default::default();
+        Self { link, lanes, counted, waiting_from, trace, alone, is_full, time_zone, shows_rows }
     }
 
     /// The span for the next connection.
@@ -88,7 +90,9 @@ impl Batch {
             self.push();
             self.lanes.add(change);
             let suspect = Box::new(Suspect::new(change, gtid, self.shows_rows));
-            self.lanes.take().inspect(|sql| self.link.push(sql, Expect::Row(suspect)));
+            if let Some(sql) = self.lanes.take() {
+                self.push_events(&sql, Expect::Row(suspect));
+            }
         } else {
             self.waiting_from.get_or_insert(self.counted);
             self.lanes.add(change);
@@ -105,8 +109,16 @@ impl Batch {
     /// Moves the waiting rows into the link's script.
     pub fn push(&mut self) {
         if let (Some(from), Some(sql)) = (self.waiting_from.take(), self.lanes.take()) {
-            self.link.push(sql, self.alone.map_or(Expect::Rows { from }, Expect::PartOf));
+            self.push_events(&sql, self.alone.map_or(Expect::Rows { from }, Expect::PartOf));
         }
+    }
+
+    /// Everything else that the link sends has its times in UTC.
+    fn push_events(&mut self, sql: &str, expect: Expect) {
+        let Some(zone) = &self.time_zone else { return self.link.push(sql, expect) };
+        self.link.push(format!("SET time_zone = {zone}"), Expect::Success);
+        self.link.push(sql, expect);
+        self.link.push("SET time_zone = '+00:00'", Expect::Success);
     }
 
     fn send(&mut self) -> Result<(), Failure> {

@@ -32,6 +32,8 @@ pub(super) struct Schema {
     pub auto_increment: Option<usize>,
     /// The columns whose default is an expression, and whether that reads another column.
     pub computed_defaults: Vec<(usize, bool)>,
+    /// It has an expression over a TIMESTAMP, which the server works out again for a rows event.
+    pub reads_time_zone: bool,
     pub is_transactional: bool,
     pub references: References,
 }
@@ -61,6 +63,19 @@ impl Schema {
         self.unique_keys
             .iter()
             .find(|key| !key.parts.is_empty() && key.parts.iter().all(is_required))
+    }
+
+    fn computes_from_timestamp(&self) -> bool {
+        let definition = String::from_utf8_lossy(&self.definition);
+        let expressions = |line| {
+            let openings = [" GENERATED ALWAYS AS (", " CHECK (", "` ((", ",("];
+            openings.into_iter().filter_map(move |opening| Some(str::split_once(line, opening)?.1))
+        };
+        let is_timestamp = |column: &&Column| matches!(column.kind, ColumnType::Timestamp { .. });
+        self.columns.iter().filter(is_timestamp).any(|column| {
+            let name = literal::name(&column.name);
+            definition.lines().flat_map(expressions).any(|expression| expression.contains(&name))
+        })
     }
 
     /// Whether only the last change to each key matters, and keys can be changed in any order.
@@ -160,6 +175,7 @@ impl Catalog {
             schema.max_chars.push(record.number(10));
             schema.columns.push(column);
         }
+        schema.reads_time_zone = schema.computes_from_timestamp();
         read_indexes(server, &mut schema)?;
         let schema = Arc::new(schema);
         self.schemas.insert((database.into(), table.into()), schema.clone());
