@@ -5,7 +5,7 @@ use std::hint::black_box;
 use binrelay_protocol::event::{self, EventType, Events, GtidEvent, Header};
 use binrelay_protocol::gtid::{Gtid, GtidSet, Uuid};
 use binrelay_protocol::transaction::Transaction;
-use binrelay_protocol::wire::packet::{Deframer, Framer};
+use binrelay_protocol::wire::packet::{Deframer, put_event};
 use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_main};
 
 const TRANSACTIONS: u64 = 500;
@@ -99,7 +99,7 @@ fn frame(file: &[u8], out: &mut Vec<u8>) {
     let mut sequence = 0;
     out.clear();
     for event in Events(file) {
-        Framer::new(event.bytes().len()).put(out, &mut sequence, event.bytes());
+        put_event(out, &mut sequence, event.bytes());
     }
 }
 
@@ -113,7 +113,7 @@ fn packet_framing(criterion: &mut Criterion) {
         b.iter(|| {
             let (mut deframer, mut rest) = (Deframer::default(), black_box(&packets[..]));
             let pieces = std::iter::from_fn(|| deframer.next(&mut rest));
-            assert_eq!(pieces.map(|piece| piece.bytes.len()).sum::<usize>(), file.len());
+            assert_eq!(pieces.map(|piece| piece.bytes.len() - 1).sum::<usize>(), file.len());
         })
     });
 }

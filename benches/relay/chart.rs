@@ -6,7 +6,7 @@ const WIDTH: usize = 760;
 const ROW_HEIGHT: usize = 78;
 const MARGIN: usize = 20;
 const BARS_AT: usize = 160;
-const LONGEST_BAR: f64 = 470.0;
+const LONGEST_BAR: f64 = 420.0;
 
 /// Returns `None` if there is nothing to draw.
 pub fn draw(rows: &[Row]) -> Option<String> {

@@ -6,7 +6,8 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rustix::fs::{Advice, fadvise};
+use binrelay_sandbox::disk_dir;
+use rustix::fs::{Advice, fadvise, statvfs};
 
 /// The unit of the times in /proc.
 const TICKS_PER_SECOND: f64 = 100.0;
@@ -24,6 +25,13 @@ pub fn cpu(pid: u32) -> f64 {
         fs::read_to_string(format!("/proc/{pid}/stat")).expect("the server should be running");
     let (_, fields) = stat.rsplit_once(')').expect("the fields should follow a name");
     fields.split_whitespace().skip(11).take(2).map(number).sum::<f64>() / TICKS_PER_SECOND
+}
+
+/// The seconds that this thread has spent on a core.
+pub fn thread_cpu() -> f64 {
+    let stat =
+        fs::read_to_string("/proc/thread-self/schedstat").expect("the kernel should keep it");
+    stat.split_whitespace().next().map_or(0.0, number) / 1e9
 }
 
 /// The CPU seconds that a process uses during `work`.
@@ -66,6 +74,28 @@ pub fn evict(files: &[PathBuf]) {
         let file = File::open(path).expect("the file should exist");
         fadvise(&file, 0, None, Advice::DontNeed).expect("the kernel should take advice");
     }
+}
+
+/// Eviction does nothing in a file system that lives in memory, and neither does a sync.
+pub fn assert_has_read_from_disk(pid: u32) {
+    let io = fs::read_to_string(format!("/proc/{pid}/io")).expect("the server should be running");
+    let bytes = io.lines().find_map(|line| line.strip_prefix("read_bytes: ")).map(number);
+    assert!(
+        bytes > Some(0.0),
+        "nothing was read from a disk; set XDG_CACHE_HOME to a folder on one"
+    );
+}
+
+/// So that a run does not fail at its end.
+pub fn assert_has_room(bytes: u64) {
+    let dir = disk_dir();
+    let space = statvfs(dir.path()).expect("the folder should exist");
+    assert!(
+        space.f_bavail * space.f_frsize >= bytes,
+        "it takes {} MB in {}; make room, set XDG_CACHE_HOME, or lower --transactions",
+        bytes / 1_000_000,
+        dir.path().display()
+    );
 }
 
 fn number(text: &str) -> f64 {

@@ -25,6 +25,7 @@ use scenario::{ingest, limits, live, serve};
 
 /// A user of the hub who is not sent one of the load's tables.
 const FILTERED: &str = "filtered";
+const DISK_NEEDED: u64 = 15_000_000_000;
 
 #[derive(Parser)]
 struct Options {
@@ -101,6 +102,9 @@ fn main() {
 
     let is_chosen =
         |scenario: &&Scenario| options.scenarios.is_empty() || options.scenarios.contains(scenario);
+    if [Scenario::Scale, Scenario::Restart].iter().any(|scenario| is_chosen(&scenario)) {
+        machine::assert_has_room(options.scaled(DISK_NEEDED));
+    }
     for scenario in Scenario::value_variants().iter().filter(is_chosen) {
         match scenario {
             Scenario::Ingest => ingest::plain(options, backlog(), report),

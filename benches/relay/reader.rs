@@ -52,6 +52,16 @@ impl Reader {
         Self { wire, buffer, filled: 0, deframer: Deframer::default(), tally: Tally::default() }
     }
 
+    /// Has mysqld send in the larger pieces that the hub gets from it.
+    pub fn padded(mut self) -> Self {
+        let query = [&[command::QUERY], &b"DO 1"[..], &[b' '; 64 << 10]].concat();
+        self.wire
+            .send(0, &query)
+            .and_then(|()| self.wire.expect_ok())
+            .expect("the server should take DO");
+        self
+    }
+
     /// For a pass that is not timed.
     pub fn verifying_checksums(mut self) -> Self {
         self.tally.verifies_checksums = true;

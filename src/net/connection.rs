@@ -208,13 +208,7 @@ impl Connection {
         if event.len() >= WRITE_SIZE {
             return self.write_large_event(event);
         }
-        let header = u32::from_le_bytes(packet::header(1 + event.len(), self.sequence));
-        self.sequence = self.sequence.wrapping_add(1);
-        // One wide store, cut back, costs less than five narrow ones.
-        let event_start = self.output.len() + packet::HEADER_LEN + 1;
-        self.output.extend_from_slice(&u64::from(header).to_le_bytes());
-        self.output.truncate(event_start);
-        self.output.extend_from_slice(event);
+        packet::put_event(&mut self.output, &mut self.sequence, event);
         self.flush_if_full()
     }
 

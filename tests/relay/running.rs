@@ -3,7 +3,7 @@
 use std::process::{Command, Output};
 
 use binrelay_sandbox::Version::V8_4;
-use binrelay_sandbox::{Hub, Mysql, Session, free_port};
+use binrelay_sandbox::{Hub, Mysql, Session, free_port, wait_until};
 
 use crate::{BINRELAY, assert_replicated};
 
@@ -78,4 +78,22 @@ fn hashed_password_logs_in() {
         Session::try_connect(hub.port(), "both", hash.trim()).err().map(|refusal| refusal.code),
         Some(1045)
     );
+}
+
+#[test]
+fn a_crowd_tails_a_source_that_takes_only_small_packets() {
+    const CROWD: usize = 12;
+    let source = Mysql::builder(V8_4).option("--max-allowed-packet=32K").start();
+    let hub = Hub::relay(BINRELAY, &source.repl_url());
+    let crowd: Vec<_> = (0..CROWD).map(|_| Hub::relay(BINRELAY, &hub.url())).collect();
+    wait_until("all are reading", || hub.query("SHOW DOWNSTREAM STATUS").len() == CROWD);
+
+    let load = source.load();
+    load.wait_for_more(50);
+    load.stop();
+    let executed = source.gtid_executed();
+    for reader in &crowd {
+        reader.wait_for(&executed);
+        assert_eq!(reader.gtid_executed(), executed);
+    }
 }

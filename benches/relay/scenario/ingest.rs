@@ -10,6 +10,7 @@ use super::serve;
 use crate::Options;
 use crate::backlog::Backlog;
 use crate::machine::{self, timed};
+use crate::reader::Reader;
 use crate::report::{Report, Row, Target, alternate};
 use crate::wire::Transport;
 
@@ -22,7 +23,9 @@ pub fn plain(options: &Options, backlog: &Backlog, report: &mut Report) {
         [
             &mut || with_hub(options, backlog, Transport::Plain),
             &mut || with_mysqlbinlog(backlog, Transport::Plain),
-            &mut || [backlog.rate(serve::read_all(backlog, port, REPL, Transport::Plain)), 0.0],
+            &mut || {
+                [backlog.rate(serve::read_with(backlog, Reader::connect(port).padded(), REPL)), 0.0]
+            },
         ],
     );
     let row = Row::new("Ingest a backlog, durably", "MB/s", &hub);
@@ -57,7 +60,7 @@ pub fn wan(options: &Options, backlog: &Backlog, report: &mut Report) {
         wait_until("the dump begins", || proxy.bytes_to_client() > STREAM_HAS_BEGUN);
         let setup = start.elapsed().as_secs_f64();
         let streaming = timed(|| hub.wait_for(&backlog.gtids().to_string()));
-        assert_stored(backlog, hub.segments("main"));
+        serve::verify_all(backlog, hub.port());
         [backlog.rate(streaming), setup * 1e3]
     };
     let [[far, far_setup], [near, near_setup]] =
@@ -85,7 +88,7 @@ pub fn with_hub(options: &Options, backlog: &Backlog, transport: Transport) -> [
         backlog.rate(start.elapsed().as_secs_f64()),
         machine::cpu(hub.pid()) / backlog.gigabytes(),
     ];
-    assert_stored(backlog, hub.segments("main"));
+    serve::verify_all(backlog, hub.port());
     figures
 }
 
@@ -102,11 +105,7 @@ pub fn with_mysqlbinlog(backlog: &Backlog, transport: Transport) -> [f64; 2] {
     machine::claim_memory(2 * backlog.bytes);
     let seconds = timed(|| drop(run(&mut command)));
     let copies = fs::read_dir(&dir).expect("the folder should exist").flatten();
-    assert_stored(backlog, copies.map(|entry| entry.path()));
-    [backlog.rate(seconds), 0.0]
-}
-
-fn assert_stored(backlog: &Backlog, files: impl IntoIterator<Item = std::path::PathBuf>) {
-    let stored: u64 = files.into_iter().flat_map(fs::metadata).map(|file| file.len()).sum();
+    let stored: u64 = copies.flat_map(|entry| entry.metadata()).map(|file| file.len()).sum();
     assert!(stored >= backlog.bytes, "only {stored} of {} bytes were stored", backlog.bytes);
+    [backlog.rate(seconds), 0.0]
 }

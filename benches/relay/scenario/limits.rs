@@ -107,6 +107,7 @@ pub fn restart(options: &Options, backlog: &Backlog, report: &mut Report) {
             reader.request(&had);
             reader.read_through(count);
         });
+        machine::assert_has_read_from_disk(hub.pid());
         hub.kill();
         [seconds]
     };

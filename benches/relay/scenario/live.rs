@@ -108,7 +108,7 @@ pub fn fan_out(options: &Options, report: &mut Report) {
     let row =
         |at: usize, what: &str, unit| Row::new(what, unit, &ours[at]).against(MYSQLD, &theirs[at]);
     let what = format!("Server CPU with {CROWD} readers tailing {BUSY_RATE} commits a second");
-    report.add(row(0, &what, "cores").target(Target::AtMost(0.5)));
+    report.add(row(0, &what, "s/1000 commits").target(Target::AtMost(0.5)));
     report.add(row(1, "Their delay from the commit", "ms"));
     report.add(row(2, "The rate that the source kept up", "commits/s"));
 }
@@ -209,6 +209,7 @@ pub fn cold(options: &Options, report: &mut Report) {
             without_and_with(source.port(), &backlog.files)
         }],
     );
+    machine::assert_has_read_from_disk(hub.pid());
     let whats = [
         "A tailing reader's delay, 99th percentile",
         "The same while another reads a cold backlog",

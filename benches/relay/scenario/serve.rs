@@ -9,35 +9,34 @@ use binrelay_protocol::gtid::GtidSet;
 use binrelay_sandbox::REPL;
 
 use crate::backlog::Backlog;
-use crate::machine::{cpu_during, timed};
+use crate::machine::{cpu_during, thread_cpu, timed};
 use crate::reader::Reader;
 use crate::report::{Report, Row, Target, alternate};
 use crate::wire::Transport;
 use crate::{FILTERED, Options};
 
 pub const MYSQLD: &str = "mysqld";
+const READER_LOAD: &str = "Time for which the hub keeps that reader busy";
 const READERS: usize = 8;
 
 pub fn plain(options: &Options, backlog: &Backlog, report: &mut Report) {
     let (hub, source) = (backlog.hub(options), &backlog.source);
-    for port in [hub.port(), source.port()] {
-        let mut reader = Reader::connect(port).verifying_checksums();
-        reader.request(&GtidSet::new());
-        assert_eq!(reader.read_through(backlog.transactions), backlog.bytes);
-    }
+    verify_all(backlog, hub.port());
+    verify_all(backlog, source.port());
 
     let files = backlog.files.iter().flat_map(fs::read).collect::<Vec<_>>().concat();
-    let alone = |port| [backlog.rate(read_all(backlog, port, REPL, Transport::Plain))];
+    let alone = |port| rate_and_load(backlog, port, REPL, Transport::Plain);
     // A round is over so soon that it takes more of them to settle.
-    let [[ours], [theirs], [sent]] = alternate(
+    let [[ours, load], [theirs, _], [sent, _]] = alternate(
         options.rounds * 3,
         [&mut || alone(hub.port()), &mut || alone(source.port()), &mut || {
-            [backlog.rate(send(&files))]
+            [backlog.rate(send(&files)), 0.0]
         }],
     );
     let row = Row::new("Serve a backlog to one reader", "MB/s", &ours);
     report.add(row.clone().against(MYSQLD, &theirs).target(Target::AtLeast(3.0)));
     report.add(row.against("a plain `send`", &sent).target(Target::AtLeast(0.85)));
+    report.add(Row::new(READER_LOAD, "%", &load));
 
     let together = |port, pid| {
         let read = || {
@@ -64,12 +63,15 @@ pub fn variants(options: &Options, backlog: &Backlog, report: &mut Report) {
         ("zstd", REPL, Transport::Zstd, MYSQLD),
         ("one table of four filtered out", FILTERED, Transport::Plain, "mysqld, unfiltered"),
     ] {
-        let rate = |port, user| [backlog.rate(read_all(backlog, port, user, transport))];
-        let [[ours], [theirs]] = alternate(
+        let rate = |port, user| rate_and_load(backlog, port, user, transport);
+        let [[ours, load], [theirs, _]] = alternate(
             options.rounds,
             [&mut || rate(hub.port(), user), &mut || rate(source.port(), REPL)],
         );
         report.add(Row::new(format!("Serve with {name}"), "MB/s", &ours).against(other, &theirs));
+        if transport == Transport::Tls {
+            report.add(Row::new(READER_LOAD, "%", &load));
+        }
     }
 }
 
@@ -85,13 +87,32 @@ pub fn seek(options: &Options, backlog: &Backlog, report: &mut Report) {
     report.add(row.against(MYSQLD, &theirs).target(Target::AtMost(0.01)));
 }
 
+/// Reads the backlog, with every checksum.
+pub fn verify_all(backlog: &Backlog, port: u16) {
+    let mut reader = Reader::connect(port).verifying_checksums();
+    reader.request(&GtidSet::new());
+    assert_eq!(reader.read_through(backlog.transactions), backlog.bytes);
+}
+
+/// MB/s, and the percentage of that time which the reader spent on a core. Near 100, it is the limit.
+fn rate_and_load(backlog: &Backlog, port: u16, user: &str, transport: Transport) -> [f64; 2] {
+    let reader = Reader::connect_as(port, user, transport);
+    let before = thread_cpu();
+    let seconds = read_with(backlog, reader, user);
+    [backlog.rate(seconds), 100.0 * (thread_cpu() - before) / seconds]
+}
+
 /// Seconds from the dump request to the end of the backlog.
 pub fn read_all(backlog: &Backlog, port: u16, user: &str, transport: Transport) -> f64 {
-    let mut reader = Reader::connect_as(port, user, transport);
+    read_with(backlog, Reader::connect_as(port, user, transport), user)
+}
+
+pub fn read_with(backlog: &Backlog, mut reader: Reader, user: &str) -> f64 {
     timed(|| {
         reader.request(&GtidSet::new());
-        let bytes = reader.read_through(backlog.transactions);
-        assert_eq!(bytes >= backlog.bytes, user != FILTERED, "{user} got {bytes} bytes");
+        let share = reader.read_through(backlog.transactions) as f64 / backlog.bytes as f64;
+        let expected = if user == FILTERED { 0.7..=0.85 } else { 1.0..=1.0 };
+        assert!(expected.contains(&share), "{user} got {share} of the bytes");
     })
 }
 

@@ -11,6 +11,19 @@ pub fn header(len: usize, sequence: u8) -> [u8; HEADER_LEN] {
     (len as u32 | u32::from(sequence) << 24).to_le_bytes()
 }
 
+/// Appends a dump's packet: a zero, then an event that is shorter than [`MAX_LEN`] by two or more.
+#[inline(always)]
+pub fn put_event(out: &mut Vec<u8>, sequence: &mut u8, event: &[u8]) {
+    debug_assert!(1 + event.len() < MAX_LEN);
+    let header = u32::from_le_bytes(header(1 + event.len(), *sequence));
+    *sequence = sequence.wrapping_add(1);
+    // One wide store, cut back, costs less than five narrow ones.
+    let event_start = out.len() + HEADER_LEN + 1;
+    out.extend_from_slice(&u64::from(header).to_le_bytes());
+    out.truncate(event_start);
+    out.extend_from_slice(event);
+}
+
 /// The length and sequence number in a packet's header.
 #[inline]
 fn parse_header(bytes: [u8; HEADER_LEN]) -> (usize, u8) {
