@@ -16,7 +16,7 @@ pub(crate) fn expressions(columns: &[Column]) -> impl Iterator<Item = String> {
 /// Leaves a value for each column at the start of a row that begins with their [`expressions`].
 pub(crate) fn fold(columns: &[Column], row: &mut Vec<Value>) -> Result<()> {
     for (at, column) in columns.iter().enumerate().filter(|(_, column)| column.kind == Kind::Json) {
-        let found: Vec<_> = row.drain(at + 1..at + 3).collect();
+        let found: Vec<_> = row.drain(at + 1..=at + json::SEARCHES).collect();
         let marked = row[at].take().map(|document| json::mark(document, &found)).transpose();
         row[at] = marked.with_context(|| format!("cannot read column {}", column.name))?;
     }

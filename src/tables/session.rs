@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, QueryResult, TextProtocol};
 
@@ -15,6 +15,7 @@ use crate::config::{ClientTls, Endpoint};
 pub(crate) const GROUP_CONCAT_LIMIT: u64 = 32 << 20;
 /// How long a session may be idle, as one is while another scans a large table.
 pub(crate) const IDLE_SECONDS: u64 = 7 * 86_400;
+const PACKET_OVERFLOWED: &str = "1301";
 
 /// A server, and what to call it in errors.
 #[derive(Debug, Clone)]
@@ -105,6 +106,18 @@ impl Session {
     /// Whether the last statement gave warnings.
     pub fn warned(&self) -> bool {
         self.conn.get_warnings() > 0
+    }
+
+    /// Fails if the last statement gave NULL for a value that was too long for the server. That would
+    /// pass unseen in a copy or a checksum.
+    pub async fn check_none_too_long(&mut self) -> Result<()> {
+        if self.warned() {
+            let warnings = self.rows("SHOW WARNINGS").await?;
+            if let Some(warning) = warnings.iter().find(|row| row.text(1) == PACKET_OVERFLOWED) {
+                bail!("{} says: {}; raise max_allowed_packet there", self.name, warning.text(2));
+            }
+        }
+        Ok(())
     }
 
     pub async fn run(&mut self, sql: &str) -> Result<()> {

@@ -91,6 +91,9 @@ fn target_that_would_change_values_or_lose_rows_is_refused_with_the_fix() {
     for (right, wrong, words) in [
         ("DATETIME(6)", "DATETIME", "t.a is datetime at the target, which would change"),
         ("DECIMAL(5, 2)", "INT", "t.b is int at the target"),
+        ("DATETIME(6)", "TIMESTAMP(6)", "t.a is timestamp(6) at the target"),
+        ("g INT", "g DECIMAL(20)", "t.g is decimal(20,0) at the target"),
+        ("d VARCHAR(9)", "d VARCHAR(9) CHARSET gbk", "t.d is gbk at the target"),
         ("DOUBLE", "FLOAT", "t.c is float at the target"),
         ("d VARCHAR(9)", "d INT", "t.d is int at the target"),
         ("d VARCHAR(9)", "d CHAR(9)", "t.d is char(9) at the target"),
@@ -153,4 +156,38 @@ fn what_may_arrive_differently_is_listed() {
     assert_eq!(listed.len(), expected.len(), "{listed:?}");
     listed.iter().zip(expected).for_each(|(line, words)| assert!(line.contains(words), "{line}"));
     assert_eq!(target.column("SELECT j FROM shop.t"), source.column("SELECT j FROM shop.t"));
+}
+
+#[test]
+fn what_5_7_leaves_unsaid_does_not_change_a_value() {
+    let source = Mysql::builder(V5_7).option("--max-allowed-packet=4M");
+    let [source, target] = Mysql::start_all([source, V8_4.into()]);
+    let columns = "n INT UNSIGNED, s VARCHAR(9), e ENUM('', 'a'), f SET('', 'x'), j JSON";
+    source.exec(&format!(
+        "CREATE DATABASE shop CHARSET latin1; USE shop; SET sql_mode = ''; CREATE TABLE t ({columns});
+         SET @odd = CONCAT('a', CHAR(31 USING utf8mb4));
+         INSERT INTO t VALUES (1, '', 2, 1, JSON_OBJECT(@odd, JSON_ARRAY(@odd, '2026-01-31', DATE '2026-01-31'))),
+           (2, '', 1, 3, CONCAT('{{\"', REPEAT('k', 5000), '\": [', REPEAT('\"2026-01-31\",', 1000), '1]}}'))"
+    ));
+    let create =
+        |columns: String| format!("DROP TABLE IF EXISTS shop.t; CREATE TABLE shop.t ({columns})");
+    target.exec("CREATE DATABASE shop CHARSET latin1");
+    target.exec(&create(columns.replace("INT UNSIGNED", "BIGINT")));
+    let hub = Hub::with_config(BINRELAY, &config(&source, &target, ""));
+    halt(&hub, "5.7 does not log whether a number has a sign");
+    for (wrong, words) in [
+        ("VARCHAR(9) CHARSET utf8mb4", "t.s is utf8mb4 at the target"),
+        // The paths of the second document's strings take more than 4 MiB.
+        ("VARCHAR(20)", "raise max_allowed_packet there"),
+    ] {
+        target.exec(&create(columns.replace("VARCHAR(9)", wrong)));
+        hub.exec("START PIPELINE p");
+        halt(&hub, words);
+    }
+    source.exec("SET GLOBAL max_allowed_packet = 1 << 26");
+    hub.exec("START PIPELINE p");
+    catch_up(&hub, &source);
+    let query = "SELECT CONCAT_WS(' ', e + 0, f + 0, JSON_TYPE(JSON_EXTRACT(JSON_EXTRACT(j, '$.*[2]'), '$[0]'))) \
+                 FROM shop.t ORDER BY n";
+    assert_eq!(target.column(query), ["2 1 DATE", "1 3 STRING"]);
 }

@@ -23,6 +23,7 @@ const OBJECTS: &str = "
 
 /// All that JSON's text does not show, beside strings that print the same.
 const DOCUMENT: &str = r"JSON_ARRAY(a, b, c, d, e, f, '2024-02-29', DATE '2024-02-29', -0e0, TRUE,
+    TIME '838:00:00', TIME '-40:01:02.5',
     JSON_OBJECT('', TIME '-01:02:03.5', '😀', '01:02:03.000000', 'é\\', TIMESTAMP '2024-02-29 01:02:03'))";
 
 fn copy_all(source: Version, target: Version) {

@@ -131,10 +131,9 @@ impl Pass<'_> {
         }
     }
 
-    /// Whether the log names the columns of a row, or gives only their order.
-    fn log_has_names(&self) -> bool {
-        let variables = self.handle.channel().map(|status| status.link.source_variables);
-        variables.is_some_and(|all| all.get("binlog_row_metadata").is_some_and(|it| it == "FULL"))
+    /// The `binlog_row_metadata` of the log's source. 5.7 has none.
+    fn row_metadata(&self) -> Option<String> {
+        self.handle.channel()?.link.source_variables.remove("binlog_row_metadata")
     }
 
     /// Does what must go on beside the copy, until that fails or the pipeline is to stop.

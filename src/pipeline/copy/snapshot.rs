@@ -85,6 +85,7 @@ impl Snapshot {
             count += 1;
         }
         drop(rows);
+        self.session.check_none_too_long().await?;
         self.unlock_definitions().await?;
         Ok(count)
     }

@@ -14,41 +14,68 @@ pub(crate) use text::leaves;
 use text::{Token, legs, tokens};
 pub(crate) use write::Literal;
 
-/// Every type that prints as a string matches one of these.
-const PATTERNS: [&str; 2] = ["____-__-__", "%:%:%"];
+/// Every type that prints as a string matches one of these, and few other strings do: the server's
+/// work grows with the square of what it finds.
+const PATTERNS: [&str; 3] = ["____-__-__", "%:__:__.______", "base64:type%"];
+pub(crate) const SEARCHES: usize = PATTERNS.len();
 
 /// The expressions that select the paths of a document's strings that could be taken for more.
-pub(crate) fn searches(document: &str) -> [String; 2] {
+pub(crate) fn searches(document: &str) -> [String; SEARCHES] {
     PATTERNS.map(|pattern| format!("JSON_SEARCH({document}, 'all', '{pattern}')"))
 }
 
 /// Marks a document as SELECT gives it, by what its [`searches`] found.
 pub(crate) fn mark(document: Vec<u8>, found: &[Option<Vec<u8>>]) -> Result<Vec<u8>> {
-    let Ok(text) = str::from_utf8(&document) else { return Ok(document) };
-    if !tokens(text).any(|token| type_that_prints_as(token).is_some()) {
-        return Ok(document);
+    let text = match String::from_utf8(document) {
+        Ok(text) => escape_controls(text),
+        Err(error) => return Ok(error.into_bytes()),
+    };
+    let mut lookalikes = leaves(&text, |token| type_that_prints_as(token).is_some()).peekable();
+    if lookalikes.peek().is_none() {
+        drop(lookalikes);
+        return Ok(text.into_bytes());
     }
     let mut strings = BTreeSet::new();
     for paths in found.iter().flatten() {
-        let paths: Vec<String> = match paths.first() {
-            Some(b'[') => serde_json::from_slice(paths)?,
-            _ => vec![serde_json::from_slice(paths)?],
+        let paths = escape_controls(String::from_utf8_lossy(paths).into_owned());
+        let paths: Vec<String> = match paths.starts_with('[') {
+            true => serde_json::from_str(&paths)?,
+            false => vec![serde_json::from_str(&paths)?],
         };
-        strings.extend(paths.iter().map(|path| legs(path)));
+        strings.extend(paths.into_iter().map(|path| legs(&escape_controls(path))));
     }
 
-    let (mut marked, mut done, mut unseen) = (String::new(), 0, strings.clone());
-    for (path, token) in leaves(text).filter(|(_, token)| token.text.starts_with('"')) {
-        let path = legs(&path);
-        unseen.remove(&path);
-        if let Some(name) = type_that_prints_as(token).filter(|_| !strings.contains(&path)) {
-            // 5.7 does not escape the line breaks in base64.
-            marked.extend([&text[done..token.at], name, &token.text.replace('\n', "\\n")]);
-            done = token.at + token.text.len();
+    let (mut marked, mut done) = (String::new(), 0);
+    for (path, token) in lookalikes {
+        if !spellings(&path).iter().any(|path| strings.contains(path)) {
+            marked.extend([&text[done..token.at], type_that_prints_as(token).unwrap_or_default()]);
+            done = token.at;
         }
     }
-    ensure!(unseen.is_empty(), "the server names a path that a JSON document lacks: {unseen:?}");
+    if !marked.is_empty() {
+        // A path that is misunderstood would have a real string marked.
+        for path in leaves(&text, |_| true).flat_map(|(path, _)| spellings(&path)) {
+            strings.remove(&path);
+        }
+        ensure!(
+            strings.is_empty(),
+            "the server names a path that a JSON document lacks: {strings:?}"
+        );
+    }
     Ok((marked + &text[done..]).into_bytes())
+}
+
+/// How a server may give a path: 5.7 has a question mark for each character that utf8mb3 lacks.
+fn spellings(path: &str) -> [Vec<String>; 2] {
+    [legs(path), legs(&path.replace(|c| c > '\u{ffff}', "?"))]
+}
+
+/// 5.7 leaves U+001F, and the line breaks in base64, as they are.
+fn escape_controls(text: String) -> String {
+    match text.bytes().any(|byte| byte < b' ') {
+        true => text.replace('\n', "\\n").replace('\x1f', "\\u001f"),
+        false => text,
+    }
 }
 
 fn type_that_prints_as(token: Token<'_>) -> Option<&'static str> {
@@ -96,6 +123,10 @@ mod tests {
             r#"{"": "2026-01-31", "2026-01-31": [date"2026-01-31", "a:b:c", time"-01:02:03.000000"]}"#
         );
         assert!(marked(document, r#""$.elsewhere""#).is_err());
+        assert_eq!(
+            marked(r#"{"😀": "2026-01-31", "😁": "2026-01-31"}"#, r#""$.\"😁\"""#).unwrap(),
+            r#"{"😀": date"2026-01-31", "😁": "2026-01-31"}"#
+        );
     }
 
     #[test]

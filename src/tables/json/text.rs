@@ -37,8 +37,11 @@ fn string_length(text: &str) -> usize {
     text.bytes().position(is_end).map_or(text.len(), |end| end + 1)
 }
 
-/// Each value that is no container, with its path.
-pub(crate) fn leaves(document: &str) -> impl Iterator<Item = (String, Token<'_>)> {
+/// Each value that is no container and is `wanted`, with its path.
+pub(crate) fn leaves(
+    document: &str,
+    wanted: fn(Token<'_>) -> bool,
+) -> impl Iterator<Item = (String, Token<'_>)> {
     enum Leg<'a> {
         Index(usize),
         /// `None` until the member's name has come.
@@ -54,6 +57,7 @@ pub(crate) fn leaves(document: &str) -> impl Iterator<Item = (String, Token<'_>)
             (",", Some(Leg::Member(name))) => *name = None,
             (":", _) => {}
             (text, Some(Leg::Member(name @ None))) => *name = Some(text),
+            _ if !wanted(token) => {}
             _ => {
                 let legs = path.iter().map(|leg| match leg {
                     Leg::Index(index) => format!("[{index}]"),
@@ -73,8 +77,7 @@ pub(super) fn legs(path: &str) -> Vec<String> {
         let quoted = after.starts_with('"').then(|| string_length(after));
         let (name, next) = after.split_at(quoted.or(after.find(['.', '['])).unwrap_or(after.len()));
         let name = quoted.and_then(|_| serde_json::from_str(name).ok()).unwrap_or(name.to_owned());
-        // In a path, 5.7 has a question mark for each character that utf8mb3 lacks.
-        legs.push(format!("{sign}{}", name.replace(|c| c > '\u{ffff}', "?")));
+        legs.push(format!("{sign}{name}"));
         rest = next;
     }
     legs

@@ -18,8 +18,8 @@ pub(crate) struct Literal {
     pub sql: String,
     /// Each makes the server set up a temporary table, so a statement should not have many.
     pub subqueries: usize,
-    /// The type of a binary value that no SQL makes on this server. It goes as a string.
-    pub lost_type: Option<u8>,
+    /// A kind of value that cannot be made again on this server, and goes as a string.
+    pub lost: Option<String>,
 }
 
 impl Literal {
@@ -59,10 +59,14 @@ impl Literal {
                 let (code, bytes) =
                     (code.parse().ok()?, BASE64_STANDARD.decode(encoded.replace('\n', "")).ok()?);
                 self.binary(code, &bytes, version).unwrap_or_else(|| {
-                    self.lost_type = Some(code);
+                    self.lost = Some(format!("\"base64:type{code}:\" value"));
                     text_literal(&content)
                 })
             }
+            "time" => time(&content, version).unwrap_or_else(|| {
+                self.lost = Some("TIME over 630 hours".into());
+                text_literal(&content)
+            }),
             temporal => format!("{} '{content}'", temporal.to_uppercase()),
         })
     }
@@ -90,6 +94,23 @@ impl Literal {
             "(SELECT CAST(v AS JSON) FROM JSON_TABLE(JSON_ARRAY({value}), '$[0]' \
              COLUMNS (v {column} PATH '$' ERROR ON ERROR)) typed)"
         ))
+    }
+}
+
+/// Servers up to 8.4, but not 9.6, store each 32 hours of a TIME in JSON as 24. The SQL asks whether
+/// its server does, and makes up for it.
+fn time(text: &str, version: u16) -> Option<String> {
+    const MOST_HOURS: u16 = 838;
+    let (sign, unsigned) = text.split_at(usize::from(text.starts_with('-')));
+    let (hours, rest) = unsigned.split_once(':')?;
+    let hours: u16 = hours.parse().ok()?;
+    let stretched = hours / 24 * 32 + hours % 24;
+    match (hours, stretched) {
+        (..32, _) => Some(format!("TIME '{text}'")),
+        (_, ..=MOST_HOURS) => Some(format!(
+            "IF(LOCATE('32', JSON_ARRAY(TIME '32:00:00')), TIME '{text}', TIME '{sign}{stretched}:{rest}')"
+        )),
+        _ => (version >= 9).then(|| format!("TIME '{text}'")),
     }
 }
 

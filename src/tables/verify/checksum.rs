@@ -25,7 +25,7 @@ impl Queries<'_> {
     /// About the most bytes that a row is spelled in.
     pub fn spelled_width(self) -> u64 {
         let width = |column: &Column| match column {
-            Column { kind: Kind::Json, .. } => 3 * 65,
+            Column { kind: Kind::Json, .. } => (1 + json::SEARCHES as u64) * 65,
             Column { large: true, .. } => 65,
             _ => column.max_length + 12,
         };

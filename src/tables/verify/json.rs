@@ -18,10 +18,11 @@ pub(super) async fn exact_literal(
 ) -> Result<String> {
     let literal = Literal::of(document, target_version)
         .map_or_else(|| column.literal(Some(document)), |literal| literal.sql);
-    let fractions: Vec<_> = leaves(str::from_utf8(document).unwrap_or_default())
-        .filter(|(_, token)| token.text.contains('.') && !token.text.contains(['"', 'e']))
-        .map(|(path, token)| (text_literal(&path), token.text))
-        .collect();
+    let text = str::from_utf8(document).unwrap_or_default();
+    let fractions: Vec<_> =
+        leaves(text, |token| token.text.contains('.') && !token.text.contains(['"', 'e']))
+            .map(|(path, token)| (text_literal(&path), token.text))
+            .collect();
     if fractions.is_empty() {
         return Ok(literal);
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::checksum::{Identity, Queries};
 use super::pair::Pair;
@@ -92,8 +92,8 @@ impl Worker<'_> {
         let (source, target) =
             tokio::join!(self.source.rows(&source_sql), self.target.rows(&target_sql));
         let answers = [source?, target?];
-        ensure_whole(&mut self.source).await?;
-        ensure_whole(&mut self.target).await?;
+        self.source.check_none_too_long().await?;
+        self.target.check_none_too_long().await?;
         Ok(answers)
     }
 }
@@ -107,20 +107,8 @@ async fn list(session: &mut Session, sql: String) -> Result<BTreeMap<Identity, (
         *entry = (Listed { hash, copies: entry.0.copies + 1 }, size);
     };
     session.each_row(&sql, take).await?;
-    ensure_whole(session).await?;
+    session.check_none_too_long().await?;
     Ok(rows)
-}
-
-/// A row that the server could not spell has no hash, and would pass unseen.
-async fn ensure_whole(session: &mut Session) -> Result<()> {
-    const OVER_MAX_ALLOWED_PACKET: u16 = 1301;
-    if session.warned() {
-        for warning in session.rows("SHOW WARNINGS").await? {
-            let whole = warning.number::<u16>(1) != OVER_MAX_ALLOWED_PACKET;
-            ensure!(whole, "{}; raise max_allowed_packet", warning.text(2));
-        }
-    }
-    Ok(())
 }
 
 /// Groups items that each have a weight. Only an item that is alone can exceed `most_weight`.

@@ -47,6 +47,8 @@ pub(super) async fn collect(session: &mut Session, table: &Table, sql: &str) -> 
         let identity = values.split_off(table.columns.len().min(values.len()));
         rows.entry(identity).or_insert(Held { values, copies: 0 }).copies += 1;
     }
+    drop(stream);
+    session.check_none_too_long().await?;
     Ok(rows)
 }
 

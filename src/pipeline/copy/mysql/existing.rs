@@ -77,7 +77,7 @@ pub(super) async fn missing_databases<'a>(
 }
 
 /// Fails unless the copy, and the log after it, fill `there` with the source's values.
-pub(super) fn check_columns(table: &Table, there: &Table, logs_names: bool) -> Result<()> {
+pub(super) fn check_columns(table: &Table, there: &Table, metadata: Option<&str>) -> Result<()> {
     let name = &table.name;
     for (at, column) in table.columns.iter().enumerate() {
         let Some(place) = there.position(&column.name) else {
@@ -85,7 +85,7 @@ pub(super) fn check_columns(table: &Table, there: &Table, logs_names: bool) -> R
         };
         let twin = &there.columns[place];
         ensure!(
-            logs_names || place == at,
+            metadata == Some("FULL") || place == at,
             "{name} has its column {} in another place at the target, and the log has no names; \
              move it, or set binlog_row_metadata = FULL at the source",
             column.name
@@ -97,8 +97,25 @@ pub(super) fn check_columns(table: &Table, there: &Table, logs_names: bool) -> R
         );
         ensure!(
             keeps_or_warns(column, twin),
-            "{name}.{} is {} at the target, which would change the values of {}; alter it, or drop \
-             that table",
+            "{name}.{} is {} at the target, which would change or refuse the values of {}; alter \
+             it, or drop that table",
+            column.name,
+            twin.sql_type,
+            column.sql_type
+        );
+        let (from, to) = (&*column.charset, &*twin.charset);
+        let converts = to.starts_with("utf8") && (metadata.is_some() || from == "utf8mb3");
+        ensure!(
+            from == to || converts,
+            "{name}.{} is {to} at the target, and the log's text cannot be converted to that; make \
+             it {from}",
+            column.name
+        );
+        let is_unsigned = |column: &Column| column.sql_type.contains("int unsigned");
+        ensure!(
+            metadata.is_some() || is_unsigned(column) == is_unsigned(twin),
+            "{name}.{} is {} at the target, and 5.7 does not log whether a number has a sign; give \
+             it the source's, {}",
             column.name,
             twin.sql_type,
             column.sql_type
@@ -107,18 +124,25 @@ pub(super) fn check_columns(table: &Table, there: &Table, logs_names: bool) -> R
     Ok(())
 }
 
-/// MySQL warns of a value that is out of range or too long, but not of one that it rounds or pads.
+/// Only what the pipeline goes on to convert. MySQL warns of a value that is out of range or too
+/// long, but not of one that it rounds or pads.
 fn keeps_or_warns(from: &Column, to: &Column) -> bool {
-    let is = |column: &Column, name| column.sql_type.split(['(', ' ']).next() == Some(name);
+    let name = |column: &Column| column.sql_type.split(['(', ' ']).next().unwrap_or("").to_owned();
+    let is = |column, wanted| name(column) == wanted;
+    let is_string = |column| name(column).ends_with("binary") || name(column).ends_with("blob");
     match (from.kind, to.kind) {
         _ if from.sql_type == to.sql_type => true,
-        (Kind::Number { scale: had }, Kind::Number { scale: has }) => had <= has && !is(to, "year"),
-        (Kind::Time { precision: had }, Kind::Time { precision: has })
-        | (Kind::DateTime { precision: had }, Kind::DateTime { precision: has }) => had <= has,
-        (Kind::Float, Kind::Float) => to.sql_type == "double",
+        (Kind::Number { .. }, Kind::Number { .. }) if name(from).ends_with("int") => {
+            name(to).ends_with("int")
+        }
+        (Kind::Number { scale: had }, Kind::Number { scale: has })
+        | (Kind::DateTime { precision: had }, Kind::DateTime { precision: has }) => {
+            name(from) == name(to) && had <= has
+        }
+        (Kind::Float, Kind::Float) => to.sql_type == name(from),
         (Kind::Text, Kind::Text) => is(from, "char") || !is(to, "char"),
-        (Kind::Bytes, Kind::Bytes) => !is(to, "binary"),
-        (Kind::Bit, Kind::Bit) => true,
+        (Kind::Bytes, Kind::Bytes) if is_string(from) => is_string(to) && !is(to, "binary"),
+        (Kind::Bytes, Kind::Bytes) => is(to, "geometry"),
         // The log has their numbers.
         (Kind::Enum, Kind::Enum) | (Kind::Set, Kind::Set) => {
             let members = from.sql_type.trim_end_matches(')');

@@ -117,7 +117,11 @@ async fn only_in(
     range: &KeyRange,
 ) -> Result<Vec<Identity>> {
     let sql = queries.list(range, 1, &[0]);
-    let (first, second) = tokio::try_join!(first.rows(&sql), second.rows(&sql))?;
+    let list = async |session: &mut Session| {
+        let rows = session.rows(&sql).await?;
+        session.check_none_too_long().await.map(|()| rows)
+    };
+    let (first, second) = tokio::try_join!(list(first), list(second))?;
     // Each row is a hash, a size and the key.
     let mut by_hash: HashMap<Value, Identity> = HashMap::new();
     for row in first {

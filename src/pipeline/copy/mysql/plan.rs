@@ -70,7 +70,7 @@ pub(super) async fn prepare<'a>(
                 if has_rows && claim.is_none() {
                     pass.may_empty(name)?;
                 }
-                existing::check_columns(&source.table, there, pass.log_has_names())?;
+                existing::check_columns(&source.table, there, pass.row_metadata().as_deref())?;
                 Plan::reusing(source, there, claim, has_rows)
             }
             None => Plan::creating(source)?,
@@ -113,7 +113,7 @@ impl<'a> Plan<'a> {
         let columns = source.table.columns.iter().filter(|column| !column.generated);
         Ok(Self {
             source,
-            columns: columns.map(|column| as_read(column, true)).collect(),
+            columns: columns.map(as_read).collect(),
             is_alike: true,
             has_rows: false,
             is_ours: true,
@@ -130,7 +130,7 @@ impl<'a> Plan<'a> {
         let keeps_rows = has_rows && is_alike && claim.is_some();
         Self {
             source,
-            columns: columns.map(|column| as_read(column, is_alike)).collect(),
+            columns: columns.map(as_read).collect(),
             is_alike,
             has_rows: keeps_rows,
             is_ours: claim.is_some_and(|claim| claim.created_as.is_some()),
@@ -191,11 +191,11 @@ impl<'a> Plan<'a> {
     }
 }
 
-/// Labels can be alike, and the empty one can stand for "no member". Numbers are exact, where both
-/// tables give them to the same members.
-fn as_read(column: &Column, is_alike: bool) -> Column {
-    let by_number = is_alike && matches!(column.kind, Kind::Enum | Kind::Set);
-    Column { by_number, ..column.clone() }
+/// Labels can be alike, and the empty one can stand for "no member". Numbers are exact, where the
+/// definitions show that both tables give them to the same members.
+fn as_read(column: &Column) -> Column {
+    let has_members = matches!(column.kind, Kind::Enum | Kind::Set);
+    Column { by_number: has_members && !column.may_be_garbled(&column.sql_type), ..column.clone() }
 }
 
 /// What decides which values a table takes, and the order in which it gives its rows.

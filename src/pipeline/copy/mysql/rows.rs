@@ -86,10 +86,9 @@ pub(super) async fn insert(
                 {
                     sql.push_str(&literal.sql);
                     subqueries += literal.subqueries;
-                    if let Some(code) = literal.lost_type {
+                    if let Some(kind) = literal.lost {
                         pass.meter.leave_out(format!(
-                            "the type of each \"base64:type{code}:\" value in {}.{}: the target \
-                             cannot make one, so it gets the string",
+                            "the type of each {kind} in {}.{}: it arrives as the string that it prints as",
                             table.name, column.name
                         ));
                     }
