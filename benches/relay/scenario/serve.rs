@@ -111,7 +111,8 @@ pub fn read_with(backlog: &Backlog, mut reader: Reader, user: &str) -> f64 {
     timed(|| {
         reader.request(&GtidSet::new());
         let share = reader.read_through(backlog.transactions) as f64 / backlog.bytes as f64;
-        let expected = if user == FILTERED { 0.7..=0.85 } else { 1.0..=1.0 };
+        // Under a live load, later commits may come along.
+        let expected = if user == FILTERED { 0.7..0.85 } else { 1.0..f64::INFINITY };
         assert!(expected.contains(&share), "{user} got {share} of the bytes");
     })
 }

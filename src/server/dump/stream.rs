@@ -28,7 +28,7 @@ use crate::server::sessions::Entry;
 const PROMPT_READERS: usize = 8;
 /// Beyond that, a reader that has caught up rests this long for each reader there is, so that
 /// one wake-up and one write carry several commits.
-const REST_PER_READER: Duration = Duration::from_micros(65);
+const REST_PER_READER: Duration = Duration::from_micros(50);
 const LONGEST_REST: Duration = Duration::from_millis(15);
 /// A run of this size is a block of a backlog. Checking the next block's checksum would mostly wait
 /// for memory, so that block is fetched while this one is being copied.
