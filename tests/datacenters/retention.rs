@@ -68,7 +68,7 @@ fn age_spares_a_connected_reader_and_the_size_cap_does_not() {
     create_table(&source);
     let keys = "segment_size = '1MiB'\n";
     let mut hub = hub_with(&source.repl_url(), keys);
-    let link = Proxy::to(hub.port());
+    let link = Proxy::narrow_to(hub.port());
     replica.replicate_from(link.port(), "repl", "secret", "");
     insert(&source, 2, 1_100_000);
     assert_replicated(&source, &replica);
@@ -88,12 +88,17 @@ fn age_spares_a_connected_reader_and_the_size_cap_does_not() {
     hub.reload(&config(&source.repl_url(), &format!("{keys}retain_size = '6MiB'")));
     wait_until("the cap is set", || hub.log().matches("reloaded").count() == 2);
     link.stall();
-    insert(&source, 30, 1_100_000);
+    // A segment at a time: once its next one is purged, the reader may be gone at any moment.
+    wait_until("the reader is near the purge", || {
+        insert(&source, 1, 1_100_000);
+        hub.wait_for(&source.gtid_executed());
+        &hub.row("SHOW DOWNSTREAM STATUS")["Near_Purge"] == "Yes"
+    });
+    insert(&source, 20, 1_100_000);
     hub.wait_for(&source.gtid_executed());
     wait_until("the log is within its cap", || {
         hub.row("SHOW REPLICA STATUS").number("Relay_Log_Space") <= 6 << 20
     });
-    assert_eq!(&hub.row("SHOW DOWNSTREAM STATUS")["Near_Purge"], "Yes");
     let log = hub.log();
     assert!(
         log.find("will soon purge what reader").unwrap()

@@ -152,7 +152,7 @@ fn stalled_replica_delays_nobody_and_its_dead_link_is_evicted() {
     let source = source_with_rows(V8_4);
     let [stalled, prompt] = Mysql::start_all([V8_4, V8_4]);
     let hub = hub_with(&source.repl_url(), "");
-    let link = Proxy::to(hub.port());
+    let link = Proxy::narrow_to(hub.port());
     stalled.replicate_from(link.port(), "repl", "secret", "SOURCE_HEARTBEAT_PERIOD=0.05");
     prompt.replicate_from(hub.port(), "repl", "secret", "");
     assert_replicated(&source, &stalled);

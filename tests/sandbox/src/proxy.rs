@@ -7,6 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
+use rustix::net::sockopt::set_socket_recv_buffer_size;
 
 use crate::{OrFail, free_port};
 
@@ -36,6 +37,7 @@ struct State {
     /// Connections with a lower number are cut.
     cut_below: u64,
     refusing: bool,
+    is_narrow: bool,
     dropped: bool,
     accepted: u64,
     links: Vec<Weak<Link>>,
@@ -81,6 +83,14 @@ impl Proxy {
             }
         });
         Self { port, shared }
+    }
+
+    /// A proxy that, once stalled, soon blocks the server's writes. Linux may otherwise let its
+    /// receive buffer grow to tens of MiB.
+    pub fn narrow_to(target_port: u16) -> Self {
+        let proxy = Self::to(target_port);
+        proxy.change(|state| state.is_narrow = true);
+        proxy
     }
 
     pub fn port(&self) -> u16 {
@@ -217,6 +227,9 @@ fn connect(shared: &Arc<Shared>, client: TcpStream) {
     let Ok(server) = TcpStream::connect(("127.0.0.1", state.target)) else {
         return;
     };
+    if state.is_narrow {
+        set_socket_recv_buffer_size(&server, 2 * CHUNK).or_fail("narrow a proxy");
+    }
     let link = Arc::new(Link { number, sockets: [client, server] });
     state.links.push(Arc::downgrade(&link));
     for direction in [TO_SERVER, TO_CLIENT] {
