@@ -143,12 +143,10 @@ fn what_may_arrive_differently_is_listed() {
            at TIMESTAMP NULL, day DATE AS (DATE(at)) STORED);
          INSERT INTO t (j) VALUES (JSON_ARRAY(UNHEX('01'))), (JSON_ARRAY(UNHEX('02')))",
     );
-    source.exec("SET NAMES latin1; CREATE PROCEDURE shop.`pé`() DO 1");
     let hub = Hub::with_config(BINRELAY, &config(&source, &target, ""));
     let status = catch_up(&hub, &source);
     let listed: Vec<_> = status["Not_Copied"].lines().collect();
     let expected = [
-        "it was created in latin1",
         "any emoji in the default of shop.t.s,",
         "the stored values of shop.t.day,",
         "the type of each \"base64:type253:\" value in shop.t.j",
@@ -156,6 +154,40 @@ fn what_may_arrive_differently_is_listed() {
     assert_eq!(listed.len(), expected.len(), "{listed:?}");
     listed.iter().zip(expected).for_each(|(line, words)| assert!(line.contains(words), "{line}"));
     assert_eq!(target.column("SELECT j FROM shop.t"), source.column("SELECT j FROM shop.t"));
+}
+
+#[test]
+fn object_created_in_latin1_arrives_unchanged_or_is_listed() {
+    let [old, new, old_target, new_target] = Mysql::start_all([V5_7, V8_4, V8_4, V8_4]);
+    for (source, target) in [(old, old_target), (new, new_target)] {
+        source.exec(
+            "CREATE DATABASE shop; USE shop; CREATE TABLE t (n INT);
+             CREATE PROCEDURE in_utf8() COMMENT 'é' DO 'é'; SET NAMES latin1;
+             CREATE PROCEDURE in_body() DO 'é'; CREATE PROCEDURE `pé`() DO 1;
+             CREATE PROCEDURE remarked() COMMENT 'é' DO 1;
+             CREATE FUNCTION f() RETURNS ENUM('é') DETERMINISTIC RETURN 1;
+             CREATE DEFINER = `é`@localhost TRIGGER g BEFORE INSERT ON t FOR EACH ROW DO 1;
+             CREATE EVENT e ON SCHEDULE EVERY 1 DAY DISABLE COMMENT 'é' DO DO 1; SET NAMES utf8mb4",
+        );
+        let hub = Hub::with_config(BINRELAY, &config(&source, &target, ""));
+        let status = catch_up(&hub, &source);
+        let listed = &status["Not_Copied"];
+        for (object, part) in [
+            ("pÃ©", "name"),
+            ("remarked", "comment"),
+            ("f", "return type"),
+            ("g", "definer"),
+            ("e", "comment"),
+        ] {
+            let line =
+                format!("shop.{object}: it was created in latin1, which would garble its {part}");
+            assert!(listed.contains(&line), "{listed}");
+        }
+        assert_eq!(listed.lines().count(), 5, "{listed}");
+        let query = "SELECT CONCAT_WS(' ', routine_name, routine_comment, routine_definition) \
+                     FROM information_schema.routines WHERE routine_schema = 'shop' ORDER BY 1";
+        assert_eq!(target.column(query), ["in_body  DO 'Ã©'", "in_utf8 é DO 'é'"]);
+    }
 }
 
 #[test]

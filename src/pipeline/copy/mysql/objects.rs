@@ -14,6 +14,9 @@ const UNTRUSTED_FUNCTION: u16 = 1418;
 const NO_SUPER_WITH_BINLOG: u16 = 1419;
 const EVENT_EXISTS: u16 = 1537;
 
+/// SHOW CREATE gives these in UTF-8, and the rest in the character set of the object's creator.
+const UTF8_PARTS: [&str; 4] = ["name", "definer", "comment", "return type"];
+
 /// 5.7's modes that 8.0 refuses.
 const MODES_GONE_IN_8: [&str; 11] = [
     "DB2",
@@ -50,22 +53,22 @@ pub(in crate::pipeline::copy) async fn read(
     catalog: &mut Catalog,
 ) -> Result<()> {
     let here = text_literal(database);
-    // Each gives a database, the table that decides whether it is wanted, a kind and a name.
+    // Each gives a database, the table that decides whether it is wanted, a kind, and `UTF8_PARTS`.
     let lists = [
         format!(
-            "SELECT routine_schema, NULL, routine_type, routine_name \
-             FROM information_schema.routines WHERE routine_schema = {here}"
+            "SELECT routine_schema, NULL, routine_type, routine_name, definer, routine_comment, \
+             dtd_identifier FROM information_schema.routines WHERE routine_schema = {here}"
         ),
         format!(
             "SELECT table_schema, table_name, 'VIEW', table_name FROM information_schema.tables \
              WHERE table_type = 'VIEW' AND table_schema = {here}"
         ),
         format!(
-            "SELECT trigger_schema, event_object_table, 'TRIGGER', trigger_name \
+            "SELECT trigger_schema, event_object_table, 'TRIGGER', trigger_name, definer \
              FROM information_schema.triggers WHERE trigger_schema = {here} ORDER BY action_order"
         ),
         format!(
-            "SELECT event_schema, NULL, 'EVENT', event_name \
+            "SELECT event_schema, NULL, 'EVENT', event_name, definer, event_comment \
              FROM information_schema.events WHERE event_schema = {here}"
         ),
     ];
@@ -79,14 +82,14 @@ pub(in crate::pipeline::copy) async fn read(
             let show = format!("SHOW CREATE {kind} {}.{}", quote_name(database), quote_name(&name));
             match session.row(&show).await.map(|shown| Object::new(&title, database, &kind, &shown))
             {
-                // The statement then has its name in UTF-8 and the rest in that character set.
-                Ok(Some(object)) if !name.is_ascii() && !object.charset.starts_with("utf8") => {
-                    let charset = object.charset;
-                    catalog.left_out.push(format!(
-                        "{title}: it was created in {charset}, which would garble its name"
-                    ));
-                }
-                Ok(Some(object)) => catalog.objects.push(object),
+                Ok(Some(object)) => match object.garbled_part(&row) {
+                    Some(part) => catalog.left_out.push(format!(
+                        "{title}: it was created in {}, which would garble its {part}; \
+                         create it yourself",
+                        object.charset
+                    )),
+                    None => catalog.objects.push(object),
+                },
                 Ok(None) => catalog
                     .left_out
                     .push(format!("{title}: its body is hidden; grant SHOW_ROUTINE")),
@@ -119,6 +122,13 @@ impl Object {
             sql_mode,
             time_zone,
         })
+    }
+
+    /// A part that the target would misread, given the row that listed the object.
+    fn garbled_part(&self, listed: &Row) -> Option<&'static str> {
+        let mut parts = UTF8_PARTS.into_iter().zip(listed.0.iter().skip(3));
+        let (part, _) = parts.find(|(_, text)| text.as_ref().is_some_and(|it| !it.is_ascii()))?;
+        (!self.charset.starts_with("utf8")).then_some(part)
     }
 
     pub fn is_trigger(&self, database: &str, name: &str) -> bool {
