@@ -17,7 +17,7 @@ use crate::status::LinkState;
 
 const HEARTBEAT_PERIOD: Duration = Duration::from_secs(1);
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(2);
+pub(crate) const LONGEST_BACKOFF: Duration = Duration::from_secs(2);
 /// How long a link may be silent. It doubles while no dump gets anywhere, since a source can take
 /// long to find its place in a large binlog, and a slow link to carry one compressed frame.
 const FIRST_PATIENCE: Duration = Duration::from_secs(8);

@@ -30,6 +30,7 @@ use parking_lot::{Condvar, Mutex};
 use uuid::Uuid;
 
 pub(crate) use check::check;
+pub(crate) use follow::LONGEST_BACKOFF;
 #[cfg(any(test, fuzzing))]
 pub(crate) use intake::replay;
 pub(crate) use links::Links;

@@ -6,6 +6,7 @@ use binrelay_protocol::gtid::GtidSet;
 use binrelay_protocol::wire::result::Value;
 
 use crate::config::SslMode;
+use crate::source::LONGEST_BACKOFF;
 use crate::sql::error::Result;
 use crate::sql::rows::{Field, gtids, number, text, yes_no};
 use crate::sql::syntax::Spelling;
@@ -19,7 +20,7 @@ const STATUS: &[Field<ChannelStatus>; 60] = &[
     text("Source_Host", |c| c.link.address.host.as_str().into()),
     text("Source_User", |c| c.link.user.as_str().into()),
     number("Source_Port", |c| c.link.address.port.into()),
-    number("Connect_Retry", |_| LONGEST_RETRY_SECONDS.into()),
+    number("Connect_Retry", |_| LONGEST_BACKOFF.as_secs().into()),
     text("Source_Log_File", |c| c.link.read.file.as_str().into()),
     number("Read_Source_Log_Pos", |c| c.link.read.offset.into()),
     text("Relay_Log_File", |c| c.log.end.as_ref().map_or("", |(file, _)| file).into()),
@@ -80,9 +81,6 @@ const STATUS: &[Field<ChannelStatus>; 60] = &[
     number("Get_Source_public_key", |_| true.into()),
     text("Network_Namespace", empty),
 ];
-
-/// The link dials again sooner at first.
-const LONGEST_RETRY_SECONDS: u64 = 2;
 
 const LAG: &[Field<ChannelStatus>] = &[
     text("Channel_Name", |c| c.name.as_str().into()),
