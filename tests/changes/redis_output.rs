@@ -4,13 +4,19 @@ use std::collections::BTreeMap;
 use std::process::Command;
 
 use binrelay_protocol::gtid::GtidSet;
-use binrelay_sandbox::Version::V8_4;
+use binrelay_sandbox::Version::{V8_4, V9_6};
 use binrelay_sandbox::{Hub, Mysql, Redis, Row, free_port, scratch_dir, wait_until};
 use redis::Commands;
 
 use crate::{BINRELAY, Change, commit, config, quote_name, source};
 
 type Hash = BTreeMap<String, Vec<u8>>;
+
+fn check(hub: &Hub) -> String {
+    let check =
+        Command::new(BINRELAY).args(["check", "--config"]).arg(hub.config_path()).output().unwrap();
+    String::from_utf8(check.stdout).unwrap()
+}
 
 fn pipeline(name: &str, keys: &str, url: &str, output_keys: &str) -> String {
     format!(
@@ -231,9 +237,7 @@ fn streams_and_invalidation_work_over_tls_with_a_password() {
     redis.cli(&["DEL", "shop:orders"]);
     hub.exec("START PIPELINE feed");
 
-    let check =
-        Command::new(BINRELAY).args(["check", "--config"]).arg(hub.config_path()).output().unwrap();
-    let findings = String::from_utf8_lossy(&check.stdout);
+    let findings = check(&hub);
     assert!(findings.contains("cascades into shop.orders"), "{findings}");
     assert!(!findings.contains("hunter2") && !hub.log().contains("hunter2"));
 
@@ -285,4 +289,23 @@ fn streams_and_invalidation_work_over_tls_with_a_password() {
     redis.kill();
     redis.restart();
     has_each_once(&redis);
+}
+
+#[test]
+fn check_warns_of_cascades_on_9_6_only_while_they_go_unlogged() {
+    let redis = Redis::start();
+    let sources = Mysql::start_all(["OFF", "ON"].map(|native| {
+        Mysql::builder(V9_6).option(format!("--innodb-native-foreign-keys={native}"))
+    }));
+    let warned = sources.map(|source| {
+        source.exec(
+            "SET GLOBAL binlog_row_metadata = FULL; CREATE DATABASE shop; USE shop;
+             CREATE TABLE users (id INT PRIMARY KEY); GRANT REFERENCES ON shop.* TO repl;
+             CREATE TABLE orders (user INT PRIMARY KEY REFERENCES users (id) ON DELETE CASCADE)",
+        );
+        let cache = pipeline("cache", "", &redis.url(), "");
+        let hub = Hub::with_config(BINRELAY, &config(&source, "", &cache));
+        check(&hub).contains("cascades into shop.orders")
+    });
+    assert_eq!(warned, [false, true]);
 }

@@ -50,6 +50,9 @@ fn two_datacenters_converge_and_fill_the_dashboard() {
 
     let status = web::json(http, "/api/status");
     assert_eq!(status["conflicts"][0]["winner"]["site"], "west");
+    let terms: Value = hubs[0].row("SHOW PIPELINES")["Two_Way"].parse().unwrap();
+    assert!(terms.is_object());
+    assert_eq!(status["pipelines"][0]["two_way"], terms);
     assert!(!status.to_string().contains("black tea"), "rows are only for those who log in");
 
     let page = Browser::open(http);
