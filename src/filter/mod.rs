@@ -98,6 +98,19 @@ pub(crate) trait EventSink {
     fn put(&mut self, bytes: &[u8]) -> io::Result<()>;
 }
 
+#[cfg(any(test, fuzzing))]
+impl EventSink for Vec<u8> {
+    fn begin_event(&mut self, size: usize) -> io::Result<()> {
+        self.reserve(size);
+        Ok(())
+    }
+
+    fn put(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.extend_from_slice(bytes);
+        Ok(())
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum FilterError {
     /// Part of the transaction may have gone out, so the stream must end.

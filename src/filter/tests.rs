@@ -13,18 +13,6 @@ use crate::config::{LoopTags, TablePattern};
 const TABLES: [(&str, &str); 4] =
     [("shop", "orders"), ("shop", "secrets"), ("binrelay", "checkpoint"), ("retl", "mark")];
 
-impl EventSink for Vec<u8> {
-    fn begin_event(&mut self, size: usize) -> io::Result<()> {
-        self.reserve(size);
-        Ok(())
-    }
-
-    fn put(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.extend_from_slice(bytes);
-        Ok(())
-    }
-}
-
 fn patterns(list: &[&str]) -> Vec<TablePattern> {
     list.iter().map(|pattern| pattern.parse().unwrap()).collect()
 }
