@@ -103,6 +103,10 @@ impl Column {
             Kind::Bytes => hex_literal(bytes),
             _ => match plain() {
                 Some(text) => format!("'{}'", text.replace('\'', "''")),
+                // The same bytes, without 8.0's warning about the name.
+                None if self.read_charset() == "utf8mb3" => {
+                    format!("_utf8mb4 {}", hex_literal(bytes))
+                }
                 None => format!("_{} {}", self.read_charset(), hex_literal(bytes)),
             },
         }

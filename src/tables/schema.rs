@@ -23,6 +23,10 @@ pub(crate) struct Table {
     pub key: Option<Key>,
     /// Every unique index over plain columns, the primary key first.
     pub unique: Vec<Key>,
+    /// The parts of each unique index that has an expression, in one spelling for all versions.
+    pub unique_expressions: Vec<String>,
+    /// The default for its columns.
+    pub charset: String,
     /// Has row locks and can roll back.
     pub transactional: bool,
     /// A MERGE or FEDERATED table only shows the rows of others.
@@ -61,7 +65,7 @@ impl Table {
         for database in names.iter().map(|name| &name.database).collect::<BTreeSet<_>>() {
             let only = format!("table_schema = {}", text_literal(database));
             let sql = format!(
-                "SELECT table_schema, table_name, table_rows, e.transactions, engine \
+                "SELECT table_schema, table_name, table_rows, e.transactions, engine, table_collation \
                  FROM information_schema.tables LEFT JOIN information_schema.engines e USING (engine) \
                  WHERE {only}"
             );
@@ -86,6 +90,8 @@ impl Table {
             columns: Vec::new(),
             key: None,
             unique: Vec::new(),
+            unique_expressions: Vec::new(),
+            charset: utf8mb3_by_name(status.text(5).split('_').next().unwrap_or_default()),
             transactional: status.text(3) == "YES",
             stores_rows: !matches!(&*status.text(4).to_uppercase(), "MRG_MYISAM" | "FEDERATED"),
             estimated_rows: status.number(2),
@@ -138,12 +144,17 @@ async fn load_columns(
         let (data_type, extra) = (row.text(3), row.text(6).to_lowercase());
         let kind = Kind::of(&data_type, row.number(9));
         let fits_in_row = matches!(&*data_type, "char" | "varchar" | "binary" | "varbinary");
+        // Only 5.7 says so of an ENUM or SET.
+        let or_binary = |name: String| match name.is_empty() && kind.is_text() {
+            true => "binary".into(),
+            false => utf8mb3_by_name(&name),
+        };
         let column = Column {
             name: row.text(2),
             sql_type: plain_type(&data_type, &row.text(4)),
             kind,
-            charset: utf8mb3_by_name(&row.text(7)),
-            collation: utf8mb3_by_name(&row.text(8)),
+            charset: or_binary(row.text(7)),
+            collation: or_binary(row.text(8)),
             max_length: row.number(10),
             nullable: row.text(5) == "YES",
             generated: extra.contains("virtual generated") || extra.contains("stored generated"),
@@ -165,7 +176,7 @@ async fn load_keys(
     let visible = if session.major_version() >= 8 { "is_visible" } else { "'YES'" };
     let sql = format!(
         "SELECT table_schema, table_name, index_name, column_name, sub_part, collation, {visible}, \
-           index_type \
+           index_type /*!80013 , expression */ \
          FROM information_schema.statistics WHERE {only} AND non_unique = 0 \
          ORDER BY table_name, index_name <> 'PRIMARY', index_name, seq_in_index"
     );
@@ -185,7 +196,12 @@ async fn load_keys(
             })
         };
         // A part that is an expression has no column.
-        let Some(parts) = rows.iter().map(part).collect() else { continue };
+        let Some(parts) = rows.iter().map(part).collect() else {
+            let parts =
+                rows.iter().map(|row| row.text(3).to_lowercase() + &plain_expression(&row.text(8)));
+            table.unique_expressions.push(parts.collect::<Vec<_>>().join(", "));
+            continue;
+        };
         let in_order = |row: &&Row| row.text(4).is_empty() && row.text(7) == "BTREE";
         let key = Key { index, parts, ordered: rows.iter().take_while(in_order).count() };
         let usable = rows.iter().all(|row| row.text(6) == "YES")
@@ -207,6 +223,17 @@ fn plain_type(data_type: &str, column_type: &str) -> String {
         _ if data_type == "geometrycollection" => "geomcollection".into(),
         _ => column_type.into(),
     }
+}
+
+/// Without what depends on the server's version, or on the session that wrote it: the character
+/// set before each string, as in `_utf8mb4\'a\'`, and the old name of utf8mb3.
+fn plain_expression(expression: &str) -> String {
+    let pieces = expression.split("\\'").enumerate().map(|(at, piece)| {
+        let is_code = at % 2 == 0;
+        let before_charset = piece.trim_end_matches(|c: char| c.is_ascii_alphanumeric());
+        before_charset.strip_suffix('_').filter(|_| is_code).unwrap_or(piece)
+    });
+    pieces.collect::<Vec<_>>().join("'").replace("utf8mb3", "utf8")
 }
 
 /// Before 8.0.30, utf8mb3 and its collations went by the name utf8.

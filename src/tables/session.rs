@@ -105,7 +105,11 @@ impl Session {
 
     /// Whether the last statement gave warnings.
     pub fn warned(&self) -> bool {
-        self.conn.get_warnings() > 0
+        self.warnings() > 0
+    }
+
+    pub fn warnings(&self) -> u16 {
+        self.conn.get_warnings()
     }
 
     /// Fails if the last statement gave NULL for a value that was too long for the server. That would

@@ -1,6 +1,6 @@
 //! What a repair does and does not set off.
 
-use binrelay_sandbox::Version::V8_4;
+use binrelay_sandbox::Version::{V5_7, V8_0, V8_4};
 use binrelay_sandbox::{Mysql, scratch_dir};
 
 use crate::{NUMBERS, command, finish, unlogged, verify};
@@ -99,4 +99,44 @@ fn a_repair_has_no_unannounced_side_effects() {
     assert_eq!(logged["repair_gtids"], target.value(&added));
     downstream.wait_for(&target.gtid_executed());
     assert_eq!(downstream.value("SELECT COUNT(*) FROM d.n"), "10000");
+}
+
+#[test]
+fn a_repair_cuts_no_value_to_fit() {
+    let [source, target] = Mysql::start_all([V5_7, V8_4]);
+    let tables = |length: u8, value: &str| {
+        format!(
+            "CREATE DATABASE r CHARSET latin1; USE r; CREATE TABLE new (id INT PRIMARY KEY, s VARCHAR({length}));
+             CREATE TABLE old LIKE new; ALTER TABLE old ENGINE = MyISAM;
+             INSERT INTO new VALUES (1, '{value}'); INSERT INTO old VALUES (1, '{value}');
+             CREATE TABLE odd (id INT PRIMARY KEY, j JSON, e ENUM('a') CHARSET binary)"
+        )
+    };
+    source.exec(&tables(9, "too long"));
+    source.exec(r#"INSERT INTO r.odd VALUES (1, '{"": 1.5}', 'a')"#);
+    target.exec(&tables(3, "old"));
+
+    let dry = verify(&source, &target, "--tables r.new --no-wait --repair --dry-run").exits(1);
+    assert_eq!(target.try_exec(&dry.stdout).unwrap_err().code, 1406);
+    verify(&source, &target, "--tables r.* --no-wait --repair")
+        .exits(1)
+        .says("cannot be rolled back");
+    assert_eq!(target.column("SELECT s FROM r.old UNION ALL SELECT s FROM r.new"), ["old"; 2]);
+    verify(&source, &target, "--tables r.odd --no-wait").exits(0);
+}
+
+#[test]
+fn unique_keys_on_expressions_are_compared() {
+    let [source, target] = Mysql::start_all([V8_0, V8_4]);
+    for (server, charset) in [(&source, "latin1"), (&target, "utf8mb4")] {
+        server.exec(&format!(
+            "SET NAMES {charset}; CREATE DATABASE r CHARSET latin1;
+             CREATE TABLE r.t (id INT PRIMARY KEY, s VARCHAR(9), UNIQUE KEY k (id, (NULLIF(s, 'a_b'))))"
+        ));
+    }
+    verify(&source, &target, "--tables r.* --no-wait").exits(0);
+    target.exec("ALTER TABLE r.t DROP KEY k");
+    verify(&source, &target, "--tables r.* --no-wait")
+        .exits(1)
+        .says("unique key (id, nullif(`s`,'a_b')) is missing from the target");
 }

@@ -19,8 +19,11 @@ pub(super) async fn exact_literal(
     let literal = Literal::of(document, target_version)
         .map_or_else(|| column.literal(Some(document)), |literal| literal.sql);
     let text = str::from_utf8(document).unwrap_or_default();
+    // 5.7 takes no path with an empty name.
+    let has_5_7 = source.major_version().min(target_version) < 8;
     let fractions: Vec<_> =
         leaves(text, |token| token.text.contains('.') && !token.text.contains(['"', 'e']))
+            .filter(|(path, _)| !(has_5_7 && path.contains(".\"\"")))
             .map(|(path, token)| (text_literal(&path), token.text))
             .collect();
     if fractions.is_empty() {

@@ -35,6 +35,14 @@ impl Pair {
         pair
     }
 
+    /// Whether the target's columns take each of the source's values as it is.
+    pub fn has_same_types(&self) -> bool {
+        self.source.columns.iter().zip(&self.target.columns).all(|(ours, theirs)| {
+            (&ours.sql_type, &ours.charset) == (&theirs.sql_type, &theirs.charset)
+                && (theirs.nullable || !ours.nullable)
+        })
+    }
+
     /// Whether two values of the column at `index` are the same.
     pub fn same(&self, index: usize, source: &Value, target: &Value) -> bool {
         let is_json =
@@ -84,7 +92,11 @@ impl Pair {
     }
 
     fn match_keys(&mut self, source: &Table, target: &Table) {
-        let described = |table: &Table| table.unique.iter().map(describe).collect::<BTreeSet<_>>();
+        let described = |table: &Table| {
+            let computed =
+                table.unique_expressions.iter().map(|parts| format!("unique key ({parts})"));
+            table.unique.iter().map(describe).chain(computed).collect::<BTreeSet<_>>()
+        };
         let (ours, theirs) = (described(source), described(target));
         for (side, keys) in [("missing from", &ours - &theirs), ("only on", &theirs - &ours)] {
             self.differences.extend(keys.iter().map(|key| format!("{key} is {side} the target")));

@@ -21,6 +21,7 @@ use crate::tables::session::{Refusal, Session};
 /// With foreign-key checks off nothing cascades, and tables can be repaired in any order.
 const SETTINGS: &str = "SET NAMES utf8mb4, time_zone = '+00:00', \
                         sql_mode = 'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES', foreign_key_checks = 0";
+const STRICT: &str = "SET sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABLES')";
 /// How far to follow rows that each hold the unique value that the one before needs.
 const LONGEST_CHAIN: usize = 100;
 
@@ -81,6 +82,11 @@ impl Repairer {
         if !pair.complete {
             return Some("make the tables' columns and unique keys the same first".into());
         }
+        if !pair.target.transactional && !pair.has_same_types() {
+            return Some(
+                "it cannot be rolled back, so give its columns the source's types first".into(),
+            );
+        }
         if self.logged_as.is_some() && !pair.target.transactional {
             return Some("--binlog needs a table with transactions".into());
         }
@@ -126,10 +132,13 @@ impl Repairer {
         if !self.writes() {
             let script = statements(worker, pair, &rows).await?;
             if !script.is_empty() {
-                let all = ["BEGIN"]
-                    .into_iter()
+                // Nothing reads these rows back, so the server must refuse what does not fit.
+                let may_not_fit = !pair.has_same_types();
+                let all = (may_not_fit.then_some(STRICT).into_iter())
+                    .chain(["BEGIN"])
                     .chain(script.iter().map(String::as_str))
-                    .chain(["COMMIT"]);
+                    .chain(["COMMIT"])
+                    .chain(may_not_fit.then_some(SETTINGS));
                 all.for_each(|sql| run.observer.statement(sql));
             }
             report(rows, Outcome::Differs);
