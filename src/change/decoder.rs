@@ -41,9 +41,9 @@ impl<'a> TableRows<'a> {
         RowChanges::new(self.table, &self.rows)
     }
 
-    /// The writer's. It is logged only if the transaction's first statement used it.
-    pub fn time_zone(&self) -> Result<Option<&'a [u8]>, Malformed> {
-        Ok(Session::parse(self.status_variables)?.time_zone)
+    /// The writer's, as it was when the transaction began.
+    pub fn session(&self) -> Result<Session<'a>, Malformed> {
+        Session::parse(self.status_variables)
     }
 }
 

@@ -9,6 +9,7 @@
 //! an admin has asked for, in `<data_dir>/pipeline.<name>.json`.
 
 mod checkpoint;
+mod computed;
 mod copy;
 mod failure;
 mod follow;

@@ -19,14 +19,10 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// Time for a new channel to reach its source, so that a first start is not reported as a failure.
 const FIRST_CONTACT: Duration = Duration::from_secs(1);
 
-pub(super) fn run(handle: &Handle) {
+pub(super) fn run(handle: &Arc<Handle>) {
     let _span = tracing::info_span!("pipeline", name = handle.config.name).entered();
     while handle.wait_for_start() {
-        let mut worker = Worker {
-            handle,
-            output: output::build(&handle.config, &handle.surroundings),
-            barrier: None,
-        };
+        let mut worker = Worker { handle, output: output::build(handle), barrier: None };
         if let Err(halt) = worker.run() {
             let name = &handle.config.name;
             let way_on = match &halt {

@@ -1,8 +1,10 @@
 //! Pipelines that copy the tables first.
 
 mod accounts;
+mod computed;
 mod interrupted;
 mod into_redis;
+mod precreated;
 mod refusals;
 mod snapshots;
 mod workloads;

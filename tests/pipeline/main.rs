@@ -1,5 +1,6 @@
 //! Pipelines into real MySQL servers.
 
+mod computed;
 mod conflicts;
 mod control;
 mod crashes;

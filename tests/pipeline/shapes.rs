@@ -1,7 +1,7 @@
 //! A target whose tables are not shaped like the source's.
 
 use binrelay_sandbox::Mysql;
-use binrelay_sandbox::Version::V8_4;
+use binrelay_sandbox::Version::{V5_7, V8_4};
 
 use crate::{catch_up, halt, hub_between, rows, skip, unlogged};
 
@@ -78,29 +78,62 @@ fn columns_go_by_name_and_values_are_converted_only_without_loss() {
 }
 
 #[test]
-fn generated_columns_are_worked_out_in_their_writers_time_zone() {
-    let [source, stopping, overwriting] = Mysql::start_all([V8_4; 3]);
+fn new_column_is_not_written_into_one_of_the_targets_own() {
+    let [source, target] = Mysql::start_all([V8_4; 2]);
+    let tables = |own: &str| {
+        format!(
+            "CREATE DATABASE shop; USE shop; CREATE TABLE t (id INT PRIMARY KEY{own}); CREATE TABLE u LIKE t"
+        )
+    };
+    unlogged(&source, &tables(""));
+    target.exec(&tables(", own INT DEFAULT 0"));
+    let mut hub = hub_between(&source, &target, "", "");
     source.exec(
-        "CREATE DATABASE shop; USE shop;
-         CREATE TABLE visits (at TIMESTAMP PRIMARY KEY, n INT, day DATE AS (DATE(at)) STORED);
-         CREATE TABLE hours (at TIMESTAMP, KEY by_hour ((HOUR(at))))",
+        "USE shop; ALTER TABLE u ADD placed INT AFTER id, ADD KEY own (id); INSERT INTO u VALUES (1, 2);
+         ALTER TABLE t ADD quantity INT; RENAME TABLE t TO renamed",
     );
-    for (zone, hour) in [("+09:00", 1), ("-08:00", 23), ("+09:00", 2)] {
-        source.exec(&format!(
-            "USE shop; SET time_zone = '{zone}'; SET @at = '2020-01-02 {hour}:00:00';
-             INSERT INTO visits (at) VALUES (@at); UPDATE visits SET n = 1 WHERE at = @at;
-             XA START 'x'; INSERT INTO hours VALUES (@at); XA END 'x'; XA PREPARE 'x'; XA COMMIT 'x'"
-        ));
-    }
-    source.exec("SET time_zone = '+09:00'; CREATE TABLE shop.made LIKE shop.visits; INSERT INTO shop.made (at) VALUES ('2020-01-02')");
+    catch_up(&hub, &source);
+    assert_eq!(rows(&target, "SELECT * FROM shop.u"), ["1 2 0"]);
 
-    for (target, keys) in [(stopping, ""), (overwriting, "on_conflict = 'overwrite'")] {
-        let hub = hub_between(&source, &target, "", keys);
-        assert_eq!(catch_up(&hub, &source).number("Conflicts"), 0);
-        assert_eq!(target.column("SELECT day FROM shop.visits"), ["2020-01-02"; 3]);
-        let indexed =
-            "SELECT COUNT(*) FROM shop.hours FORCE INDEX (by_hour) WHERE HOUR(at) IN (1, 2, 23)";
-        assert_eq!(target.value(indexed), source.value(indexed));
-        target.assert_same_data(&source);
+    hub.kill();
+    hub.restart();
+    source.exec("INSERT INTO shop.renamed VALUES (1, 77)");
+    for _ in 0..2 {
+        hub.exec("START PIPELINE p");
+        halt(&hub, &["new column `quantity` stands behind", "move those to the end"]);
+    }
+    target.exec("ALTER TABLE shop.renamed MODIFY own INT DEFAULT 0 AFTER quantity");
+    hub.exec("START PIPELINE p");
+    catch_up(&hub, &source);
+    assert_eq!(rows(&target, "SELECT quantity, own FROM shop.renamed"), ["77 0"]);
+}
+
+#[test]
+fn a_5_7_target_takes_what_it_can_from_8_4_and_names_the_rest() {
+    let [source, target] = Mysql::start_all([V8_4, V5_7]);
+    let tables = "CREATE DATABASE shop CHARSET latin1; USE shop; CREATE TABLE t (id INT PRIMARY KEY, j JSON);
+                  CREATE TABLE days (at TIMESTAMP PRIMARY KEY, day DATE AS (DATE(at)) STORED)";
+    unlogged(&source, tables);
+    target.exec(&format!("{tables}; ALTER TABLE t ADD seen DATETIME DEFAULT NOW()"));
+    let hub = hub_between(&source, &target, "", "");
+    source.exec(
+        "SET NAMES utf8mb4 COLLATE utf8mb4_0900_ai_ci; USE shop; INSERT INTO t (id) VALUES (9); TRUNCATE t;
+         ANALYZE TABLE t; SET time_zone = '+09:00', sql_mode = 'TIME_TRUNCATE_FRACTIONAL';
+         INSERT INTO days (at) VALUES ('2020-01-02 01:00:00');
+         INSERT INTO t VALUES (1, JSON_ARRAY(1, REPEAT('x', 99)))",
+    );
+    catch_up(&hub, &source);
+    assert_eq!(target.value("SELECT day FROM shop.days"), "2020-01-02");
+    assert_eq!(rows(&target, "SELECT id, seen <= UTC_TIMESTAMP() FROM shop.t"), ["1 1"]);
+
+    for (change, words) in [
+        ("CREATE VIEW shop.v AS SELECT 'a'", "VIEW `shop`.`v`"),
+        ("UPDATE shop.t SET j = JSON_SET(j, '$[0]', 2)", "which 5.7 cannot apply"),
+    ] {
+        source.exec(&format!(
+            "SET NAMES utf8mb4 COLLATE utf8mb4_0900_ai_ci, binlog_row_value_options = PARTIAL_JSON; {change}"
+        ));
+        skip(&hub, &halt(&hub, &[words]));
+        catch_up(&hub, &source);
     }
 }

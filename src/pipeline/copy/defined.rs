@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 
+use crate::pipeline::computed;
 use crate::tables::column::Column;
 use crate::tables::schema::{Table, TableName};
 use crate::tables::session::Session;
@@ -21,27 +22,30 @@ impl Defined {
     }
 
     /// What a MySQL target may get differently, each with the reason and the fix.
-    pub fn doubts(&self, creates_it: bool) -> impl Iterator<Item = String> {
+    pub fn doubts(&self, creates_it: bool) -> Vec<String> {
         let (text, table) = (String::from_utf8_lossy(&self.definition), &self.table);
-        table.columns.iter().filter_map(move |column| {
+        let defaults = table.columns.iter().filter(|column| {
             let start = format!("  {} ", column.quoted());
-            let line = text.lines().find_map(|line| line.strip_prefix(&start))?;
-            let line = line.split(" COMMENT '").next()?;
-            let name = format!("{}.{}", table.name, column.name);
-            let mut stamps = table.columns.iter().filter(|it| it.sql_type.starts_with("timestamp"));
-            if column.generated {
-                (line.contains(") STORED") && stamps.any(|stamp| line.contains(&stamp.quoted())))
-                    .then(|| format!(
-                        "the stored values of {name}, which the target works out again in UTC; \
-                         compare them with `binrelay verify`"
-                    ))
-            } else {
-                let (_, default) = line.split_once(" DEFAULT '")?;
-                (creates_it && self.garbles_defaults && column.may_be_garbled(default)).then(|| {
-                    format!("any emoji in the default of {name}, where the source shows '?'; set it again")
-                })
-            }
-        })
+            let line = text.lines().find_map(|line| line.strip_prefix(&start)).unwrap_or_default();
+            let default =
+                line.split(" COMMENT '").next().and_then(|it| it.split_once(" DEFAULT '"));
+            creates_it
+                && self.garbles_defaults
+                && !column.generated
+                && default.is_some_and(|(_, default)| column.may_be_garbled(default))
+        });
+        let defaults = defaults.map(|Column { name, .. }| {
+            let table = &table.name;
+            format!("any emoji in the default of {table}.{name}, where the source shows '?'; set it again")
+        });
+        let zoned = computed::kept_by_time_zone(&text).map(|owner| {
+            format!(
+                "the values of {owner} in {}, which the target works out again in the source's \
+                 global time_zone; see that the writers use no other",
+                table.name
+            )
+        });
+        defaults.chain(zoned).collect()
     }
 
     /// Fails unless `definition` is sure to have the true members of each ENUM and SET.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use binrelay_protocol::event::{FormatDescription, Header, Query};
 use binrelay_protocol::gtid::Gtid;
 
-use super::{Checkpoint, Failure, Surroundings};
+use super::{Checkpoint, Failure, Handle};
 use crate::change::{RowChanges, Table, TableRows};
 use crate::config::{self, Config};
 use crate::filter::statement;
@@ -104,14 +104,10 @@ pub(crate) trait Mirror {
     fn add(&mut self, table: &Arc<Table>, rows: RowChanges<'_>) -> Result<(), Failure>;
 }
 
-pub(super) fn build(
-    pipeline: &config::Pipeline,
-    surroundings: &Arc<Surroundings>,
-) -> Box<dyn Output> {
+pub(super) fn build(handle: &Arc<Handle>) -> Box<dyn Output> {
+    let pipeline = &handle.config;
     match &pipeline.output {
-        config::Output::Mysql(output) => {
-            Box::new(mysql::MysqlOutput::new(pipeline, output, surroundings))
-        }
+        config::Output::Mysql(output) => Box::new(mysql::MysqlOutput::new(handle, output)),
         config::Output::Redis(output) => Box::new(redis::RedisOutput::new(pipeline, output)),
     }
 }

@@ -21,6 +21,21 @@ pub(super) fn next_auto_increment(definition: &[u8]) -> Option<u64> {
     options.split_whitespace().find_map(|word| word.strip_prefix("AUTO_INCREMENT="))?.parse().ok()
 }
 
+/// Each way in which a foreign key changes the table's rows, as in ``(`user`) ON DELETE CASCADE``.
+pub(super) fn cascades(definition: &[u8]) -> Vec<String> {
+    const ACTIONS: [&str; 4] =
+        ["ON DELETE CASCADE", "ON DELETE SET NULL", "ON UPDATE CASCADE", "ON UPDATE SET NULL"];
+    let text = String::from_utf8_lossy(definition);
+    let constraints = text.lines().filter(|line| line.starts_with("  CONSTRAINT "));
+    let keys = constraints
+        .filter_map(|line| line.split_once(" FOREIGN KEY ")?.1.split_once(" REFERENCES "));
+    keys.flat_map(|(columns, rest)| {
+        let actions = ACTIONS.into_iter().filter(move |action| rest.contains(action));
+        actions.map(move |action| format!("{} {action}", columns.to_lowercase()))
+    })
+    .collect()
+}
+
 /// The definition without its plain indexes, and the clauses of an ALTER TABLE that adds them.
 /// Building an index by sorting is much quicker than keeping it up row by row.
 ///

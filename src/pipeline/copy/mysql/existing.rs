@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, bail, ensure};
 
+use super::definition::cascades;
 use crate::pipeline::copy::catalog::{Catalog, Database};
+use crate::pipeline::copy::defined::Defined;
 use crate::tables::column::{Column, Kind, quote_name};
 use crate::tables::schema::{Table, TableName, default_charset};
 use crate::tables::session::Session;
@@ -65,7 +67,7 @@ pub(super) async fn missing_databases<'a>(
         match default_charset(session, name).await? {
             None => missing.push(database),
             Some(there) => ensure!(
-                there == *charset || (&**charset, &*there) == ("utf8mb3", "utf8mb4"),
+                reads_the_same(charset, &there),
                 "the database {name} is {there} at the target and {charset} at the source, which \
                  would garble the text of tables that are created later; at the target, run ALTER \
                  DATABASE {} CHARACTER SET {charset}",
@@ -121,7 +123,33 @@ pub(super) fn check_columns(table: &Table, there: &Table, metadata: Option<&str>
             column.sql_type
         );
     }
+    ensure!(
+        metadata.is_some() || reads_the_same(&table.charset, &there.charset),
+        "{name} has the default character set {} at the target, which would garble the text of \
+         columns that are added later; there, run ALTER TABLE {} CHARACTER SET {}",
+        there.charset,
+        name.quoted(),
+        table.charset
+    );
     Ok(())
+}
+
+/// Whether the bytes of one character set mean the same in another.
+fn reads_the_same(from: &str, to: &str) -> bool {
+    from == to || (from, to) == ("utf8mb3", "utf8mb4")
+}
+
+/// Says which of the source's cascades the target's definition of the table lacks.
+pub(super) fn lost_cascades(source: &Defined, there: &[u8]) -> impl Iterator<Item = String> {
+    let kept = cascades(there);
+    let lost = cascades(&source.definition).into_iter().filter(move |it| !kept.contains(it));
+    lost.map(|cascade| {
+        format!(
+            "the foreign key of {} on {cascade}: before 9.6 the log lacks the rows that it changes; \
+             add it at the target, and run `binrelay verify --repair`",
+            source.table.name
+        )
+    })
 }
 
 /// Only what the pipeline goes on to convert. MySQL warns of a value that is out of range or too

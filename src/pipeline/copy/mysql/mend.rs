@@ -6,7 +6,7 @@ use anyhow::Result;
 use tokio::time::Instant;
 
 use super::plan::Plan;
-use super::writers::Work;
+use super::writers::{ANY_WARNINGS, Work};
 use super::{Target, rows};
 use crate::pipeline::copy::{MOST_ROWS_IN_CHUNK, Pass, Snapshot};
 use crate::tables::column::Value;
@@ -56,7 +56,7 @@ async fn delete_outdated(
     let (table, mut gaps) = (queries.0, Vec::new());
     let delete = |condition: String| Work::Rows {
         sql: format!("DELETE FROM {} WHERE {condition}", table.name.quoted()),
-        fails_on_warning: false,
+        most_warnings: ANY_WARNINGS,
     };
     let mut chunker = pass.meter.chunker(table, KeyRange::default());
     while let Some(range) = chunker.next(&mut snapshot.session).await? {

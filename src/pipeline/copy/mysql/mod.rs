@@ -5,7 +5,6 @@
 //! and it does not matter how the source has changed in between.
 
 mod definition;
-
 mod existing;
 mod mend;
 pub(super) mod objects;
@@ -70,7 +69,8 @@ pub(super) async fn prepare<'a>(
     let writers = Writers::open(&server, &mut session, link, pass.config.threads, from_5_7).await?;
     let mut target = Target { session, writers };
 
-    let plans = plan::prepare(pass, &mut target, catalog, unfinished).await?;
+    let time_zone = source.row("SELECT @@global.time_zone").await?.text(0);
+    let plans = plan::prepare(pass, &mut target, catalog, unfinished, &time_zone).await?;
     Ok(Prepared { target, catalog, plans })
 }
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 use tokio::time::Instant;
 
 use super::plan::Plan;
-use super::writers::Work;
+use super::writers::{ANY_WARNINGS, Work};
 use super::{Target, mend};
 use crate::pipeline::copy::{Pass, Snapshot, snapshot};
 use crate::tables::column::{Column, Kind};
@@ -15,6 +15,8 @@ use crate::tables::{exact, json};
 /// Well below the smallest default `max_allowed_packet`, which is 4 MiB.
 const STATEMENT_BYTES: usize = 1 << 20;
 const STATEMENT_SUBQUERIES: usize = 100;
+/// Leaves room for those that matter among the 1,024 that a server lists.
+const STATEMENT_WARNINGS: u16 = 500;
 
 pub(super) async fn copy(
     pass: &Pass<'_>,
@@ -59,23 +61,36 @@ pub(super) async fn insert(
     let values = snapshot::values(exact::expressions(&plan.columns));
     let names: Vec<_> = plan.columns.iter().map(Column::quoted).collect();
     let head = format!("INSERT INTO {} ({}) VALUES ", table.name.quoted(), names.join(", "));
-    let work = |sql| Work::Rows { sql, fails_on_warning: !plan.is_alike };
-
+    // An ENUM's "no member" arrives exactly, though with a warning.
+    let work = |sql, no_members| Work::Rows {
+        sql,
+        most_warnings: if plan.is_alike { ANY_WARNINGS } else { no_members },
+    };
     let version = target.session.major_version();
 
     let (mut sql, mut waiting, mut subqueries, mut started) = (String::new(), 0, 0, Instant::now());
+    let mut no_members = 0;
     let take = async |Row(mut row)| {
         // A table without a key is one chunk, however large.
-        if sql.len() >= STATEMENT_BYTES || subqueries >= STATEMENT_SUBQUERIES {
-            target.writers.start(&table.name, work(std::mem::take(&mut sql))).await?;
+        if sql.len() >= STATEMENT_BYTES
+            || subqueries >= STATEMENT_SUBQUERIES
+            || no_members >= STATEMENT_WARNINGS
+        {
+            target.writers.start(&table.name, work(std::mem::take(&mut sql), no_members)).await?;
             pass.meter.wrote(std::mem::take(&mut waiting), started).await;
-            (subqueries, started) = (0, Instant::now());
+            (subqueries, no_members, started) = (0, 0, Instant::now());
         }
         exact::fold(&plan.columns, &mut row)?;
         sql.push_str(if waiting == 0 { &head } else { "," });
         sql.push('(');
         for (at, (column, value)) in plan.columns.iter().zip(&row).enumerate() {
             sql.extend((at > 0).then_some(','));
+            no_members += u16::from(
+                !plan.is_alike
+                    && column.kind == Kind::Enum
+                    && column.by_number
+                    && value.as_deref() == Some(b"0"),
+            );
             match value {
                 Some(text) if column.kind == Kind::Text && is_plain(column, text) => {
                     sql.extend(["'", &*String::from_utf8_lossy(text), "'"]);
@@ -102,7 +117,7 @@ pub(super) async fn insert(
     };
     let rows = snapshot.read(table, &values, condition, take).await?;
     if waiting > 0 {
-        target.writers.start(&table.name, work(sql)).await?;
+        target.writers.start(&table.name, work(sql, no_members)).await?;
         pass.meter.wrote(waiting, started).await;
     }
     Ok(rows)

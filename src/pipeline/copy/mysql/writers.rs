@@ -1,5 +1,6 @@
 //! Connections that write to the target side by side, each statement under a link GTID of its own.
 
+use std::collections::BTreeSet;
 use std::panic::resume_unwind;
 use std::time::Duration;
 
@@ -25,12 +26,16 @@ const SETTINGS: &str = "SET NAMES utf8mb4 COLLATE utf8mb4_general_ci; \
 const AS_DEFINED: [&str; 2] =
     ["SET explicit_defaults_for_timestamp = ON", "SET sql_generate_invisible_primary_key = OFF"];
 
+pub(super) const ANY_WARNINGS: u16 = u16::MAX;
+/// The warning for each literal in a character set such as ucs2.
+const DEPRECATED: u16 = 1287;
+
 pub(super) enum Work {
     Ddl(String),
     Rows {
         sql: String,
-        /// A warning means that a value was changed to fit.
-        fails_on_warning: bool,
+        /// More warnings than this mean that a value was changed to fit.
+        most_warnings: u16,
     },
 }
 
@@ -92,8 +97,8 @@ impl Writers {
         self.busy.spawn(async move {
             match work {
                 Work::Ddl(sql) => define(&mut session, gtid, sql.as_bytes()).await,
-                Work::Rows { sql, fails_on_warning } => {
-                    change(&mut session, gtid, &sql, fails_on_warning).await
+                Work::Rows { sql, most_warnings } => {
+                    change(&mut session, gtid, &sql, most_warnings).await
                 }
             }
             .context(context)?;
@@ -127,7 +132,7 @@ impl Writers {
         let taken = GtidSet::from_ranges([(self.link.into(), 1..self.last + 1)]);
         let gaps = taken.difference(&executed(control).await?);
         for number in gaps.ranges().flat_map(|(_, range)| range) {
-            change(&mut session, Gtid::new(self.link, number), "DO 1", false).await?;
+            change(&mut session, Gtid::new(self.link, number), "DO 1", ANY_WARNINGS).await?;
         }
         for session in self.idle.into_iter().chain([session]) {
             session.close().await;
@@ -186,17 +191,24 @@ async fn define(session: &mut Session, gtid: Gtid, ddl: &[u8]) -> Result<()> {
     session.run("COMMIT; SET gtid_next = AUTOMATIC").await
 }
 
-async fn change(
-    session: &mut Session,
-    gtid: Gtid,
-    sql: &str,
-    fails_on_warning: bool,
-) -> Result<()> {
+async fn change(session: &mut Session, gtid: Gtid, sql: &str, most_warnings: u16) -> Result<()> {
     session.run(&format!("SET gtid_next = '{gtid}'; BEGIN")).await?;
     session.run(sql).await?;
-    if fails_on_warning && session.warned() {
-        let warning = session.row("SHOW WARNINGS LIMIT 1").await?.text(2);
-        bail!("a value does not fit the target's table ({warning}); alter that table or drop it");
+    let count = session.warnings();
+    if count > most_warnings {
+        // The list may be cut short, so what it lacks counts as a changed value.
+        let (deprecations, others): (Vec<_>, Vec<_>) = (session.rows("SHOW WARNINGS").await?)
+            .into_iter()
+            .partition(|warning| warning.number::<u16>(1) == DEPRECATED);
+        if usize::from(count - most_warnings) > deprecations.len() {
+            let texts: Vec<_> = others.iter().map(|warning| warning.text(2)).collect();
+            let kinds: BTreeSet<_> =
+                texts.iter().filter_map(|it| it.split(" at row ").next()).collect();
+            bail!(
+                "a value does not fit the target's table ({}); alter that table or drop it",
+                Vec::from_iter(kinds.into_iter().take(5)).join("; ")
+            );
+        }
     }
     session.run("COMMIT; SET gtid_next = AUTOMATIC").await
 }

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use binrelay_protocol::event::{FormatDescription, RowsKind};
 use binrelay_protocol::gtid::Gtid;
 
+use super::appended::{self, Appended};
 use super::batch::{Batch, Trace};
 use super::events::binlog_statement;
 use super::layout::Layout;
@@ -19,11 +20,12 @@ use super::schema::{Catalog, References};
 use super::statement;
 use super::store::Entry;
 use super::two_way::{Arbiter, LocalWrites};
-use crate::change::{RowChanges, Table, TableRows};
+use super::writer::Writer;
+use crate::change::{RowChanges, Session, Table, TableRows};
 use crate::config::OnConflict;
 use crate::filter::statement::{Kind, Object, Verb};
 use crate::pipeline::output::{Change, Origin, Statement};
-use crate::pipeline::{Checkpoint, Failure, literal};
+use crate::pipeline::{Checkpoint, Failure, computed};
 
 /// Bounds a batch whose changes merge into little.
 const MOST_EVENTS: u64 = 100_000;
@@ -54,8 +56,8 @@ pub(super) struct Applier {
     committed_events: u64,
     /// Something has been applied since the last checkpoint.
     has_applied: bool,
-    /// As SQL: the last time zone that was logged with rows which depend on one.
-    writers_zone: String,
+    writer: Writer,
+    appended: Appended,
     translated: Vec<u8>,
 }
 
@@ -64,6 +66,7 @@ impl Applier {
         mut batch: Batch,
         on_conflict: OnConflict,
         arbiter: Option<Arbiter>,
+        appended: Appended,
     ) -> Result<Self, Failure> {
         let mut catalog = Catalog::default();
         let reconciler = match on_conflict {
@@ -85,7 +88,8 @@ impl Applier {
             events: 0,
             committed_events: 0,
             has_applied: false,
-            writers_zone: "DEFAULT".into(),
+            writer: Writer::default(),
+            appended,
             translated: Vec::new(),
         })
     }
@@ -111,6 +115,13 @@ impl Applier {
         let is_first = self.current.replace(origin.gtid) != Some(origin.gtid);
         if is_first {
             self.admit(origin)?;
+        }
+        match &change {
+            Change::Rows(rows) if is_first => self.writer.observe(&rows.session()?),
+            Change::Rows(_) => {}
+            Change::Statement(statement) => {
+                self.writer.observe(&Session::parse(statement.query.status_variables)?);
+            }
         }
         match change {
             Change::Rows(rows) => self.rows(rows, origin, is_first),
@@ -152,6 +163,15 @@ impl Applier {
         if self.mode == Mode::Created {
             return Ok(());
         }
+        if logged.rows.kind == RowsKind::PartialUpdate
+            && !self.batch.link.peek().is_at_least(8, 0, 3)
+        {
+            return Err(Failure::halt(
+                "it has a partial JSON update, which 5.7 cannot apply; clear \
+                 binlog_row_value_options at the source, make the change at the target yourself, \
+                 and skip it",
+            ));
+        }
         let layout = self.layout(logged.table)?;
         if let Some(arbiter) = self.arbiter().filter(|_| self.mode != Mode::Creating) {
             arbiter.admit_rows(&logged, &layout)?;
@@ -173,7 +193,7 @@ impl Applier {
         if self.mode != Mode::Creating {
             self.batch.link.guard(&layout.schema);
         }
-        self.choose_time_zone(&logged, &layout)?;
+        self.choose_settings(&layout)?;
         let mut buffer = std::mem::take(&mut self.translated);
         let rows = layout.translate(logged.rows, &mut buffer)?;
         let timestamp = logged.event.header.timestamp;
@@ -212,22 +232,19 @@ impl Applier {
         if self.mode == Mode::InSteps { self.end_step() } else { Ok(()) }
     }
 
-    /// As on a replica, generated columns are worked out in the zone that their writer had.
-    fn choose_time_zone(&mut self, logged: &TableRows<'_>, layout: &Layout) -> Result<(), Failure> {
-        let wanted = if layout.schema.reads_time_zone {
-            if let Some(zone) = logged.time_zone()? {
-                self.writers_zone = literal::text(&String::from_utf8_lossy(zone));
-            }
-            Some(self.writers_zone.clone())
+    /// Rows that depend on no setting take those of the rows before them, and so merge with them.
+    fn choose_settings(&mut self, layout: &Layout) -> Result<(), Failure> {
+        let wanted = if layout.schema.computes {
+            Some(self.writer.settings(&layout.schema, self.batch.link.peek()))
         } else if layout.computes_a_default || self.mode == Mode::Creating {
             // While a table is being created, the session is that of its statement and takes no SET.
             None
         } else {
             return Ok(());
         };
-        if wanted != self.batch.time_zone {
+        if wanted != self.batch.settings {
             self.push()?;
-            self.batch.time_zone = wanted;
+            self.batch.settings = wanted;
         }
         Ok(())
     }
@@ -254,6 +271,7 @@ impl Applier {
                 Layout::new(table, self.catalog.read(server, &table.database, &table.name)?)?
             }
         };
+        self.appended.check(&layout)?;
         let layout = Arc::new(layout);
         self.layouts.insert(Arc::as_ptr(table) as usize, layout.clone());
         Ok(layout)
@@ -273,7 +291,7 @@ impl Applier {
         }
         if self.mode != Mode::Batched && self.batch.link.store.pass_if_done() {
             self.mode = if creates { Mode::Created } else { self.mode };
-            return Ok(());
+            return self.appended.note(self.batch.link.idle()?, statement, &[]);
         }
         if self.mode == Mode::Batched {
             self.batch.link.begin(Some(origin.commit_time));
@@ -288,7 +306,11 @@ impl Applier {
             self.layouts.clear();
         }
         let link = &mut self.batch.link;
-        statement::prepare(link.caught_up()?, statement)?;
+        let last_columns = appended::last_columns(link.caught_up()?, statement)?;
+        // The rows that follow may use a time zone that the CREATE TABLE did not.
+        let computes_in = (creates && computed::reads_time_zone(statement.query.text))
+            .then(|| self.writer.time_zone());
+        statement::prepare(link.caught_up()?, statement, computes_in)?;
         if creates {
             self.mode = Mode::Creating;
             link.begin(Some(origin.commit_time));
@@ -299,7 +321,10 @@ impl Applier {
         statement::execute(link.caught_up()?, statement)?;
         match self.mode {
             Mode::Batched => link.restore_session(),
-            Mode::InSteps => self.end_step(),
+            Mode::InSteps => {
+                self.end_step()?;
+                self.appended.note(self.batch.link.idle()?, statement, &last_columns)
+            }
             Mode::Creating | Mode::Created => Ok(()),
         }
     }

@@ -10,6 +10,7 @@ use super::blame::Suspect;
 use super::lanes::{Lanes, RowChange};
 use super::layout::Layout;
 use super::link::{Expect, Link};
+use super::writer::OWN_SETTINGS;
 use crate::change::RowChanges;
 use crate::pipeline::Failure;
 
@@ -32,8 +33,8 @@ pub(super) struct Batch {
     pub alone: Option<Gtid>,
     /// A full packet has gone since the last commit.
     pub is_full: bool,
-    /// The time zone in which the rows that wait are applied, as SQL, unless that is UTC.
-    pub time_zone: Option<String>,
+    /// What follows SET for the rows that wait, unless the link's own settings will do.
+    pub settings: Option<String>,
     /// To name both rows when one is in the way of another.
     shows_rows: bool,
 }
@@ -41,8 +42,8 @@ pub(super) struct Batch {
 impl Batch {
     pub fn new(link: Link, trace: Option<Trace>, shows_rows: bool) -> Self {
         let lanes = Lanes::new(link.server_id);
-        let (counted, waiting_from, alone, is_full, time_zone) = Default::default();
-        Self { link, lanes, counted, waiting_from, trace, alone, is_full, time_zone, shows_rows }
+        let (counted, waiting_from, alone, is_full, settings) = Default::default();
+        Self { link, lanes, counted, waiting_from, trace, alone, is_full, settings, shows_rows }
     }
 
     /// The span for the next connection.
@@ -91,7 +92,7 @@ impl Batch {
             self.lanes.add(change);
             let suspect = Box::new(Suspect::new(change, gtid, self.shows_rows));
             if let Some(sql) = self.lanes.take() {
-                self.push_events(&sql, Expect::Row(suspect));
+                self.push_events(&sql, Expect::PartOf(gtid), Expect::Row(suspect));
             }
         } else {
             self.waiting_from.get_or_insert(self.counted);
@@ -109,16 +110,18 @@ impl Batch {
     /// Moves the waiting rows into the link's script.
     pub fn push(&mut self) {
         if let (Some(from), Some(sql)) = (self.waiting_from.take(), self.lanes.take()) {
-            self.push_events(&sql, self.alone.map_or(Expect::Rows { from }, Expect::PartOf));
+            let [of_settings, of_rows] =
+                [self.alone; 2].map(|alone| alone.map_or(Expect::Rows { from }, Expect::PartOf));
+            self.push_events(&sql, of_settings, of_rows);
         }
     }
 
-    /// Everything else that the link sends has its times in UTC.
-    fn push_events(&mut self, sql: &str, expect: Expect) {
-        let Some(zone) = &self.time_zone else { return self.link.push(sql, expect) };
-        self.link.push(format!("SET time_zone = {zone}"), Expect::Success);
-        self.link.push(sql, expect);
-        self.link.push("SET time_zone = '+00:00'", Expect::Success);
+    /// Everything else that the link sends relies on its own settings.
+    fn push_events(&mut self, sql: &str, of_settings: Expect, of_rows: Expect) {
+        let Some(settings) = &self.settings else { return self.link.push(sql, of_rows) };
+        self.link.push(format!("SET {settings}"), of_settings);
+        self.link.push(sql, of_rows);
+        self.link.push(format!("SET {OWN_SETTINGS}"), Expect::Success);
     }
 
     fn send(&mut self) -> Result<(), Failure> {

@@ -16,6 +16,7 @@ use super::blame::Suspect;
 use super::schema::{Schema, definition};
 use super::server::{Answer, Server, code};
 use super::store::{Entry, Store};
+use super::writer::OWN_SETTINGS;
 use crate::config;
 use crate::net::ClientError;
 use crate::pipeline::{Checkpoint, Failure};
@@ -89,9 +90,8 @@ impl Link {
              @@binlog_format",
         )?;
         let id = about.number(0);
-        let mut own_session = String::from(
-            "SET NAMES utf8mb4; SET sql_mode = 'ALLOW_INVALID_DATES', time_zone = '+00:00', \
-             timestamp = DEFAULT, sql_auto_is_null = 0",
+        let mut own_session = format!(
+            "SET NAMES utf8mb4; SET {OWN_SETTINGS}, timestamp = DEFAULT, sql_auto_is_null = 0"
         );
         let restricted =
             format!("pseudo_thread_id = {id} /*!80030 , sql_generate_invisible_primary_key = 0 */");

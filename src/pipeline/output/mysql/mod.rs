@@ -9,6 +9,7 @@
 //!    └─────► statement ────────────────────────────────────────────┘
 //! ```
 
+mod appended;
 mod applier;
 mod batch;
 mod blame;
@@ -27,11 +28,13 @@ mod show;
 mod statement;
 mod store;
 mod two_way;
+mod writer;
 
 use std::sync::Arc;
 
 use binrelay_protocol::link::SiteId;
 
+use appended::Appended;
 use applier::Applier;
 use batch::{Batch, Trace};
 use check::Findings;
@@ -43,12 +46,11 @@ use two_way::{Arbiter, LocalWrites};
 
 use super::{Change, Interrupter, Origin, Output};
 use crate::config;
-use crate::pipeline::{Checkpoint, Failure, Surroundings};
+use crate::pipeline::{Checkpoint, Failure, Handle};
 
 pub(super) struct MysqlOutput {
-    pipeline: config::Pipeline,
+    handle: Arc<Handle>,
     config: config::MysqlOutput,
-    surroundings: Arc<Surroundings>,
     applier: Option<Applier>,
     /// What one connection leaves to the next.
     trace: Option<Trace>,
@@ -56,25 +58,21 @@ pub(super) struct MysqlOutput {
 }
 
 impl MysqlOutput {
-    pub fn new(
-        pipeline: &config::Pipeline,
-        config: &config::MysqlOutput,
-        surroundings: &Arc<Surroundings>,
-    ) -> Self {
-        let (pipeline, config, surroundings) =
-            (pipeline.clone(), config.clone(), surroundings.clone());
-        Self { pipeline, config, surroundings, applier: None, trace: None, local_writes: None }
+    pub fn new(handle: &Arc<Handle>, config: &config::MysqlOutput) -> Self {
+        let (handle, config) = (handle.clone(), config.clone());
+        Self { handle, config, applier: None, trace: None, local_writes: None }
     }
 
     fn arbiter(&mut self, link: &mut Link, two_way: &config::TwoWay) -> Result<Arbiter, Failure> {
         let is_first_connection = self.local_writes.is_none();
         if is_first_connection {
             let mut findings = Findings::default();
-            two_way::check::target(link.idle()?, &self.pipeline, two_way, &mut findings)?;
+            two_way::check::target(link.idle()?, &self.handle.config, two_way, &mut findings)?;
             findings.enforce()?;
         }
-        let recorder = Recorder::open(link, &self.pipeline.name, self.config.on_conflict)?;
-        let new = || LocalWrites::new(&self.pipeline, two_way, self.surroundings.clone());
+        let recorder = Recorder::open(link, &self.handle.config.name, self.config.on_conflict)?;
+        let new =
+            || LocalWrites::new(&self.handle.config, two_way, self.handle.surroundings.clone());
         let local_writes = self.local_writes.take().unwrap_or_else(new);
         Arbiter::new(link.idle()?, two_way, local_writes, recorder)
     }
@@ -88,12 +86,13 @@ impl Output for MysqlOutput {
     fn connect(&mut self) -> Result<Option<Checkpoint>, Failure> {
         let two_way = self.config.two_way.clone();
         let site = SiteId::of(
-            two_way.as_ref().map_or(&self.pipeline.channel, |two_way| &two_way.origin_site),
+            two_way.as_ref().map_or(&self.handle.config.channel, |two_way| &two_way.origin_site),
         );
-        let (mut link, checkpoint) = Link::open(&self.config, &self.pipeline.name, site)?;
+        let (mut link, checkpoint) = Link::open(&self.config, &self.handle.config.name, site)?;
         let arbiter = two_way.map(|two_way| self.arbiter(&mut link, &two_way)).transpose()?;
         let batch = Batch::new(link, self.trace.take(), arbiter.is_some());
-        self.applier = Some(Applier::new(batch, self.config.on_conflict, arbiter)?);
+        let appended = Appended(self.handle.clone());
+        self.applier = Some(Applier::new(batch, self.config.on_conflict, arbiter, appended)?);
         Ok(checkpoint)
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::server::{Answer, Record, Server};
 use crate::change::{Column, ColumnType, KeyPart};
-use crate::pipeline::{Failure, literal};
+use crate::pipeline::{Failure, computed, literal};
 
 pub(super) const BINARY: u16 = 63;
 /// utf8mb4_general_ci, which every version has.
@@ -32,7 +32,9 @@ pub(super) struct Schema {
     pub auto_increment: Option<usize>,
     /// The columns whose default is an expression, and whether that reads another column.
     pub computed_defaults: Vec<(usize, bool)>,
-    /// It has an expression over a TIMESTAMP, which the server works out again for a rows event.
+    /// It has an expression that the server works out again for a rows event.
+    pub computes: bool,
+    /// Such an expression depends on the session's time zone.
     pub reads_time_zone: bool,
     pub is_transactional: bool,
     pub references: References,
@@ -63,19 +65,6 @@ impl Schema {
         self.unique_keys
             .iter()
             .find(|key| !key.parts.is_empty() && key.parts.iter().all(is_required))
-    }
-
-    fn computes_from_timestamp(&self) -> bool {
-        let definition = String::from_utf8_lossy(&self.definition);
-        let expressions = |line| {
-            let openings = [" GENERATED ALWAYS AS (", " CHECK (", "` ((", ",("];
-            openings.into_iter().filter_map(move |opening| Some(str::split_once(line, opening)?.1))
-        };
-        let is_timestamp = |column: &&Column| matches!(column.kind, ColumnType::Timestamp { .. });
-        self.columns.iter().filter(is_timestamp).any(|column| {
-            let name = literal::name(&column.name);
-            definition.lines().flat_map(expressions).any(|expression| expression.contains(&name))
-        })
     }
 
     /// Whether only the last change to each key matters, and keys can be changed in any order.
@@ -167,7 +156,10 @@ impl Catalog {
             if record.text(5).contains("auto_increment") {
                 schema.auto_increment = Some(schema.columns.len());
             }
-            if record.text(5).contains("DEFAULT_GENERATED") {
+            // 5.7 does not mark its only expression.
+            let is_now = matches!(column.kind, ColumnType::DateTime { .. })
+                && record.text(11).starts_with("CURRENT_TIMESTAMP");
+            if is_now || record.text(5).contains("DEFAULT_GENERATED") {
                 schema
                     .computed_defaults
                     .push((schema.columns.len(), record.text(11).contains('`')));
@@ -175,7 +167,9 @@ impl Catalog {
             schema.max_chars.push(record.number(10));
             schema.columns.push(column);
         }
-        schema.reads_time_zone = schema.computes_from_timestamp();
+        schema.computes =
+            computed::expressions(&String::from_utf8_lossy(&schema.definition)).next().is_some();
+        schema.reads_time_zone = computed::reads_time_zone(&schema.definition);
         read_indexes(server, &mut schema)?;
         let schema = Arc::new(schema);
         self.schemas.insert((database.into(), table.into()), schema.clone());

@@ -195,6 +195,7 @@ impl Server {
             1044 | 1142 | 1143 | 1227 | 1370 | 1419 => {
                 format!("grant that to {} at the target", self.config.target.user)
             }
+            1298 => "load the time zone tables at the target, with mysql_tzinfo_to_sql".into(),
             1781 => "set gtid_mode = ON at the target".into(),
             _ => "mend that at the target".into(),
         }

@@ -9,6 +9,7 @@ use super::schema::UTF8MB4;
 use super::server::{Server, code};
 use crate::change::Session;
 use crate::filter::statement::{Kind, Object, Tokens, Verb};
+use crate::net::ClientError;
 use crate::pipeline::output::Statement;
 use crate::pipeline::{Failure, literal};
 
@@ -16,9 +17,15 @@ use crate::pipeline::{Failure, literal};
 const SUPPRESS_USE: u16 = 0x08;
 /// 5.7's compatibility modes and NO_AUTO_CREATE_USER, which 8.0 refuses.
 const MODES_GONE_IN_8: u64 = 0x1003_ff00;
+/// The lowest id of the collations that 5.7 lacks. All of them are utf8mb4's.
+const FIRST_COLLATION_OF_8: u16 = 255;
 
-/// Gives the session the statement's database, variables and settings.
-pub(super) fn prepare(server: &mut Server, statement: &Statement<'_>) -> Result<(), Failure> {
+/// Gives the session the statement's database, variables and settings. `time_zone` is SQL.
+pub(super) fn prepare(
+    server: &mut Server,
+    statement: &Statement<'_>,
+    time_zone: Option<String>,
+) -> Result<(), Failure> {
     if statement.class.kind == Kind::Ddl(Verb::Create, Object::TemporaryTable)
         && !server.may_set_restricted
     {
@@ -29,6 +36,7 @@ pub(super) fn prepare(server: &mut Server, statement: &Statement<'_>) -> Result<
     let mut rest = statement.setup.join(&b';');
     rest.extend((!rest.is_empty()).then_some(b';'));
     rest.extend(settings(server, statement)?.bytes());
+    rest.extend(time_zone.map(|zone| format!(", time_zone = {zone}")).unwrap_or_default().bytes());
     let within =
         |database: &str| [format!("USE {};", literal::name(database)).as_bytes(), &rest].concat();
 
@@ -37,11 +45,14 @@ pub(super) fn prepare(server: &mut Server, statement: &Statement<'_>) -> Result<
         match server.try_run(within(&database)) {
             // It was filtered out, so a wanted statement names its own.
             Err(error) if matches!(code(&error), Some(1044 | 1049)) => {}
-            entered => return entered.map(drop).map_err(|error| server.failure(&error)),
+            entered => {
+                return entered.map(drop).map_err(|error| failure(server, statement, &error));
+            }
         }
     }
     // A session cannot leave a database, but nothing can be changed in this one.
-    server.run(within("information_schema")).map(drop)
+    let entered = server.try_run(within("information_schema"));
+    entered.map(drop).map_err(|error| failure(server, statement, &error))
 }
 
 fn settings(server: &Server, statement: &Statement<'_>) -> Result<String, Failure> {
@@ -66,11 +77,20 @@ fn settings(server: &Server, statement: &Statement<'_>) -> Result<String, Failur
     // It keeps the temporary tables of the source's sessions apart.
     set("pseudo_thread_id", restricted.then_some(statement.query.thread_id.into()));
     set("sql_mode", session.sql_mode.map(|mode| if is_8 { mode & !MODES_GONE_IN_8 } else { mode }));
+    // These compare no text and define none, so any collation of the character set will do.
+    let ignores_collations = matches!(
+        statement.class.kind,
+        Kind::Truncate | Kind::Maintenance | Kind::Ddl(Verb::Drop | Verb::Rename, _)
+    );
+    let known = |id: u16| match id {
+        FIRST_COLLATION_OF_8.. if !is_8 && ignores_collations => UTF8MB4.into(),
+        _ => id.into(),
+    };
     let charsets = ["character_set_client", "collation_connection", "collation_server"];
     for (at, name) in charsets.into_iter().enumerate() {
-        set(name, session.charsets.map(|ids| ids[at].into()));
+        set(name, session.charsets.map(|ids| known(ids[at])));
     }
-    set("collation_database", session.collation_database.map(Into::into));
+    set("collation_database", session.collation_database.map(known));
     set("explicit_defaults_for_timestamp", session.explicit_defaults_for_timestamp.map(Into::into));
     if is_8 {
         let utf8mb4 = session.default_collation_for_utf8mb4.unwrap_or(UTF8MB4);
@@ -97,25 +117,35 @@ pub(super) fn execute(server: &mut Server, statement: &Statement<'_>) -> Result<
         }
         _ => query.text.into(),
     };
-    // The text of an account statement holds a password's hash.
-    let shown = match statement.class.kind {
-        Kind::Ddl(..) | Kind::Truncate => {
-            let words = String::from_utf8_lossy(query.text);
-            format!("\"{:.100}\"", words.split_whitespace().collect::<Vec<_>>().join(" "))
-        }
-        _ => "its statement".into(),
-    };
     match (server.try_run(text), query.error_code) {
         (Ok(_), 0) => Ok(()),
         (Ok(_), expected) => Err(Failure::halt(format!(
-            "{shown} failed halfway at the source, with error {expected}, and ran to its end at the \
-             target; compare the tables that it changes"
+            "{} failed halfway at the source, with error {expected}, and ran to its end at the \
+             target; compare the tables that it changes",
+            shown(statement)
         ))),
         (Err(error), expected) if code(&error) == Some(expected) => Ok(()),
-        (Err(error), _) => Err(match server.failure(&error) {
-            Failure::Halt { problem, .. } => Failure::halt(format!("{shown} failed; {problem}")),
-            passing => passing,
-        }),
+        (Err(error), _) => Err(failure(server, statement, &error)),
+    }
+}
+
+fn failure(server: &Server, statement: &Statement<'_>, error: &ClientError) -> Failure {
+    match server.failure(error) {
+        Failure::Halt { problem, .. } => {
+            Failure::halt(format!("{} failed; {problem}", shown(statement)))
+        }
+        passing => passing,
+    }
+}
+
+/// The text of an account statement holds a password's hash.
+fn shown(statement: &Statement<'_>) -> String {
+    match statement.class.kind {
+        Kind::Ddl(..) | Kind::Truncate | Kind::Maintenance => {
+            let words = String::from_utf8_lossy(statement.query.text);
+            format!("\"{:.100}\"", words.split_whitespace().collect::<Vec<_>>().join(" "))
+        }
+        _ => "its statement".into(),
     }
 }
 

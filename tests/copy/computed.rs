@@ -1,0 +1,47 @@
+//! Columns and indexes whose values depend on the time zone.
+
+use binrelay_sandbox::Version::{V8_0, V8_4};
+use binrelay_sandbox::{Hub, Mysql, wait_until};
+
+use crate::{BINRELAY, CRAWL, catch_up, config, halt, numbers, restart_with};
+
+#[test]
+fn they_are_worked_out_in_the_sources_zone_so_that_the_log_finds_them() {
+    let [source, target] = Mysql::start_all([V8_0, V8_4]);
+    let load_zone = "SET sql_log_bin = 0; USE mysql; INSERT INTO time_zone VALUES (9999, 'N');
+        INSERT INTO time_zone_name VALUES ('Far/East', 9999);
+        INSERT INTO time_zone_transition_type VALUES (9999, 0, 32400, 0, 'FE')";
+    source.exec(&format!("{load_zone}; SET GLOBAL time_zone = 'Far/East'"));
+    source.exec(&format!(
+        "SET time_zone = DEFAULT; CREATE DATABASE shop; USE shop;
+         CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, at TIMESTAMP, day DATE AS (DATE(at)),
+           KEY by_day (day), KEY by_hour ((HOUR(at))));
+         CREATE TABLE epochs (n BIGINT, day DATE AS (DATE(FROM_UNIXTIME(n))) STORED);
+         INSERT INTO t (id, at) VALUES (1, '2020-01-02 01:00:00'), (2, '2020-01-02 01:00:00');
+         INSERT INTO epochs (n) VALUES (1577894400);
+         CREATE TABLE slow (n INT PRIMARY KEY) SELECT n FROM {}; ANALYZE TABLE slow",
+        numbers(5000)
+    ));
+    let mut hub = Hub::with_config(BINRELAY, &config(&source, &target, CRAWL));
+    halt(&hub, "time zone Far/East, which the target lacks");
+    target.exec(load_zone);
+    hub.exec("START PIPELINE p");
+    wait_until("the first pass has written the table", || {
+        target.session().try_query("SELECT 1 FROM shop.t").is_ok_and(|rows| rows.len() == 2)
+    });
+    restart_with(&mut hub, &config(&source, &target, ""));
+    assert_eq!(catch_up(&hub, &source)["Not_Copied"].matches("global time_zone").count(), 3);
+
+    source.exec("SET time_zone = DEFAULT; DELETE FROM shop.t WHERE id = 1");
+    catch_up(&hub, &source);
+    for (index, condition) in [("by_day", "day = '2020-01-02'"), ("by_hour", "HOUR(at) = 1")] {
+        let query = format!(
+            "SET time_zone = '+09:00'; SELECT id FROM shop.t FORCE INDEX ({index}) WHERE {condition}"
+        );
+        assert_eq!(target.column(&query), ["2"]);
+    }
+    let check = target.row("SET time_zone = '+09:00'; CHECK TABLE shop.t");
+    assert_eq!(&check["Msg_text"], "OK");
+    assert_eq!(target.value("SELECT day FROM shop.epochs"), "2020-01-02");
+    assert_eq!(target.value("SELECT MIN(UNIX_TIMESTAMP(at)) FROM shop.t"), "1577894400");
+}
