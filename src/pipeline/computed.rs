@@ -8,6 +8,8 @@ pub(super) struct Computed<'a> {
     owner: &'a str,
     /// Its value is kept in the row or in an index.
     is_kept: bool,
+    /// An index has its value and the row has not, so each change must work the old one out again.
+    pub is_only_in_index: bool,
     reads_time_zone: bool,
 }
 
@@ -28,12 +30,12 @@ pub(super) fn expressions(definition: &str) -> impl Iterator<Item = Computed<'_>
         let name = split_name(owner).0;
         let mut timestamps = lines().filter(is_timestamp).map(|line| split_name(line).0);
         let mut indexes = lines().filter(|line| is_index(line));
+        let is_stored = is_column && expression.contains(") STORED");
+        let is_indexed = !is_check && (!is_column || indexes.any(|index| index.contains(name)));
         Some(Computed {
             owner: if is_column { name } else { owner.split(" (").next().unwrap_or(owner) },
-            is_kept: !is_check
-                && (!is_column
-                    || expression.contains(") STORED")
-                    || indexes.any(|index| index.contains(name))),
+            is_kept: is_stored || is_indexed,
+            is_only_in_index: is_indexed && !is_stored,
             reads_time_zone: is_column && is_timestamp(&owner)
                 || ["from_unixtime(", "unix_timestamp("].iter().any(|it| expression.contains(it))
                 || timestamps.any(|name| expression.contains(name)),

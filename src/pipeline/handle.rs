@@ -1,6 +1,6 @@
 //! What a pipeline's thread shares with the hub: its status, and what an admin has asked of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -46,9 +46,9 @@ pub(super) struct Saved {
     /// What the copy left out. It matters at the cut-over, which may be many restarts away.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_copied: Vec<String>,
-    /// By table: a column that DDL has added at a MySQL output, and no rows have filled yet.
+    /// By table: the columns that DDL has added at a MySQL output since the table's last rows.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub appended: BTreeMap<String, String>,
+    pub appended: BTreeMap<String, BTreeSet<String>>,
 }
 
 impl Record for Saved {

@@ -45,3 +45,35 @@ fn they_are_worked_out_in_the_sources_zone_so_that_the_log_finds_them() {
     assert_eq!(target.value("SELECT day FROM shop.epochs"), "2020-01-02");
     assert_eq!(target.value("SELECT MIN(UNIX_TIMESTAMP(at)) FROM shop.t"), "1577894400");
 }
+
+#[test]
+fn index_on_an_invalid_date_survives_the_log() {
+    let [source, target] = Mysql::start_all([V8_0, V8_4]);
+    source.exec(
+        "SET sql_mode = ''; CREATE DATABASE shop; USE shop;
+         CREATE TABLE t (id INT PRIMARY KEY, s CHAR(10), day DATE AS (CAST(s AS DATE)), KEY (day));
+         INSERT INTO t (id, s) VALUES (1, '2020-02-31')",
+    );
+    let hub = Hub::with_config(BINRELAY, &config(&source, &target, ""));
+    catch_up(&hub, &source);
+    source.exec("SET sql_mode = ''; DELETE FROM shop.t");
+    catch_up(&hub, &source);
+    assert_eq!(&target.row("CHECK TABLE shop.t")["Msg_text"], "OK");
+}
+
+#[test]
+fn system_zones_must_agree_and_the_hour_that_comes_twice_is_kept() {
+    let in_new_york = || Mysql::builder(V8_4).system_zone("EST5EDT,M3.2.0,M11.1.0");
+    let [source, target, elsewhere] =
+        Mysql::start_all([in_new_york(), in_new_york(), Mysql::builder(V8_4).system_zone("UTC0")]);
+    source.exec(
+        "SET GLOBAL time_zone = SYSTEM, SESSION time_zone = SYSTEM; CREATE DATABASE shop; USE shop;
+         CREATE TABLE t (at TIMESTAMP, hour INT AS (HOUR(at)) STORED, CHECK (HOUR(at) < 2));
+         SET sql_mode = '';
+         INSERT INTO t (at) VALUES ('2020-11-01 05:30:00+00:00'), ('2020-11-01 06:30:00+00:00'), (0)",
+    );
+    halt(&Hub::with_config(BINRELAY, &config(&source, &elsewhere, "")), "which is another");
+    catch_up(&Hub::with_config(BINRELAY, &config(&source, &target, "")), &source);
+    let query = "SELECT CONCAT(UNIX_TIMESTAMP(at), ' ', hour) FROM shop.t";
+    assert_eq!(target.column(query), ["1604208600 1", "1604212200 1", "0 0"]);
+}

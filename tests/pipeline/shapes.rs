@@ -90,10 +90,13 @@ fn new_column_is_not_written_into_one_of_the_targets_own() {
     let mut hub = hub_between(&source, &target, "", "");
     source.exec(
         "USE shop; ALTER TABLE u ADD placed INT AFTER id, ADD KEY own (id); INSERT INTO u VALUES (1, 2);
-         ALTER TABLE t ADD quantity INT; RENAME TABLE t TO renamed",
+         ALTER TABLE u ADD gone INT, ADD moved INT; ALTER TABLE u DROP gone, MODIFY moved INT AFTER placed;
+         ALTER TABLE u RENAME TO u_own; INSERT INTO u_own VALUES (2, 3, 4);
+         ALTER TABLE t ADD quantity INT; ALTER TABLE t RENAME TO t2; CREATE TABLE t3 LIKE t2;
+         RENAME TABLE t3 TO renamed",
     );
     catch_up(&hub, &source);
-    assert_eq!(rows(&target, "SELECT * FROM shop.u"), ["1 2 0"]);
+    assert_eq!(rows(&target, "SELECT * FROM shop.u_own"), ["1 2 NULL 0", "2 3 4 0"]);
 
     hub.kill();
     hub.restart();

@@ -92,7 +92,7 @@ impl<'a> Tokens<'a> {
     }
 
     /// Takes the next token as a name, without its quotes and in UTF-8.
-    pub(super) fn name(&mut self) -> Option<String> {
+    pub fn name(&mut self) -> Option<String> {
         let token = self.next()?;
         match (token.kind, self.dialect.decode(token.text)?) {
             (TokenKind::Word, name) => Some(name.into_owned()),

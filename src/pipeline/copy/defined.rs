@@ -41,7 +41,7 @@ impl Defined {
         let zoned = computed::kept_by_time_zone(&text).map(|owner| {
             format!(
                 "the values of {owner} in {}, which the target works out again in the source's \
-                 global time_zone; see that the writers use no other",
+                 global time_zone (before 8.0.33, in UTC); see that the writers use no other",
                 table.name
             )
         });

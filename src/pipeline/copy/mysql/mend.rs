@@ -57,6 +57,7 @@ async fn delete_outdated(
     let delete = |condition: String| Work::Rows {
         sql: format!("DELETE FROM {} WHERE {condition}", table.name.quoted()),
         most_warnings: ANY_WARNINGS,
+        time_zone: None,
     };
     let mut chunker = pass.meter.chunker(table, KeyRange::default());
     while let Some(range) = chunker.next(&mut snapshot.session).await? {

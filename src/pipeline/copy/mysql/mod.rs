@@ -11,6 +11,7 @@ pub(super) mod objects;
 mod plan;
 mod rows;
 mod writers;
+mod zone;
 
 use std::time::Duration;
 
@@ -20,6 +21,7 @@ use binrelay_protocol::link::{SiteId, link_uuid};
 
 use plan::Plan;
 use writers::Writers;
+use zone::Zone;
 
 use super::{Catalog, Pass, Snapshot, Unfinished, open};
 use crate::config;
@@ -69,7 +71,7 @@ pub(super) async fn prepare<'a>(
     let writers = Writers::open(&server, &mut session, link, pass.config.threads, from_5_7).await?;
     let mut target = Target { session, writers };
 
-    let time_zone = source.row("SELECT @@global.time_zone").await?.text(0);
+    let time_zone = Zone::read(source).await?;
     let plans = plan::prepare(pass, &mut target, catalog, unfinished, &time_zone).await?;
     Ok(Prepared { target, catalog, plans })
 }
@@ -86,6 +88,11 @@ pub(super) async fn copy(
         let table = &plan.source.table;
         snapshot.unlock_rows_before(Some(table)).await?;
         target.writers.patience = (!table.transactional).then_some(PATIENCE);
+        if plan.time_zone.is_some() {
+            // An ALTER TABLE after the rows would work their values out again, in UTC.
+            plan.complete(&mut target).await?;
+            target.writers.drain().await?;
+        }
         let copied = rows::copy(pass, &mut target, snapshot, plan).await;
         copied.with_context(|| format!("cannot copy {}", table.name))?;
         snapshot.finish(table).await?;
@@ -96,7 +103,7 @@ pub(super) async fn copy(
     target.writers.drain().await?;
     pass.history.check_reads(snapshot).await?;
 
-    for plan in &plans {
+    for plan in plans.iter().filter(|plan| plan.time_zone.is_none()) {
         plan.complete(&mut target).await?;
     }
     objects::create(&mut target, &catalog.objects, &pass.meter).await?;

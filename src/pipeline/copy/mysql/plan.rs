@@ -2,17 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::Target;
 use super::definition::{PLAIN_INDEX, fingerprint, next_auto_increment, split_indexes};
 use super::existing::{self, Existing};
 use super::writers::Work;
+use super::zone::Zone;
 use crate::pipeline::computed;
 use crate::pipeline::copy::defined::{self, Defined};
 use crate::pipeline::copy::state::Claim;
 use crate::pipeline::copy::{Catalog, Pass, Unfinished, is_passing};
-use crate::tables::column::{Column, Kind, quote_name, text_literal};
+use crate::tables::column::{Column, Kind, quote_name};
 use crate::tables::schema::{Table, TableName};
 use crate::tables::session::{Refusal, Session};
 
@@ -31,9 +32,8 @@ pub(super) struct Plan<'a> {
     /// The copy made it, and not the user.
     is_ours: bool,
     first_step: Step,
-    /// As SQL: the time zone in which it is rebuilt once it has its rows. They are written in UTC,
-    /// where no TIMESTAMP is ambiguous, but the log will look for index entries made in this one.
-    rebuilt_in: Option<String>,
+    /// As SQL: the time zone in which its rows are written, unless that is UTC.
+    pub time_zone: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -50,7 +50,7 @@ pub(super) async fn prepare<'a>(
     target: &mut Target,
     catalog: &'a Catalog,
     mut unfinished: Unfinished,
-    time_zone: &str,
+    time_zone: &Zone,
 ) -> Result<Vec<Plan<'a>>> {
     let databases = existing::missing_databases(&mut target.session, catalog).await?;
     let mut claims: Claims =
@@ -126,7 +126,7 @@ impl<'a> Plan<'a> {
             has_rows: false,
             is_ours: true,
             first_step: Step::Create,
-            rebuilt_in: None,
+            time_zone: None,
         })
     }
 
@@ -144,32 +144,19 @@ impl<'a> Plan<'a> {
             has_rows: keeps_rows,
             is_ours: claim.is_some_and(|claim| claim.created_as.is_some()),
             first_step: if has_rows && !keeps_rows { Step::Empty } else { Step::Keep },
-            rebuilt_in: None,
+            time_zone: None,
         }
     }
 
-    async fn choose_time_zone(&mut self, target: &mut Session, time_zone: &str) -> Result<()> {
+    async fn choose_time_zone(&mut self, target: &mut Session, time_zone: &Zone) -> Result<()> {
         let Defined { table, definition, .. } = self.source;
         if computed::kept_by_time_zone(&String::from_utf8_lossy(definition)).next().is_none() {
             return Ok(());
         }
-        let zone = text_literal(time_zone);
-        let [winter, summer] = ["2020-01-01", "2020-07-01"].map(|day| {
-            format!("CONVERT_TZ('{day}', '+00:00', {zone}) = TIMESTAMP '{day} 00:00:00'")
-        });
-        let is_utc = target.row(&format!("SELECT {winter} AND {summer}")).await?.text(0);
-        ensure!(
-            !is_utc.is_empty(),
-            "{} computes values in the source's time zone {time_zone}, which the target lacks; \
-             load the time zone tables there, with mysql_tzinfo_to_sql",
-            table.name
-        );
-        if is_utc == "0" {
-            self.rebuilt_in = Some(zone);
-            // An earlier pass may have rebuilt it, and a change in UTC would then harm its indexes.
-            if std::mem::take(&mut self.has_rows) {
-                self.first_step = Step::Empty;
-            }
+        self.time_zone = time_zone.at(target, &table.name).await?;
+        // Mending deletes in UTC, where it would miss the rows' index entries.
+        if self.time_zone.is_some() && std::mem::take(&mut self.has_rows) {
+            self.first_step = Step::Empty;
         }
         Ok(())
     }
@@ -210,7 +197,7 @@ impl<'a> Plan<'a> {
         let (name, definition) = (&self.source.table.name, &self.source.definition);
         let indexes = split_indexes(definition).filter(|_| self.is_ours).map(|(_, add)| add);
         let next_id = next_auto_increment(definition);
-        if indexes.is_none() && next_id.is_none() && self.rebuilt_in.is_none() {
+        if indexes.is_none() && next_id.is_none() {
             return Ok(());
         }
         let there = defined::definition(&mut target.session, name).await?;
@@ -218,18 +205,12 @@ impl<'a> Plan<'a> {
         let counter = next_id.filter(|_| next_id > next_auto_increment(&there));
         let clauses: Vec<_> = (indexes.filter(|_| !has_indexes).into_iter())
             .chain(counter.map(|next| format!("AUTO_INCREMENT = {next}")))
-            .chain(self.rebuilt_in.iter().map(|_| "FORCE, ALGORITHM = COPY".into()))
             .collect();
-        let alter = format!("ALTER TABLE {} {}", name.quoted(), clauses.join(", "));
-        match &self.rebuilt_in {
-            Some(zone) => {
-                let setup = format!("SET time_zone = {zone}");
-                let rebuilt = target.writers.define(&setup, alter.as_bytes()).await;
-                rebuilt.with_context(|| format!("cannot rebuild {name} in the time zone {zone}"))
-            }
-            None if clauses.is_empty() => Ok(()),
-            None => target.writers.start(name, Work::Ddl(alter)).await,
+        if !clauses.is_empty() {
+            let alter = format!("ALTER TABLE {} {}", name.quoted(), clauses.join(", "));
+            target.writers.start(name, Work::Ddl(alter)).await?;
         }
+        Ok(())
     }
 }
 

@@ -65,6 +65,7 @@ pub(super) async fn insert(
     let work = |sql, no_members| Work::Rows {
         sql,
         most_warnings: if plan.is_alike { ANY_WARNINGS } else { no_members },
+        time_zone: plan.time_zone.clone(),
     };
     let version = target.session.major_version();
 
@@ -94,6 +95,14 @@ pub(super) async fn insert(
             match value {
                 Some(text) if column.kind == Kind::Text && is_plain(column, text) => {
                     sql.extend(["'", &*String::from_utf8_lossy(text), "'"]);
+                }
+                // It was read in UTC. The zero value takes no offset.
+                Some(moment)
+                    if plan.time_zone.is_some()
+                        && column.sql_type.starts_with("timestamp")
+                        && !moment.starts_with(b"0000") =>
+                {
+                    sql.extend(["'", &*String::from_utf8_lossy(moment), "+00:00'"]);
                 }
                 Some(document)
                     if column.kind == Kind::Json

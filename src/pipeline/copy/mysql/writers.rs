@@ -36,6 +36,8 @@ pub(super) enum Work {
         sql: String,
         /// More warnings than this mean that a value was changed to fit.
         most_warnings: u16,
+        /// As SQL, unless it is UTC.
+        time_zone: Option<String>,
     },
 }
 
@@ -97,8 +99,8 @@ impl Writers {
         self.busy.spawn(async move {
             match work {
                 Work::Ddl(sql) => define(&mut session, gtid, sql.as_bytes()).await,
-                Work::Rows { sql, most_warnings } => {
-                    change(&mut session, gtid, &sql, most_warnings).await
+                Work::Rows { sql, most_warnings, time_zone } => {
+                    change(&mut session, gtid, &sql, most_warnings, time_zone.as_deref()).await
                 }
             }
             .context(context)?;
@@ -132,7 +134,7 @@ impl Writers {
         let taken = GtidSet::from_ranges([(self.link.into(), 1..self.last + 1)]);
         let gaps = taken.difference(&executed(control).await?);
         for number in gaps.ranges().flat_map(|(_, range)| range) {
-            change(&mut session, Gtid::new(self.link, number), "DO 1", ANY_WARNINGS).await?;
+            change(&mut session, Gtid::new(self.link, number), "DO 1", ANY_WARNINGS, None).await?;
         }
         for session in self.idle.into_iter().chain([session]) {
             session.close().await;
@@ -191,8 +193,15 @@ async fn define(session: &mut Session, gtid: Gtid, ddl: &[u8]) -> Result<()> {
     session.run("COMMIT; SET gtid_next = AUTOMATIC").await
 }
 
-async fn change(session: &mut Session, gtid: Gtid, sql: &str, most_warnings: u16) -> Result<()> {
-    session.run(&format!("SET gtid_next = '{gtid}'; BEGIN")).await?;
+async fn change(
+    session: &mut Session,
+    gtid: Gtid,
+    sql: &str,
+    most_warnings: u16,
+    time_zone: Option<&str>,
+) -> Result<()> {
+    let zone = time_zone.unwrap_or("'+00:00'");
+    session.run(&format!("SET time_zone = {zone}, gtid_next = '{gtid}'; BEGIN")).await?;
     session.run(sql).await?;
     let count = session.warnings();
     if count > most_warnings {
@@ -210,5 +219,5 @@ async fn change(session: &mut Session, gtid: Gtid, sql: &str, most_warnings: u16
             );
         }
     }
-    session.run("COMMIT; SET gtid_next = AUTOMATIC").await
+    session.run("COMMIT; SET gtid_next = AUTOMATIC, time_zone = '+00:00'").await
 }

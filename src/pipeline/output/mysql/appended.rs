@@ -3,98 +3,137 @@
 //! A column that the source adds lands behind those, so by position its values would go into one of
 //! them. Only the table's next rows show that, and they may come many restarts later.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::layout::Layout;
-use super::server::Server;
-use crate::filter::statement::{Kind, Object, TableName, Verb};
+use crate::filter::statement::{Kind, Object, TableName, Tokens, Verb};
 use crate::pipeline::output::Statement;
-use crate::pipeline::{Failure, Handle, literal};
+use crate::pipeline::{Failure, Handle};
 
-/// For each table that has had no rows since, the column that the source's DDL put last.
+/// What else a table can be given. All are reserved words.
+const NOT_COLUMNS: [&str; 10] = [
+    "CHECK",
+    "CONSTRAINT",
+    "FOREIGN",
+    "FULLTEXT",
+    "INDEX",
+    "KEY",
+    "PARTITION",
+    "PRIMARY",
+    "SPATIAL",
+    "UNIQUE",
+];
+
+type ByTable = BTreeMap<String, BTreeSet<String>>;
+
+/// For each table, the columns that the source's DDL has named since its last rows.
 pub(super) struct Appended(pub Arc<Handle>);
 
-/// The last column of each table that `statement` alters, or `None` where there is no such table.
-pub(super) fn last_columns(
-    server: &mut Server,
-    statement: &Statement<'_>,
-) -> Result<Vec<Option<String>>, Failure> {
-    let alters = statement.class.kind == Kind::Ddl(Verb::Alter, Object::Table);
-    let last = |TableName { database, table }: &TableName| {
-        let answer = server.run(format!(
-            "SELECT column_name FROM information_schema.columns WHERE table_schema = {} \
-             AND table_name = {} ORDER BY ordinal_position DESC LIMIT 1",
-            literal::text(database),
-            literal::text(table)
-        ))?;
-        Ok(answer.rows.first().map(|record| record.text(0).to_owned()))
-    };
-    statement.class.changes.iter().filter(|_| alters).map(last).collect()
-}
-
 impl Appended {
-    /// Once the target has run `statement`. `before` is empty if an earlier connection ran it.
-    pub fn note(
-        &self,
-        server: &mut Server,
-        statement: &Statement<'_>,
-        before: &[Option<String>],
-    ) -> Result<(), Failure> {
-        let tables = &statement.class.changes;
-        let text = String::from_utf8_lossy(statement.query.text);
-        let mut columns = self.columns();
-        for (at, (table, last)) in tables.iter().zip(last_columns(server, statement)?).enumerate() {
-            let is_new = |last: &String| match before.get(at) {
-                Some(Some(before)) => before != last,
-                _ => text.contains(last),
-            };
-            columns.extend(last.filter(is_new).map(|last| (table.to_string(), last)));
-        }
-        match statement.class.kind {
-            Kind::Ddl(Verb::Rename, Object::Table) => {
-                for [old, new] in tables.as_chunks().0 {
-                    let moved = columns.remove(&old.to_string());
-                    columns.extend(moved.map(|column| (new.to_string(), column)));
-                }
+    /// Comes before the target runs `statement`, and does no harm if it comes twice.
+    pub fn note(&self, statement: &Statement<'_>) -> Result<(), Failure> {
+        let Kind::Ddl(verb, Object::Table) = statement.class.kind else { return Ok(()) };
+        let (tables, mut all) = (&statement.class.changes, self.saved());
+        match (verb, &tables[..], &statement.class.reads[..]) {
+            (Verb::Alter, [table, others @ ..], _) => {
+                let added = new_columns(Tokens::of(&statement.query));
+                all.entry(table.to_string()).or_default().extend(added);
+                others.iter().for_each(|renamed| inherit(&mut all, table, renamed));
             }
-            Kind::Ddl(Verb::Drop, Object::Table) => {
-                tables.iter().for_each(|table| drop(columns.remove(&table.to_string())));
+            (Verb::Create, [table], [like]) => inherit(&mut all, like, table),
+            (Verb::Rename, ..) => {
+                tables.as_chunks().0.iter().for_each(|[old, new]| inherit(&mut all, old, new));
             }
+            (Verb::Drop, ..) => tables.iter().for_each(|it| drop(all.remove(&it.to_string()))),
             _ => {}
         }
-        self.save(columns)
+        all.retain(|_, columns| !columns.is_empty());
+        self.save(all)
     }
 
-    /// Fails unless the log's rows reach the column that was appended to their table.
+    /// Fails unless the log's rows reach the columns that were added to their table.
     pub fn check(&self, layout: &Layout) -> Result<(), Failure> {
         let source = &layout.source;
         let table = format!("{}.{}", source.database, source.name);
-        let Some(appended) = self.0.state().saved.appended.get(&table).cloned() else {
-            return Ok(());
-        };
-        let place = layout.schema.columns.iter().position(|column| column.name == appended);
-        if !source.has_names && place.is_some_and(|place| place >= source.columns.len()) {
+        let Some(added) = self.0.state().saved.appended.get(&table).cloned() else { return Ok(()) };
+        let mut unreached = layout.schema.columns.iter().skip(source.columns.len());
+        if !source.has_names
+            && let Some(column) = unreached.find(|it| added.contains(&it.name.to_lowercase()))
+        {
             return Err(Failure::halt(format!(
-                "{table} differs at the target: the source's new column `{appended}` stands behind \
-                 columns of the target's own, and the log has no names; move those to the end"
+                "{table} differs at the target: the source's new column `{}` stands behind columns \
+                 of the target's own, and the log has no names; move those to the end",
+                column.name
             )));
         }
-        let mut columns = self.columns();
-        columns.remove(&table);
-        self.save(columns)
+        let mut all = self.saved();
+        all.remove(&table);
+        self.save(all)
     }
 
-    fn columns(&self) -> BTreeMap<String, String> {
+    fn saved(&self) -> ByTable {
         self.0.state().saved.appended.clone()
     }
 
-    fn save(&self, columns: BTreeMap<String, String>) -> Result<(), Failure> {
+    fn save(&self, all: ByTable) -> Result<(), Failure> {
         let mut state = self.0.state();
-        if state.saved.appended == columns {
+        if state.saved.appended == all {
             return Ok(());
         }
-        let saved = self.0.save(&mut state, |saved| saved.appended = columns);
+        let saved = self.0.save(&mut state, |saved| saved.appended = all);
         saved.map_err(|error| Failure::passing(error.to_string()))
+    }
+}
+
+fn inherit(all: &mut ByTable, from: &TableName, to: &TableName) {
+    let columns = all.get(&from.to_string()).cloned().unwrap_or_default();
+    all.entry(to.to_string()).or_default().extend(columns);
+}
+
+/// The names, in lower case, that an ALTER TABLE adds or changes a column to.
+fn new_columns(mut tokens: Tokens<'_>) -> Vec<String> {
+    let (mut names, mut depth, mut is_in_list) = (Vec::new(), 0, false);
+    loop {
+        let is_named_next = if tokens.eat_any(&["ADD COLUMN (", "ADD ("]) {
+            (depth, is_in_list) = (1, true);
+            true
+        } else if tokens.eat_any(&["CHANGE COLUMN", "CHANGE", "RENAME COLUMN"]) {
+            tokens.next();
+            tokens.eat("TO");
+            true
+        } else {
+            tokens.eat_any(&["ADD COLUMN", "ADD"]) || is_in_list && depth == 1 && tokens.eat(",")
+        };
+        if is_named_next && !tokens.eat_any(&NOT_COLUMNS) {
+            names.extend(tokens.name().map(|name| name.to_lowercase()));
+        }
+        match tokens.peek().map(|token| token.text) {
+            None => return names,
+            Some(_) if is_named_next => continue,
+            Some(b"(") => depth += 1,
+            Some(b")") => depth -= 1,
+            Some(_) => {}
+        }
+        is_in_list &= depth > 0;
+        tokens.next();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use binrelay_protocol::event::Query;
+
+    use super::*;
+
+    #[test]
+    fn only_the_names_of_columns_count() {
+        let text =
+            b"ALTER TABLE t ADD A INT COMMENT 'ADD x', ADD KEY x (a, x), ADD COLUMN `key` INT, \
+            ADD (b DECIMAL(5, 2), UNIQUE (a, x), c INT), CHANGE x d INT, RENAME COLUMN x TO e, \
+            DROP x, RENAME TO x";
+        let query =
+            Query { thread_id: 1, error_code: 0, status_variables: &[], database: &[], text };
+        assert_eq!(new_columns(Tokens::of(&query)), ["a", "key", "b", "c", "d", "e"]);
     }
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use binrelay_protocol::event::{FormatDescription, RowsKind};
 use binrelay_protocol::gtid::Gtid;
 
-use super::appended::{self, Appended};
+use super::appended::Appended;
 use super::batch::{Batch, Trace};
 use super::events::binlog_statement;
 use super::layout::Layout;
@@ -286,12 +286,13 @@ impl Applier {
         let creates =
             statement.atomic && statement.class.kind == Kind::Ddl(Verb::Create, Object::Table);
         self.arbiter().map_or(Ok(()), |_| Arbiter::admit_statement(statement))?;
+        self.appended.note(statement)?;
         if is_first && (creates || !statement.atomic) {
             self.go_alone(origin)?;
         }
         if self.mode != Mode::Batched && self.batch.link.store.pass_if_done() {
             self.mode = if creates { Mode::Created } else { self.mode };
-            return self.appended.note(self.batch.link.idle()?, statement, &[]);
+            return Ok(());
         }
         if self.mode == Mode::Batched {
             self.batch.link.begin(Some(origin.commit_time));
@@ -306,7 +307,6 @@ impl Applier {
             self.layouts.clear();
         }
         let link = &mut self.batch.link;
-        let last_columns = appended::last_columns(link.caught_up()?, statement)?;
         // The rows that follow may use a time zone that the CREATE TABLE did not.
         let computes_in = (creates && computed::reads_time_zone(statement.query.text))
             .then(|| self.writer.time_zone());
@@ -321,10 +321,7 @@ impl Applier {
         statement::execute(link.caught_up()?, statement)?;
         match self.mode {
             Mode::Batched => link.restore_session(),
-            Mode::InSteps => {
-                self.end_step()?;
-                self.appended.note(self.batch.link.idle()?, statement, &last_columns)
-            }
+            Mode::InSteps => self.end_step(),
             Mode::Creating | Mode::Created => Ok(()),
         }
     }

@@ -36,6 +36,8 @@ pub(super) struct Schema {
     pub computes: bool,
     /// Such an expression depends on the session's time zone.
     pub reads_time_zone: bool,
+    /// An index holds the value of such an expression, and the row does not.
+    pub indexes_expression: bool,
     pub is_transactional: bool,
     pub references: References,
 }
@@ -167,8 +169,10 @@ impl Catalog {
             schema.max_chars.push(record.number(10));
             schema.columns.push(column);
         }
-        schema.computes =
-            computed::expressions(&String::from_utf8_lossy(&schema.definition)).next().is_some();
+        for expression in computed::expressions(&String::from_utf8_lossy(&schema.definition)) {
+            schema.computes = true;
+            schema.indexes_expression |= expression.is_only_in_index;
+        }
         schema.reads_time_zone = computed::reads_time_zone(&schema.definition);
         read_indexes(server, &mut schema)?;
         let schema = Arc::new(schema);

@@ -14,13 +14,14 @@ use crate::{ADMIN, OrFail, PASSWORD, REPL, disk_dir, free_port, run, scratch_dir
 pub struct MysqlBuilder {
     pub(super) version: Version,
     pub(super) options: Vec<String>,
+    system_zone: Option<&'static str>,
     durable: bool,
     binlog: bool,
 }
 
 impl From<Version> for MysqlBuilder {
     fn from(version: Version) -> Self {
-        Self { version, options: Vec::new(), durable: false, binlog: true }
+        Self { version, options: Vec::new(), system_zone: None, durable: false, binlog: true }
     }
 }
 
@@ -29,6 +30,11 @@ impl MysqlBuilder {
     pub fn option(mut self, option: impl Into<String>) -> Self {
         self.options.push(option.into());
         self
+    }
+
+    /// A value of `TZ`.
+    pub fn system_zone(self, zone: &'static str) -> Self {
+        Self { system_zone: Some(zone), ..self }
     }
 
     pub fn options(self, options: impl IntoIterator<Item = impl Into<String>>) -> Self {
@@ -82,7 +88,7 @@ impl MysqlBuilder {
             // The defaults of later versions, which let a replica survive a crash.
             command.args(["--master-info-repository=TABLE", "--relay-log-info-repository=TABLE"]);
         }
-        command.args(&self.options);
+        command.args(&self.options).envs(self.system_zone.map(|zone| ("TZ", zone)));
         command
     }
 
