@@ -8,6 +8,7 @@ pub(super) struct Computed<'a> {
     owner: &'a str,
     /// Its value is kept in the row or in an index.
     is_kept: bool,
+    is_check: bool,
     /// An index has its value and the row has not, so each change must work the old one out again.
     pub is_only_in_index: bool,
     reads_time_zone: bool,
@@ -35,6 +36,7 @@ pub(super) fn expressions(definition: &str) -> impl Iterator<Item = Computed<'_>
         Some(Computed {
             owner: if is_column { name } else { owner.split(" (").next().unwrap_or(owner) },
             is_kept: is_stored || is_indexed,
+            is_check,
             is_only_in_index: is_indexed && !is_stored,
             reads_time_zone: is_column && is_timestamp(&owner)
                 || ["from_unixtime(", "unix_timestamp("].iter().any(|it| expression.contains(it))
@@ -50,6 +52,12 @@ pub(super) fn reads_time_zone(definition: &[u8]) -> bool {
 /// The columns and indexes whose stored values depend on the time zone that they were written in.
 pub(super) fn kept_by_time_zone(definition: &str) -> impl Iterator<Item = &str> {
     expressions(definition).filter(|it| it.is_kept && it.reads_time_zone).map(|it| it.owner)
+}
+
+/// Whether the time zone of an INSERT decides what is stored, or whether it succeeds.
+pub(super) fn inserts_by_time_zone(definition: &[u8]) -> bool {
+    expressions(&String::from_utf8_lossy(definition))
+        .any(|it| it.reads_time_zone && (it.is_kept || it.is_check))
 }
 
 fn is_index(line: &str) -> bool {

@@ -18,6 +18,7 @@ fn they_are_worked_out_in_the_sources_zone_so_that_the_log_finds_them() {
            KEY by_day (day), KEY by_hour ((HOUR(at))));
          CREATE TABLE epochs (n BIGINT, day DATE AS (DATE(FROM_UNIXTIME(n))) STORED);
          INSERT INTO t (id, at) VALUES (1, '2020-01-02 01:00:00'), (2, '2020-01-02 01:00:00');
+         CREATE TABLE checked (at TIMESTAMP CHECK (HOUR(at) = 1)); INSERT INTO checked SELECT at FROM t;
          INSERT INTO epochs (n) VALUES (1577894400);
          CREATE TABLE slow (n INT PRIMARY KEY) SELECT n FROM {}; ANALYZE TABLE slow",
         numbers(5000)

@@ -150,7 +150,7 @@ impl<'a> Plan<'a> {
 
     async fn choose_time_zone(&mut self, target: &mut Session, time_zone: &Zone) -> Result<()> {
         let Defined { table, definition, .. } = self.source;
-        if computed::kept_by_time_zone(&String::from_utf8_lossy(definition)).next().is_none() {
+        if !computed::inserts_by_time_zone(definition) {
             return Ok(());
         }
         self.time_zone = time_zone.at(target, &table.name).await?;
