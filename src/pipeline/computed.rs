@@ -51,7 +51,8 @@ pub(super) fn reads_time_zone(definition: &[u8]) -> bool {
 
 /// The columns and indexes whose stored values depend on the time zone that they were written in.
 pub(super) fn kept_by_time_zone(definition: &str) -> impl Iterator<Item = &str> {
-    expressions(definition).filter(|it| it.is_kept && it.reads_time_zone).map(|it| it.owner)
+    let kept = expressions(definition).filter(|it| it.is_kept && it.reads_time_zone);
+    kept.map(|it| it.owner.split('`').nth(1).unwrap_or(it.owner))
 }
 
 /// Whether the time zone of an INSERT decides what is stored, or whether it succeeds.

@@ -148,7 +148,7 @@ fn what_may_arrive_differently_is_listed() {
     let listed: Vec<_> = status["Not_Copied"].lines().collect();
     let expected = [
         "any emoji in the default of shop.t.s,",
-        "the values of `day` in shop.t,",
+        "the stored values of shop.t.day,",
         "the type of each \"base64:type253:\" value in shop.t.j",
     ];
     assert_eq!(listed.len(), expected.len(), "{listed:?}");

@@ -38,10 +38,10 @@ impl Defined {
             let table = &table.name;
             format!("any emoji in the default of {table}.{name}, where the source shows '?'; set it again")
         });
-        let zoned = computed::kept_by_time_zone(&text).map(|owner| {
+        let zoned = computed::kept_by_time_zone(&text).map(|name| {
             format!(
-                "the values of {owner} in {}, which the target works out again in the source's \
-                 global time_zone (before 8.0.33, in UTC); see that the writers use no other",
+                "the stored values of {}.{name}, which the target works out again in the \
+                 source's global time_zone (before 8.0.33, in UTC); see that the writers use no other",
                 table.name
             )
         });
