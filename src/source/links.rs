@@ -1,8 +1,10 @@
 //! The links of a running hub.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
+use uuid::Uuid;
 
 use super::Link;
 use crate::config::User;
@@ -12,6 +14,8 @@ use crate::config::User;
 pub(crate) struct Links {
     links: RwLock<Vec<Arc<Link>>>,
     users: RwLock<Vec<Arc<User>>>,
+    /// For each source server, the channel that was first to ask it for a dump.
+    first_at: Mutex<HashMap<Uuid, String>>,
 }
 
 impl Links {
@@ -24,11 +28,17 @@ impl Links {
     }
 
     pub fn set(&self, links: Vec<Arc<Link>>) {
+        self.first_at.lock().retain(|_, first| links.iter().any(|link| link.name == *first));
         *self.links.write() = links;
     }
 
     pub fn set_users(&self, users: &[Arc<User>]) {
         *self.users.write() = users.to_vec();
+    }
+
+    /// Whether `channel` is the one that dumps from `source` under the hub's own UUID.
+    pub(super) fn claim(&self, source: Uuid, channel: &str) -> bool {
+        self.first_at.lock().entry(source).or_insert_with(|| channel.to_owned()) == channel
     }
 
     pub(super) fn readers_of(&self, channel: &str) -> Vec<String> {

@@ -19,11 +19,9 @@ impl Link {
     }
 
     /// The UUID to dump under. A source ends an earlier dump that has the same one, so when two
-    /// channels follow one server, the later takes a variant of the hub's.
+    /// channels follow one server, the later to connect takes a variant of the hub's.
     pub(super) fn replica_uuid(&self, source: Uuid) -> Uuid {
-        let links = self.siblings.upgrade().map(|links| links.all()).unwrap_or_default();
-        let mut earlier = links.iter().take_while(|link| link.name != self.name);
-        if !earlier.any(|link| link.view.lock().source_uuid == Some(source)) {
+        if self.siblings.upgrade().is_none_or(|links| links.claim(source, &self.name)) {
             return self.me.server_uuid;
         }
         let variant = u128::from(crc32fast::hash(self.name.as_bytes()) | 1);

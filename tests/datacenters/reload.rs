@@ -1,7 +1,7 @@
 //! SIGHUP changes what the file changes, and drops no other link.
 
 use binrelay_sandbox::Version::V8_4;
-use binrelay_sandbox::{Hub, Mysql, Session, wait_until};
+use binrelay_sandbox::{Hub, Mysql, Proxy, Session, wait_until};
 
 use crate::{BINRELAY, assert_replicated, config, create_table, insert};
 
@@ -57,7 +57,13 @@ fn two_channels_on_one_source_do_not_evict_each_other() {
     let source = Mysql::start(V8_4);
     create_table(&source);
     let second = format!("[[channel]]\nname = 'second'\nsource = '{}'\n", source.repl_url());
-    let hub = Hub::with_config(BINRELAY, &(config(&source.repl_url(), "") + &second));
+    // They connect in the order opposite to the file's.
+    let slow = Proxy::to(source.port());
+    slow.refuse();
+    let first = config(&slow.url_for(&source.repl_url()), "");
+    let hub = Hub::with_config(BINRELAY, &(first + &second));
+    hub.wait_for_log(&format!("following 127.0.0.1:{}", source.port()));
+    slow.resume();
 
     wait_until("each has a dump of its own", || {
         let dumps = source.query("SHOW PROCESSLIST");
@@ -71,4 +77,5 @@ fn two_channels_on_one_source_do_not_evict_each_other() {
             .iter()
             .all(|status| &status["Replica_IO_Running"] == "Yes")
     );
+    assert!(!hub.log().contains("the same server_uuid"), "{}", hub.log());
 }

@@ -139,6 +139,8 @@ fn a_primary_is_not_sent_its_own_writes_unless_it_has_lost_them() {
     ))
     .start();
     other.follow(&primary);
+    // A replica that comes before the source is known is made to ask again, and is counted anew.
+    wait_until("it is connected", || channel_status(&hub, "whole")["Replica_IO_Running"] == *"Yes");
     primary.replicate_from(hub.port(), "whole", PASSWORD, SHORT_HEARTBEAT);
     hub.wait_for_log("serving the reader");
     create_app(&[&primary, &other]);
