@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::me::Me;
 use super::trouble::{Trouble, code};
 use crate::config::{self, ClientTls, Compression, Endpoint};
-use crate::net::{Client, ClientError, Row};
+use crate::net::{Client, ClientError, Row, parse_gtid_owned};
 use crate::status;
 
 /// Readers ask the hub for these, and mean the server that wrote the log.
@@ -214,15 +214,7 @@ impl Observation {
 }
 
 fn gtids(row: &Row, column: usize) -> Result<GtidSet, Malformed> {
-    // An entry of gtid_owned ends in `#` and a thread id.
-    let mut in_thread_id = false;
-    let text: String = (row.at(column).unwrap_or_default().chars())
-        .filter(|&c| {
-            in_thread_id = c == '#' || (in_thread_id && c.is_ascii_digit());
-            !in_thread_id
-        })
-        .collect();
-    text.parse().map_err(|_| Malformed("GTID set"))
+    row.at(column).unwrap_or_default().parse().map_err(|_| Malformed("GTID set"))
 }
 
 /// A source that is logged in to, and fit to be one.
@@ -272,7 +264,9 @@ impl Source {
         // In this order, so that a transaction that commits in between is in one of the two.
         let owned = client.row("SELECT @@global.gtid_owned, @@global.gtid_purged").map_err(lost)?;
         let seen = Observation::ask(&mut client, variables.is_hub(), above).map_err(lost)?;
-        let (has, purged) = (gtids(&owned, 0)?.union(&seen.executed), gtids(&owned, 1)?);
+        let committing = parse_gtid_owned(owned.at(0).unwrap_or_default())
+            .map_err(|_| Malformed("gtid_owned"))?;
+        let (has, purged) = (committing.union(&seen.executed), gtids(&owned, 1)?);
 
         let may_be_replica =
             seen.above == Above::Hidden && purged.ranges().any(|(tsid, _)| tsid.uuid != uuid);

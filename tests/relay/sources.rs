@@ -1,8 +1,8 @@
-//! Logging in to a source in each way that MySQL has.
+//! Reaching a source: each way that MySQL has to log in, and a source that is busy.
 
 use std::process::Command;
 
-use binrelay_sandbox::Version::{V5_7, V8_0};
+use binrelay_sandbox::Version::{V5_7, V8_0, V8_4};
 use binrelay_sandbox::{Mysql, run, scratch_dir, tool, wait_until};
 
 use crate::hub_with;
@@ -69,4 +69,27 @@ fn old_tls_falls_back_upstream_and_is_explained_downstream() {
     assert!(!client("--tls-version=TLSv1.1").status.success());
     hub.wait_for_log("--ssl-mode=DISABLED");
     assert!(client("--ssl-mode=DISABLED").status.success());
+}
+
+#[test]
+fn source_in_the_middle_of_transactions_from_several_servers_is_followed() {
+    let source = Mysql::start(V8_4);
+    let others = [
+        "11111111-1111-1111-1111-111111111111:7",
+        "22222222-2222-2222-2222-222222222222:8",
+        "22222222-2222-2222-2222-222222222222:tagged:9",
+    ];
+    let mut appliers = others.map(|gtid| {
+        let mut applier = source.session();
+        applier.exec(&format!("SET gtid_next = '{gtid}'; BEGIN"));
+        applier
+    });
+    let hub = hub_with(&source.repl_url(), "");
+    let status = || hub.row("SHOW REPLICA STATUS");
+    wait_until("the hub follows", || {
+        assert_eq!(&status()["Last_IO_Error"], "");
+        &status()["Replica_IO_Running"] == "Yes"
+    });
+    appliers.iter_mut().for_each(|applier| applier.exec("COMMIT"));
+    wait_until("it has them all", || crate::count(&status()["Executed_Gtid_Set"]) == others.len());
 }

@@ -8,6 +8,7 @@ use binrelay_protocol::link::link_site;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
+use crate::net::parse_gtid_owned;
 use crate::tables::session::{Refusal, Row, Server, Session};
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
@@ -101,11 +102,8 @@ impl Watch {
     async fn gtids(&self, variable: &str) -> Result<GtidSet> {
         let text =
             self.session.lock().await.row(&format!("SELECT @@GLOBAL.{variable}")).await?.text(0);
-        let text = match text.contains('#') {
-            true => without_owners(&text),
-            false => text,
-        };
-        text.parse().with_context(|| format!("cannot read the {}'s {variable}", self.role))
+        let set = if variable == "gtid_owned" { parse_gtid_owned(&text) } else { text.parse() };
+        set.with_context(|| format!("cannot read the {}'s {variable}", self.role))
     }
 
     async fn checkpoints(&self) -> Result<Vec<Checkpoint>> {
@@ -324,16 +322,6 @@ impl Link {
 
 fn origins(link: &Option<Link>) -> Vec<Uuid> {
     link.iter().flat_map(|link| &link.pipelines).map(|pipeline| pipeline.link).collect()
-}
-
-/// `gtid_owned` has `#thread` after each number.
-fn without_owners(owned: &str) -> String {
-    let mut in_owner = false;
-    let keep = |character: &char| {
-        in_owner = *character == '#' || in_owner && character.is_ascii_digit();
-        !in_owner
-    };
-    owned.chars().filter(keep).collect()
 }
 
 /// Polls quickly at first, and then less and less.

@@ -12,6 +12,7 @@ use crate::change::{Table, TableRows, Undecided};
 use crate::config::{self, FilterRules, LoopTags};
 use crate::filter::statement::NameCase;
 use crate::log::{self, Log, Stored};
+use crate::net::parse_gtid_owned;
 use crate::pipeline::output::Change;
 use crate::pipeline::output::mysql::key::{self, Collations, Key};
 use crate::pipeline::output::mysql::server::Server;
@@ -136,19 +137,14 @@ impl LocalWrites {
     fn committed(&self, server: &mut Server) -> Result<GtidSet, Failure> {
         let record =
             server.record("SELECT @@server_uuid, @@global.gtid_owned, @@global.gtid_executed")?;
-        // Each number is followed by `#` and the thread that owns it.
-        let mut pieces = record.text(1).split('#');
-        let mut owned = pieces.next().unwrap_or_default().to_owned();
-        owned.extend(pieces.map(|piece| piece.trim_start_matches(|c: char| c.is_ascii_digit())));
-        let parse = |text: &str| {
-            text.parse::<GtidSet>()
-                .map_err(|error| Failure::passing(format!("at the target, {error}")))
-        };
+        let unreadable = |error| Failure::passing(format!("at the target, {error}"));
+        let owned = parse_gtid_owned(record.text(1)).map_err(unreadable)?;
+        let executed: GtidSet = record.text(2).parse().map_err(unreadable)?;
         // Only the server's own GTIDs are given out at the commit. Any other may belong to a
         // transaction that is waiting for the very rows that are locked.
         let own = record.text(0).parse().ok();
-        let committing = parse(&owned)?.filtered(|tsid| Some(tsid.uuid) == own);
-        Ok(parse(record.text(2))?.union(&committing).filtered(|tsid| !self.is_echo(tsid)))
+        let committing = owned.filtered(|tsid| Some(tsid.uuid) == own);
+        Ok(executed.union(&committing).filtered(|tsid| !self.is_echo(tsid)))
     }
 
     fn is_echo(&self, tsid: &Tsid) -> bool {
