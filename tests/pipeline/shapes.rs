@@ -1,9 +1,9 @@
 //! A target whose tables are not shaped like the source's.
 
-use binrelay_sandbox::Mysql;
 use binrelay_sandbox::Version::{V5_7, V8_4};
+use binrelay_sandbox::{Mysql, wait_until};
 
-use crate::{catch_up, halt, hub_between, rows, skip, unlogged};
+use crate::{catch_up, halt, hub_between, retrying, rows, skip, unlogged};
 
 #[test]
 fn columns_go_by_name_and_values_are_converted_only_without_loss() {
@@ -139,4 +139,36 @@ fn a_5_7_target_takes_what_it_can_from_8_4_and_names_the_rest() {
         skip(&hub, &halt(&hub, &[words]));
         catch_up(&hub, &source);
     }
+}
+
+#[test]
+fn table_under_ddl_at_the_target_is_waited_for() {
+    let [source, target] = Mysql::start_all([V5_7; 2]);
+    let tables =
+        "CREATE DATABASE shop; USE shop; CREATE TABLE big (id INT PRIMARY KEY, v LONGTEXT);
+                  CREATE TABLE busy (id INT PRIMARY KEY); CREATE TABLE held (id INT PRIMARY KEY)";
+    unlogged(&source, tables);
+    target.exec(tables);
+    let hub = hub_between(&source, &target, "", "");
+    source.exec("INSERT INTO shop.big VALUES (0, '')");
+    catch_up(&hub, &source);
+
+    // The RENAME has `busy` to itself for as long as it waits for `held`.
+    let (mut holder, mut renamer) = (target.session(), target.session());
+    holder.exec("BEGIN; SELECT * FROM shop.held");
+    let renaming = std::thread::spawn(move || {
+        renamer.exec("USE shop; RENAME TABLE busy TO t, t TO busy, held TO t, t TO held");
+    });
+    let waiting = "SELECT 1 FROM information_schema.processlist WHERE state LIKE '%metadata lock'";
+    wait_until("the RENAME waits", || !target.query(waiting).is_empty());
+
+    // Big enough that some is sent, and holds locks, before `busy` is looked up.
+    let big: String =
+        (1..40).map(|id| format!("INSERT INTO big VALUES ({id}, REPEAT('x', 500000));")).collect();
+    source.exec(&format!("USE shop; BEGIN; {big} INSERT INTO busy VALUES (1); COMMIT"));
+    retrying(&hub, "concurrent DDL");
+    holder.exec("COMMIT");
+    renaming.join().unwrap();
+    catch_up(&hub, &source);
+    source.assert_same_data(&target);
 }

@@ -119,7 +119,7 @@ impl Catalog {
             literal::text(database),
             literal::text(table)
         );
-        let engine = server.run(format!(
+        let engine = server.look_up(format!(
             "SELECT transactions FROM information_schema.tables JOIN information_schema.engines \
              USING (engine) WHERE {this}"
         ))?;
@@ -137,7 +137,7 @@ impl Catalog {
         };
         // First, so that a change after this moment cannot go unnoticed.
         schema.definition = definition(&server.run(format!("SHOW CREATE TABLE {}", schema.name))?);
-        let columns = server.run(format!(
+        let columns = server.look_up(format!(
             "SELECT column_name, data_type, column_type, is_nullable, collation_name, extra, \
              character_octet_length, numeric_precision, numeric_scale, datetime_precision, \
              character_maximum_length, column_default FROM information_schema.columns \
@@ -189,7 +189,7 @@ impl Catalog {
         let key = |database: &str, table: &str| (database.to_lowercase(), table.to_lowercase());
         if self.references.is_none() {
             let mut all = HashMap::new();
-            for record in server.run(FOREIGN_KEYS)?.rows {
+            for record in server.look_up(FOREIGN_KEYS)?.rows {
                 let parent =
                     if record.number(4) == 1 { References::Cascading } else { References::Checked };
                 for (at, role) in [(0, References::Checked), (2, parent)] {
@@ -219,7 +219,7 @@ pub(super) const FOREIGN_KEYS: &str = "SELECT constraint_schema, table_name, \
 /// Unlike information_schema, SHOW INDEX lists them in the order in which the server tries them.
 fn read_indexes(server: &mut Server, schema: &mut Schema) -> Result<(), Failure> {
     let mut on_expressions = Vec::new();
-    for record in server.run(format!("SHOW INDEX FROM {}", schema.name))?.rows {
+    for record in server.look_up(format!("SHOW INDEX FROM {}", schema.name))?.rows {
         let (is_unique, name) = (record.number(1) == 0, record.text(2));
         if is_unique && schema.unique_keys.last().is_none_or(|last| last.name != name) {
             schema.unique_keys.push(Index { name: name.into(), parts: Vec::new() });

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use binrelay_protocol::wire::reply::ServerError;
 use binrelay_protocol::wire::{command, reply};
 use binrelay_protocol::{Malformed, ServerVersion, read};
 
@@ -16,11 +17,37 @@ const MAX_PACKET: usize = 1 << 30;
 const MORE_RESULTS: u64 = 8;
 
 /// Too many connections, a refused login, shutdown, a full disk, network errors, a lock timeout, a
-/// deadlock, a read-only server, a killed query, and a rollback by group replication.
-const PASSING: [u16; 24] = [
-    1021, 1040, 1041, 1043, 1045, 1053, 1114, 1129, 1130, 1152, 1158, 1159, 1160, 1161, 1203, 1205,
-    1213, 1226, 1290, 1317, 1836, 3100, 3101, 4031,
+/// deadlock, a read-only server, a killed query, a rollback by group replication, and DDL that
+/// ran beside the transaction.
+const PASSING: [u16; 26] = [
+    1021,
+    1040,
+    1041,
+    1043,
+    1045,
+    1053,
+    1114,
+    1129,
+    1130,
+    1152,
+    1158,
+    1159,
+    1160,
+    1161,
+    1203,
+    1205,
+    1213,
+    1226,
+    1290,
+    1317,
+    1836,
+    3100,
+    3101,
+    4031,
+    1412,
+    SKIPPED_FOR_DDL,
 ];
+const SKIPPED_FOR_DDL: u16 = 1684;
 
 /// What one statement gave.
 #[derive(Debug, Default)]
@@ -163,6 +190,22 @@ impl Server {
 
     pub fn run(&mut self, sql: impl AsRef<[u8]>) -> Result<Answer, Failure> {
         self.try_run(sql).map_err(|error| self.failure(&error))
+    }
+
+    /// Queries information_schema. For a session that holds locks, 5.7 does not wait for DDL: it
+    /// leaves the table out, with a warning.
+    pub fn look_up(&mut self, sql: impl AsRef<[u8]>) -> Result<Answer, Failure> {
+        let answer = self.run(sql)?;
+        if self.is_at_least(8, 0, 0) {
+            return Ok(answer);
+        }
+        let warnings = self.run("SHOW WARNINGS")?.rows;
+        match warnings.iter().find(|warning| warning.number(1) == u64::from(SKIPPED_FOR_DDL)) {
+            Some(warning) => {
+                Err(self.failure(&ServerError::new(SKIPPED_FOR_DDL, warning.text(2)).into()))
+            }
+            None => Ok(answer),
+        }
     }
 
     /// Runs statements, and says whether the account's privileges allowed that.
