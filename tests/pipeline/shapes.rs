@@ -146,7 +146,7 @@ fn table_under_ddl_at_the_target_is_waited_for() {
     let [source, target] = Mysql::start_all([V5_7; 2]);
     let tables =
         "CREATE DATABASE shop; USE shop; CREATE TABLE big (id INT PRIMARY KEY, v LONGTEXT);
-                  CREATE TABLE busy (id INT PRIMARY KEY); CREATE TABLE held (id INT PRIMARY KEY)";
+         CREATE TABLE busy (id INT PRIMARY KEY); CREATE TABLE held (id INT PRIMARY KEY)";
     unlogged(&source, tables);
     target.exec(tables);
     let hub = hub_between(&source, &target, "", "");

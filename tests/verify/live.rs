@@ -163,3 +163,19 @@ fn between_two_primaries_a_repair_neither_undoes_the_targets_write_nor_echoes() 
     west.assert_same_data(&east);
     assert_eq!(west.gtid_executed(), east.gtid_executed());
 }
+
+#[test]
+fn a_source_in_the_middle_of_transactions_from_several_servers_is_verified() {
+    let [source, target] = Mysql::start_all([V5_7; 2]);
+    target.follow(&source);
+    source.exec(NUMBERS);
+    target.wait_for(&source.gtid_executed());
+    unlogged(&target, "DELETE FROM d.n WHERE n = 5");
+    let _appliers = ["1", "2"].map(|digit| {
+        let uuid = "00000000-0000-0000-0000-000000000000".replace('0', digit);
+        let mut applier = source.session();
+        applier.exec(&format!("SET gtid_next = '{uuid}:7'; BEGIN"));
+        applier
+    });
+    assert_eq!(verify(&source, &target, "--tables d.n --json").exits(1).counts("n"), [1, 0, 0]);
+}

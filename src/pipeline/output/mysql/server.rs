@@ -17,37 +17,12 @@ const MAX_PACKET: usize = 1 << 30;
 const MORE_RESULTS: u64 = 8;
 
 /// Too many connections, a refused login, shutdown, a full disk, network errors, a lock timeout, a
-/// deadlock, a read-only server, a killed query, a rollback by group replication, and DDL that
-/// ran beside the transaction.
-const PASSING: [u16; 26] = [
-    1021,
-    1040,
-    1041,
-    1043,
-    1045,
-    1053,
-    1114,
-    1129,
-    1130,
-    1152,
-    1158,
-    1159,
-    1160,
-    1161,
-    1203,
-    1205,
-    1213,
-    1226,
-    1290,
-    1317,
-    1836,
-    3100,
-    3101,
-    4031,
-    1412,
-    SKIPPED_FOR_DDL,
+/// deadlock, a read-only server, a killed query, a table under DDL, and a rollback by group
+/// replication.
+const PASSING: [u16; 25] = [
+    1021, 1040, 1041, 1043, 1045, 1053, 1114, 1129, 1130, 1152, 1158, 1159, 1160, 1161, 1203, 1205,
+    1213, 1226, 1290, 1317, 1684, 1836, 3100, 3101, 4031,
 ];
-const SKIPPED_FOR_DDL: u16 = 1684;
 
 /// What one statement gave.
 #[derive(Debug, Default)]
@@ -199,6 +174,7 @@ impl Server {
         if self.is_at_least(8, 0, 0) {
             return Ok(answer);
         }
+        const SKIPPED_FOR_DDL: u16 = 1684;
         let warnings = self.run("SHOW WARNINGS")?.rows;
         match warnings.iter().find(|warning| warning.number(1) == u64::from(SKIPPED_FOR_DDL)) {
             Some(warning) => {
