@@ -6,8 +6,9 @@
 //!
 //! The first run installs MySQL 8.4 in a cache folder: see tests/sandbox.
 
-use std::env;
 use std::process::ExitCode;
+use std::sync::Once;
+use std::{env, panic};
 
 use binrelay_sandbox::Version::V8_4;
 use binrelay_sandbox::{
@@ -42,12 +43,26 @@ fn main() -> ExitCode {
     if env::var_os(BE_BINRELAY).is_some() {
         return binrelay::main();
     }
-    let args = Args::parse();
-    if args.two_sites {
-        two_sites(args.stay);
-        return ExitCode::SUCCESS;
-    }
+    demo(&Args::parse())
+}
 
+/// The sandbox panics with the reason when it cannot go on. Here that is an error like any other.
+fn demo(args: &Args) -> ExitCode {
+    panic::set_hook(Box::new(|panic| {
+        // The threads that were waiting for the first to fail have nothing to add.
+        static FIRST: Once = Once::new();
+        FIRST.call_once(|| {
+            eprintln!("error: {}", panic.payload_as_str().unwrap_or("the demo cannot go on"));
+        });
+    }));
+    let story = if args.two_sites { two_sites } else { one_site };
+    match panic::catch_unwind(|| story(args.stay)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(_) => ExitCode::FAILURE,
+    }
+}
+
+fn one_site(stays: bool) {
     step("Starting two MySQL 8.4 servers");
     let [source, replica] = Mysql::start_all([V8_4, V8_4]);
     println!("The source is on port {}, and the replica on {}.", source.port(), replica.port());
@@ -84,7 +99,7 @@ fn main() -> ExitCode {
         show("hub", hub.port(), REPL, sql);
     }
 
-    if args.stay {
+    if stays {
         step("Up until you press Ctrl-C, with writes going to the database `traffic`");
         let _load = source.load();
         stay(&[
@@ -94,7 +109,6 @@ fn main() -> ExitCode {
         ]);
     }
     println!("\nTo keep the servers up and connect to them, add: -- --stay");
-    ExitCode::SUCCESS
 }
 
 fn hub() -> HubBuilder {
@@ -210,4 +224,19 @@ fn stay(servers: &[(&str, u16, &str)]) -> ! {
     loop {
         std::thread::park();
     }
+}
+
+#[test]
+fn without_python_it_says_what_to_install() {
+    const IS_FRESH: &str = "BINRELAY_FRESH_MACHINE";
+    if env::var_os(IS_FRESH).is_some() {
+        return assert_eq!(demo(&Args::parse_from(["demo"])), ExitCode::FAILURE);
+    }
+    let home = binrelay_sandbox::scratch_dir();
+    let mut fresh = std::process::Command::new(env::current_exe().unwrap());
+    fresh.env_clear().envs([(IS_FRESH, "1"), ("RUST_BACKTRACE", "1")]).env("HOME", home.path());
+    let ran = fresh.arg("--nocapture").output().unwrap();
+    let errors = String::from_utf8_lossy(&ran.stderr);
+    assert!(ran.status.success() && errors.lines().count() == 1, "{errors}");
+    assert!(errors.starts_with("error: python3 is not on PATH"), "{errors}");
 }

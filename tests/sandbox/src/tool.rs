@@ -12,6 +12,10 @@ use crate::OrFail;
 use crate::scratch::cache_dir;
 
 const PYTHON_PACKAGES: [&str; 2] = ["mysql-replication", "pymysql[rsa]"];
+/// The library that installs conda packages, so that no conda tool is needed.
+const RATTLER: &str = "py-rattler==0.30.0";
+const NEEDS_PYTHON: &str =
+    "the servers are installed with Python 3.10 or later and its venv module";
 
 /// The path of `program` from the conda-forge `package`, which may pin a version: `consul=1.20`.
 pub fn conda(package: &str, program: &str) -> PathBuf {
@@ -33,7 +37,8 @@ pub fn debian(package: &str, program: &str) -> PathBuf {
         );
         announce(package);
         let apt_get = |arguments: &[&str]| {
-            show_progress(
+            install(
+                package,
                 Command::new("apt-get")
                     .env("DEBIAN_FRONTEND", "noninteractive")
                     .args(["-q", "-y", "-o", "DPkg::Lock::Timeout=300"])
@@ -48,42 +53,47 @@ pub fn debian(package: &str, program: &str) -> PathBuf {
 
 /// A Python interpreter that can import `pymysqlreplication` and `pymysql`.
 pub fn python() -> PathBuf {
-    let venv = cached("python", |venv| {
-        announce(&PYTHON_PACKAGES.join(" and "));
-        show_progress(
-            Command::new(debian("python3-venv", "python3")).args(["-m", "venv"]).arg(venv),
-        );
-        show_progress(Command::new(venv.join("bin/pip")).arg("install").args(PYTHON_PACKAGES));
+    python_with("python", &PYTHON_PACKAGES)
+}
+
+/// The interpreter of the virtual environment `name`, which has `packages` from PyPI.
+fn python_with(name: &str, packages: &[&str]) -> PathBuf {
+    let venv = cached(name, |venv| {
+        let (python, what) = (system_python(), packages.join(" and "));
+        announce(&what);
+        install(&what, Command::new(python).args(["-m", "venv"]).arg(venv));
+        let pip = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check"];
+        install(&what, Command::new(venv.join("bin/python")).args(pip).args(packages));
     });
     venv.join("bin/python")
 }
 
+fn system_python() -> PathBuf {
+    const INSTALL: &str = "on Debian and Ubuntu, run: sudo apt-get install python3-venv";
+    let Some(python) = on_path("python3") else {
+        panic!("python3 is not on PATH, and {NEEDS_PYTHON}; {INSTALL}");
+    };
+    let runs = |code: &str| {
+        Command::new(&python).args(["-c", code]).output().is_ok_and(|ran| ran.status.success())
+    };
+    let shown = python.display();
+    assert!(
+        runs("import sys; sys.exit(sys.version_info < (3, 10))"),
+        "{shown} is too old or does not run, and {NEEDS_PYTHON}; put a newer python3 first on PATH"
+    );
+    // Debian packages this part of the standard library separately.
+    assert!(runs("import ensurepip"), "{shown} has no ensurepip, and {NEEDS_PYTHON}; {INSTALL}");
+    python
+}
+
 pub(crate) fn conda_prefix(name: &str, packages: &[&str]) -> PathBuf {
     cached(name, |prefix| {
-        let micromamba =
-            std::env::var_os("MAMBA_EXE").map(PathBuf::from).or_else(|| on_path("micromamba"));
-        let Some(micromamba) = micromamba else {
-            panic!(
-                "installing {name} needs micromamba: put it on PATH (`brew install micromamba`, or see \
-                 mamba.readthedocs.io) and run this again"
-            );
-        };
-        // Installs share micromamba's download folder.
-        let _lock = lock("micromamba");
+        let mut installer = Command::new(python_with(&RATTLER.replace("==", "-"), &[RATTLER]));
+        installer.args(["-I", "-c", include_str!("conda_install.py")]);
         announce(name);
-        show_progress(
-            Command::new(micromamba)
-                .args([
-                    "create",
-                    "--yes",
-                    "--override-channels",
-                    "--channel",
-                    "conda-forge",
-                    "--prefix",
-                ])
-                .arg(prefix)
-                .args(packages),
-        );
+        // Installs share the download folder.
+        let _lock = lock("downloads");
+        install(name, installer.arg(cache_dir().join("downloads")).arg(prefix).args(packages));
     })
 }
 
@@ -127,11 +137,16 @@ fn announce(what: &str) {
     let _ = writeln!(io::stderr(), "Installing {what}. This happens once.");
 }
 
-fn show_progress(command: &mut Command) {
+/// Runs one step of installing `what`, with its output on the terminal.
+fn install(what: &str, command: &mut Command) {
+    let program = Path::new(command.get_program()).display().to_string();
     let status = command
         .stdin(Stdio::null())
         .stdout(io::stderr())
         .status()
-        .or_fail(format!("run {command:?}"));
-    assert!(status.success(), "{command:?} ended with {status}");
+        .or_fail(format!("run {program}"));
+    assert!(
+        status.success(),
+        "cannot install {what}, for the reason above. Installing needs the network; the next run tries again"
+    );
 }
