@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use binrelay_protocol::gtid::GtidSet;
 use binrelay_protocol::transaction::Transaction;
 
 use super::index::{BLOCK_SIZE, Index};
 use super::scan::{self, Flaw};
-use super::{Error, Log, Pin, Position, Result, Segment};
+use super::{Error, Log, Pin, Position, Result, Segment, skim};
 use crate::disk::Mapping;
 
 /// A place between two transactions. While it lives, age does not purge its segment.
@@ -65,6 +66,28 @@ impl Cursor {
         (self.offset, self.verified) = (offset, offset);
     }
 
+    /// Moves past the next transactions of this segment for as long as they are in `had`.
+    ///
+    /// Large ones are not read, and nor is the one that it stops at.
+    pub(super) fn pass_over(&mut self, had: &GtidSet) -> Result<()> {
+        let watermark = self.segment.end();
+        self.map_to(watermark)?;
+        while self.offset < watermark {
+            let next =
+                skim::outline_at(window(&*self.mapping, 0, watermark), &self.index, self.offset)
+                    .map_err(|flaw| self.log.report(self.segment.damaged(flaw)))?;
+            if !had.contains(&next.gtid) {
+                break;
+            }
+            let end = match next.end {
+                Some(end) => end,
+                None => self.offset + self.peek()?.map_or(0, |whole| whole.bytes().len() as u64),
+            };
+            self.jump(end);
+        }
+        Ok(())
+    }
+
     /// The next transaction, in this segment or a later one. `None` means caught up.
     pub fn next(&mut self) -> Result<Option<Stored<'_>>> {
         while self.available()?.is_empty() {
@@ -104,6 +127,13 @@ impl Cursor {
         self.offset = self.verified.min(self.offset + len as u64);
     }
 
+    fn map_to(&mut self, end: u64) -> Result<()> {
+        if self.mapping.prefix(end).is_none() {
+            self.mapping = self.log.map(&self.segment, end)?;
+        }
+        Ok(())
+    }
+
     fn verify_more(&mut self) -> Result<()> {
         if self.log.is_closed() {
             return Err(Error::Closed);
@@ -112,11 +142,7 @@ impl Cursor {
         if self.offset >= end {
             return Ok(());
         }
-        if self.mapping.prefix(end).is_none() {
-            let mapping = self.segment.map(&*self.log.disk, end);
-            self.mapping =
-                mapping.map_err(|error| self.log.explain_unreadable(&self.segment, error))?;
-        }
+        self.map_to(end)?;
         let file = window(&*self.mapping, 0, end);
         let mut stop = end.min(self.offset + BLOCK_SIZE);
         if let Some((block, checksum)) = self.index.block_at(self.offset) {
@@ -133,7 +159,7 @@ impl Cursor {
             match scan::transaction_at(file, self.verified) {
                 Ok(transaction) => self.verified += transaction.bytes().len() as u64,
                 Err(_) if self.verified > self.offset => break,
-                Err(flaw) => return Err(self.report(self.segment.damaged(flaw))),
+                Err(flaw) => return Err(self.log.report(self.segment.damaged(flaw))),
             }
         }
         Ok(())
@@ -153,24 +179,7 @@ impl Cursor {
         if !self.has_successor() {
             return Ok(false);
         }
-        let number = self.segment.number;
-        let (next, oldest) = {
-            let state = self.log.state.lock();
-            let at = state.segments.partition_point(|segment| segment.number <= number);
-            (state.segments.get(at).cloned().ok_or(Error::Closed)?, at == 0)
-        };
-        let passed = self.segment.previous.union(&self.index.last().gtids);
-        let gtids = next.previous.difference(&passed);
-        if !gtids.is_empty() {
-            return Err(match next.number - number {
-                1 => {
-                    let problem = "it ends before its last transaction";
-                    self.report(self.segment.damaged(Flaw { offset: self.offset, problem }))
-                }
-                _ if oldest => Error::Purged(gtids),
-                _ => self.report(Error::Missing { segment: number + 1, gtids }),
-            });
-        }
+        let next = self.log.successor(&self.segment, &self.index)?;
         *self = Self::new(&self.log, next, self.pin.clone())?;
         Ok(true)
     }
@@ -182,14 +191,41 @@ impl Cursor {
         self.log.changes.wait_until(timeout, ready);
         ready()
     }
-
-    fn report(&self, damage: Error) -> Error {
-        self.log.warn(damage.to_string());
-        damage
-    }
 }
 
 impl Log {
+    /// The segment after this sealed one, unless transactions are missing between them.
+    pub(super) fn successor(&self, segment: &Segment, index: &Index) -> Result<Arc<Segment>> {
+        let number = segment.number;
+        let (next, oldest) = {
+            let state = self.state.lock();
+            let at = state.segments.partition_point(|segment| segment.number <= number);
+            (state.segments.get(at).cloned().ok_or(Error::Closed)?, at == 0)
+        };
+        let passed = segment.previous.union(&index.last().gtids);
+        let gtids = next.previous.difference(&passed);
+        if !gtids.is_empty() {
+            return Err(match next.number - number {
+                1 => {
+                    let problem = "it ends before its last transaction";
+                    self.report(segment.damaged(Flaw { offset: segment.end(), problem }))
+                }
+                _ if oldest => Error::Purged(gtids),
+                _ => self.report(Error::Missing { segment: number + 1, gtids }),
+            });
+        }
+        Ok(next)
+    }
+
+    pub(super) fn map(&self, segment: &Segment, len: u64) -> Result<Arc<dyn Mapping>> {
+        segment.map(&*self.disk, len).map_err(|error| self.explain_unreadable(segment, error))
+    }
+
+    pub(super) fn report(&self, damage: Error) -> Error {
+        self.warn(damage.to_string());
+        damage
+    }
+
     /// A segment can be purged between being looked up and being opened.
     fn explain_unreadable(&self, segment: &Segment, error: Error) -> Error {
         let state = self.state.lock();

@@ -26,6 +26,7 @@ pub(crate) mod samples;
 mod scan;
 mod seek;
 mod segment;
+mod skim;
 #[cfg(test)]
 mod tests;
 pub(crate) mod unpack;

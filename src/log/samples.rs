@@ -76,11 +76,22 @@ pub(crate) fn transaction(number: u64, row: Vec<u8>) -> Content {
     vec![opening(number), query("BEGIN"), (EventType::WRITE_ROWS, row), xid]
 }
 
-/// Begins a transaction with these events, and does not end it.
+/// Begins a transaction with these events, and does not end it. Its number is its commit time too.
 pub(crate) fn begin(appender: &mut Appender<'_>, events: &[(EventType, Vec<u8>)]) -> Result<()> {
     let (kind, body) = &events[0];
-    appender.begin(&header(*kind), &GtidEvent::parse(*kind, body).unwrap())?;
+    let opening = GtidEvent::parse(*kind, body).unwrap();
+    let header = |kind| Header { timestamp: opening.gtid.number as u32, ..header(kind) };
+    appender.begin(&header(*kind), &opening)?;
     events.iter().try_for_each(|(kind, body)| appender.event(header(*kind), body))
+}
+
+/// Appends and serves a transaction of one row.
+pub(crate) fn append(log: &Log, number: u64, row_len: usize) -> Result<()> {
+    let mut appender = log.appender();
+    begin(&mut appender, &transaction(number, vec![number as u8; row_len]))?;
+    appender.end();
+    appender.flush()?;
+    log.commit()
 }
 
 /// What a reader gets from the oldest transaction on, and how its reading ends.

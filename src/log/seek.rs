@@ -6,6 +6,16 @@ use binrelay_protocol::gtid::{Gtid, GtidSet};
 
 use super::{Cursor, Error, Log, Position, Result, Segment, State};
 
+impl State {
+    /// The segment that holds the first transaction that is not in `had`, or else the newest.
+    pub(super) fn segment_after(&self, had: &GtidSet) -> Result<Arc<Segment>> {
+        let covered = self.segments.partition_point(|segment| segment.previous.is_subset(had));
+        let last =
+            covered.checked_sub(1).ok_or_else(|| Error::Purged(self.purged().difference(had)))?;
+        Ok(self.segments[last].clone())
+    }
+}
+
 impl Log {
     /// A cursor at the top of the segment that `choose` picks, pinned before it can be purged.
     fn cursor_in(
@@ -41,21 +51,14 @@ impl Log {
     pub fn cursor_after(self: &Arc<Self>, had: &GtidSet) -> Result<Cursor> {
         let mut end = None;
         let mut cursor = self.cursor_in(|state| {
-            let covered = state.segments.partition_point(|segment| segment.previous.is_subset(had));
-            let last = covered
-                .checked_sub(1)
-                .ok_or_else(|| Error::Purged(state.purged().difference(had)))?;
-            let segment = state.segments[last].clone();
+            let segment = state.segment_after(had)?;
             end = state.executed.is_subset(had).then(|| segment.end());
             Ok(segment)
         })?;
         let from = end
             .unwrap_or_else(|| cursor.index().last_where(|block| block.gtids.is_subset(had)).end);
         cursor.jump(from);
-        while let Some(transaction) = cursor.peek()?.filter(|next| had.contains(&next.gtid())) {
-            let len = transaction.bytes().len();
-            cursor.advance(len);
-        }
+        cursor.pass_over(had)?;
         Ok(cursor)
     }
 

@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use binrelay_protocol::event::{
     self, EventType, FormatDescription, GtidEvent, Header, MAGIC, Rotate,
@@ -20,6 +21,8 @@ const PREFIX: &str = "binlog.";
 pub(super) const INDEX_SUFFIX: &str = ".idx";
 /// Address space that a mapping of the open segment sets aside, so that it is seldom remade.
 const GROWING_ROOM: u64 = 1 << 30;
+/// A thread that holds an index's lock for longer is building it.
+const INDEX_LOAD_TIME: Duration = Duration::from_millis(10);
 
 pub(crate) fn segment_name(number: u32) -> String {
     format!("{PREFIX}{number:06}")
@@ -203,14 +206,16 @@ impl Segment {
     /// The stored index, if it is sound and belongs to this file.
     pub(super) fn stored_index(&self, disk: &dyn Disk, file: &[u8]) -> Option<Index> {
         let index = Index::decode(&disk.read(&self.index_path()).ok()?, self.start..self.end())?;
-        // An index left by another file of this name and length would send readers astray.
-        let belongs = match index.block_at(self.end() - 1) {
-            Some((last, checksum)) => {
-                crc32fast::hash(file.get(last.start as usize..last.end as usize)?) == checksum
-            }
-            None => true,
-        };
-        belongs.then_some(index)
+        index.belongs_to(file).then_some(index)
+    }
+
+    /// The index, unless it would have to be built or is being built.
+    pub(super) fn index_if_ready(&self, disk: &dyn Disk) -> Option<Arc<Index>> {
+        if let Some(index) = self.index.try_lock_for(INDEX_LOAD_TIME)?.upgrade() {
+            return Some(index);
+        }
+        let mapping = self.map(disk, self.end()).ok()?;
+        self.stored_index(disk, mapping.prefix(self.end())?).map(Arc::new)
     }
 
     /// Loads or rebuilds the index. Rebuilt from a damaged file, it ends where the damage begins.
@@ -222,7 +227,11 @@ impl Segment {
         let end = self.end();
         let mapping = self.map(disk, end)?;
         let file = mapping.prefix(end).unwrap_or_default();
-        let index = Arc::new(self.stored_index(disk, file).unwrap_or_else(|| {
+        let stored = self.stored_index(disk, file);
+        if let Some(index) = stored.as_ref().filter(|index| index.is_outdated) {
+            self.store_index(disk, index);
+        }
+        let index = Arc::new(stored.unwrap_or_else(|| {
             tracing::info!("rebuilding the index of {}", self.path.display());
             let (index, mut indexer, flaw) = self.build_index(file);
             indexer.end_block(&index, file);

@@ -154,16 +154,13 @@ impl Reader {
         if log.end().is_some_and(|(end, _)| Some(end) == position) {
             return (GtidSet::new(), None);
         }
-        let passed = match position.map(|position| log.locate(position)) {
-            Some(Ok((_, passed))) => passed,
+        let passed = match position.map(|position| log.gtids_before(position)) {
+            Some(Ok(passed)) => passed,
             _ => log.purged(),
         };
         let missing = wanted.difference(&passed);
-        let first_commit = || {
-            let mut cursor = log.cursor_after(&log.executed().difference(&missing)).ok()?;
-            Some(cursor.next().ok()??.transaction.commit_time())
-        };
-        let oldest_commit = if missing.is_empty() { None } else { first_commit() };
+        let had = log.executed().difference(&missing);
+        let oldest_commit = log.first_commit_after(&had).ok().flatten();
         (missing, oldest_commit)
     }
 }

@@ -5,6 +5,7 @@ mod chain;
 mod common;
 mod failover;
 mod lag;
+mod large;
 mod recovery;
 mod reload;
 mod retention;

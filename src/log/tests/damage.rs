@@ -7,16 +7,8 @@ use binrelay_protocol::gtid::GtidSet;
 
 use crate::disk::Disk;
 use crate::disk::simulated::SimulatedDisk;
-use crate::log::samples::{self, DIR};
-use crate::log::{self, Error, Log, inspect};
-
-fn append(log: &Log, number: u64, row_len: usize) -> log::Result<()> {
-    let mut appender = log.appender();
-    samples::begin(&mut appender, &samples::transaction(number, vec![number as u8; row_len]))?;
-    appender.end();
-    appender.flush()?;
-    log.commit()
-}
+use crate::log::samples::{self, DIR, append};
+use crate::log::{Error, Log, inspect};
 
 fn open(disk: &SimulatedDisk) -> Arc<Log> {
     samples::open(disk, samples::options()).unwrap()

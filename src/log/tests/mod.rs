@@ -1,3 +1,4 @@
 mod damage;
+mod large;
 mod power_loss;
 mod schedule;

@@ -19,6 +19,7 @@ fn a_server_is_installed_with_no_conda_tool() {
     let python = run(Command::new("python3").args(["-c", "import sys; print(sys.executable)"]));
     symlink(python.trim(), dir.path().join("python3")).unwrap();
     let mut fresh = Command::new(env::current_exe().unwrap());
+    fresh.arg("--nocapture");
     run(fresh.env(IS_FRESH, "1").env("PATH", dir.path()).env("XDG_CACHE_HOME", dir.path()));
     assert!(dir.path().join("binrelay-sandbox/redis-server/.complete").exists());
 }
