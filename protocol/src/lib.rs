@@ -3,9 +3,11 @@
 //! Nothing here touches a socket, a file or a clock. No parser panics, and none allocates by a
 //! length that its input merely claims.
 
+pub mod code;
 pub mod event;
 pub mod gtid;
 pub mod link;
+pub mod quote;
 pub mod read;
 pub mod transaction;
 mod version;
