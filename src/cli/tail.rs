@@ -12,8 +12,8 @@ use binrelay_protocol::{Malformed, read};
 use nom::Parser;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use crate::client::{Client, ClientError};
 use crate::config::{ClientTls, Compression, Endpoint, SslMode, TablePattern};
-use crate::net::{Client, ClientError};
 
 const SYNTAX_ERROR: u16 = 1064;
 const CHANGES_PER_FETCH: u32 = 50_000;

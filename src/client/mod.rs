@@ -1,5 +1,8 @@
 //! The client's side: log in, and run text queries.
 
+mod gtid_owned;
+mod rsa;
+
 use std::io;
 use std::net::{TcpStream, ToSocketAddrs};
 use std::sync::Arc;
@@ -13,8 +16,10 @@ use binrelay_protocol::wire::reply::{self, ServerError};
 use mysql_common::scramble::{scramble_native, scramble_sha256};
 use rustls::pki_types::ServerName;
 
-use super::{Connection, is_timeout, rsa, tls};
+pub(crate) use gtid_owned::parse_gtid_owned;
+
 use crate::config::{Address, ClientTls, Compression, Endpoint, SslMode};
+use crate::net::{Connection, is_timeout, tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);

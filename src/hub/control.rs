@@ -3,23 +3,19 @@
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
+use binrelay_protocol::code;
+
 use super::Hub;
-use crate::config::Config;
+use crate::config::{Config, Role, User};
 use crate::disk;
 use crate::log::{self, segment_number};
 use crate::source::Link;
-use crate::status::pipeline::{Conflict, PipelineAction, PipelineStatus};
+use crate::status::pipeline::{Conflict, PipelineStatus};
 use crate::status::subscription::SubscriptionStatus;
 use crate::status::{
-    ChannelAction, ChannelStatus, ConnectionStatus, Control, Counters, Identity, LinkState, Purge,
-    ReaderStatus, Refusal,
+    ChannelAction, ChannelStatus, Command, ConnectionStatus, Control, Counters, Identity,
+    LinkState, Purge, ReaderStatus, Refusal,
 };
-
-const UNKNOWN_ERROR: u16 = 1105;
-const UNKNOWN_TARGET_BINLOG: u16 = 1373;
-const LOG_IN_USE: u16 = 1378;
-const NO_SUCH_CHANNEL: u16 = 3074;
-const CHANNEL_MUST_STOP: u16 = 3081;
 
 impl Control for Hub {
     fn identity(&self) -> Identity {
@@ -57,11 +53,60 @@ impl Control for Hub {
         self.server.counters()
     }
 
+    fn pipelines(&self) -> Vec<PipelineStatus> {
+        self.pipelines.status()
+    }
+
+    fn conflicts(&self) -> Result<Vec<Conflict>, Refusal> {
+        self.pipelines.conflicts()
+    }
+
+    fn subscriptions(&self) -> Vec<SubscriptionStatus> {
+        self.subscriptions.statuses()
+    }
+
+    fn execute(&self, user: &User, command: Command) -> Result<(), Refusal> {
+        self.authorize(user, &command)?;
+        tracing::info!(user = user.name, "running {command}");
+        match command {
+            Command::Channel(name, action) => self.act(&name, action),
+            Command::Pipeline(name, action) => self.pipelines.act(&name, action),
+            Command::Kill { connection_id, only_query } => {
+                if !only_query || self.connection(connection_id)?.command != "Sleep" {
+                    self.server.kill(connection_id);
+                }
+                Ok(())
+            }
+        }
+    }
+}
+
+impl Hub {
+    /// Users may kill their own connections. All else is for an admin.
+    fn authorize(&self, user: &User, command: &Command) -> Result<(), Refusal> {
+        let &Command::Kill { connection_id: id, .. } = command else {
+            return Refusal::unless_role(user, Role::Admin);
+        };
+        if self.connection(id)?.user.as_ref() != Some(&user.name) && user.role < Role::Admin {
+            let message = format!("You are not owner of thread {id}; an admin can kill it");
+            return Err(Refusal::new(code::KILL_DENIED_ERROR, message));
+        }
+        Ok(())
+    }
+
+    fn connection(&self, id: u32) -> Result<ConnectionStatus, Refusal> {
+        let found = self.server.connections().into_iter().find(|connection| connection.id == id);
+        found.ok_or_else(|| Refusal::new(code::NO_SUCH_THREAD, format!("Unknown thread id: {id}")))
+    }
+
     fn act(&self, channel: &str, action: ChannelAction) -> Result<(), Refusal> {
         let config = self.config.lock();
         let link = self.links.get(channel).filter(|link| !link.log.is_closed());
         let link = link.ok_or_else(|| {
-            Refusal::new(NO_SUCH_CHANNEL, format!("there is no channel '{channel}'"))
+            Refusal::new(
+                code::REPLICA_CHANNEL_DOES_NOT_EXIST,
+                format!("there is no channel '{channel}'"),
+            )
         })?;
         match action {
             ChannelAction::Start { force: false } => link.start(),
@@ -82,34 +127,12 @@ impl Control for Hub {
         Ok(())
     }
 
-    fn kill(&self, connection_id: u32) -> bool {
-        self.server.kill(connection_id)
-    }
-
-    fn pipelines(&self) -> Vec<PipelineStatus> {
-        self.pipelines.status()
-    }
-
-    fn act_on_pipeline(&self, name: &str, action: PipelineAction) -> Result<(), Refusal> {
-        self.pipelines.act(name, action)
-    }
-
-    fn conflicts(&self) -> Result<Vec<Conflict>, Refusal> {
-        self.pipelines.conflicts()
-    }
-
-    fn subscriptions(&self) -> Vec<SubscriptionStatus> {
-        self.subscriptions.statuses()
-    }
-}
-
-impl Hub {
     /// A halted channel starts again by itself; one that an admin stopped stays stopped.
     fn reset(&self, config: &Config, link: &Arc<Link>) -> Result<(), Refusal> {
         let (name, state) = (&link.name, link.state());
         if !matches!(state, LinkState::Stopped | LinkState::Halted) {
             return Err(Refusal::new(
-                CHANNEL_MUST_STOP,
+                code::REPLICA_CHANNEL_MUST_STOP,
                 format!("channel '{name}' is running; run STOP REPLICA FOR CHANNEL '{name}' first"),
             ));
         }
@@ -148,7 +171,7 @@ impl Hub {
 fn purge(link: &Link, purge: Purge) -> Result<(), Refusal> {
     let unknown = || {
         Refusal::new(
-            UNKNOWN_TARGET_BINLOG,
+            code::UNKNOWN_TARGET_BINLOG,
             "Target log not found in binlog index; see SHOW BINARY LOGS",
         )
     };
@@ -159,7 +182,7 @@ fn purge(link: &Link, purge: Purge) -> Result<(), Refusal> {
     match held {
         Ok(None) => Ok(()),
         Ok(Some(held)) => Err(Refusal::new(
-            LOG_IN_USE,
+            code::LOG_IN_USE,
             format!("{held}, so only what came before it was purged; let that catch up, or end it"),
         )),
         Err(log::Error::NoSuchSegment(_)) => Err(unknown()),
@@ -168,5 +191,5 @@ fn purge(link: &Link, purge: Purge) -> Result<(), Refusal> {
 }
 
 fn failed(cause: impl ToString) -> Refusal {
-    Refusal::new(UNKNOWN_ERROR, cause.to_string())
+    Refusal::new(code::UNKNOWN_ERROR, cause.to_string())
 }

@@ -4,7 +4,7 @@ mod access;
 mod control;
 
 use std::net::TcpListener;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::Context;
@@ -19,7 +19,7 @@ use crate::server::Server;
 use crate::source::{self, Link, Links};
 use crate::sql;
 use crate::status::{self, Identity};
-use crate::subscription::{Channels, Subscriptions};
+use crate::subscription::Subscriptions;
 
 pub(crate) struct Hub {
     /// Held throughout a reload or an admin's action, so that they happen one at a time.
@@ -58,10 +58,10 @@ impl Hub {
         let links = Arc::new(Links::default());
         let (disk, logs) = (Arc::new(OsDisk), Arc::<Logs>::default());
         let subscriptions =
-            Subscriptions::open(disk.clone(), &config.data_dir, logs.clone(), channels(&links))?;
-        let hub = Arc::new_cyclic(|hub: &Weak<Self>| Self {
+            Subscriptions::open(disk.clone(), &config.data_dir, logs.clone(), links.clone())?;
+        let hub = Arc::new(Self {
             config: Mutex::new(config.clone()),
-            pipelines: Pipelines::new(disk.clone(), &config.data_dir, logs.clone(), hub.clone()),
+            pipelines: Pipelines::new(disk.clone(), &config.data_dir, logs.clone(), links.clone()),
             disk,
             logs,
             subscriptions,
@@ -140,6 +140,9 @@ impl Hub {
                 }
             )*};
         }
+        if new.site != config.site && keep_two_way_pipelines(&config, &mut new) {
+            needs_restart.push("two-way pipelines");
+        }
         keep!(data_dir, listen, http, site, server_id, server_uuid, consul);
         let access = access::of(&new, &self.identity.hostname)?;
         let (before, links) = (self.links.all(), self.open_links(&new)?);
@@ -192,12 +195,23 @@ impl Hub {
         }
         let _no_more_actions = self.config.lock();
         self.pipelines.stop();
+        self.subscriptions.stop();
         self.links.all().iter().for_each(|link| link.close());
         self.server.stop();
     }
 }
 
-fn channels(links: &Arc<Links>) -> Channels {
-    let links = links.clone();
-    Arc::new(move |name| links.get(name).map(|link| link.status()))
+/// A two-way pipeline's settings hold the `site`, so while that waits for a restart, they do too.
+/// Says whether `new` had any.
+fn keep_two_way_pipelines(old: &Config, new: &mut Config) -> bool {
+    let mut has_any = false;
+    new.pipelines.retain_mut(|pipeline| {
+        if pipeline.two_way().is_none() {
+            return true;
+        }
+        has_any = true;
+        let running = old.pipelines.iter().find(|running| running.name == pipeline.name);
+        running.map(|running| pipeline.clone_from(running)).is_some()
+    });
+    has_any
 }

@@ -3,15 +3,10 @@
 //! Everything here blocks. Each connection has its own thread, so a stalled peer, a slow disk or a
 //! page fault holds up that connection alone.
 
-mod client;
 mod compress;
 mod connection;
-mod gtid_owned;
-mod rsa;
 mod stream;
 pub(crate) mod tls;
 
-pub(crate) use client::{Client, ClientError, Row};
 pub(crate) use connection::Connection;
-pub(crate) use gtid_owned::parse_gtid_owned;
 pub(crate) use stream::{Closer, is_timeout};

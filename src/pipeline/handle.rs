@@ -22,7 +22,7 @@ use crate::log::{Log, Pin};
 use crate::status::pipeline::{
     Conflict, CopyStatus, PipelineAction, PipelineState, PipelineStatus, Work,
 };
-use crate::status::{self, ChannelStatus, Fault, Refusal};
+use crate::status::{self, Fault, Refusal};
 
 /// How long a pipeline has to commit what it holds, before its connection is cut.
 const GRACE: Duration = Duration::from_secs(3);
@@ -166,12 +166,8 @@ impl Handle {
         pins.for_each(|(.., pin)| pin.move_to(cursor.position()));
     }
 
-    pub fn channel(&self) -> Option<ChannelStatus> {
-        self.surroundings.hub.upgrade()?.channel(&self.config.channel)
-    }
-
     pub fn name_case(&self) -> NameCase {
-        self.channel().map(|status| NameCase::of(&status.link.source_variables)).unwrap_or_default()
+        NameCase::of(|name| self.surroundings.sources.variable(&self.config.channel, name))
     }
 
     pub fn should_leave(&self) -> bool {
@@ -350,7 +346,7 @@ impl Handle {
     }
 
     fn lag(&self, log: &Arc<Log>, applied: &GtidSet) -> Option<Duration> {
-        let channel = self.channel()?.lag;
+        let channel = self.surroundings.sources.lag(&self.config.channel)?;
         match log.cursor_after(applied).ok()?.next().ok()? {
             None => channel.current,
             Some(oldest) => {

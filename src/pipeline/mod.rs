@@ -22,7 +22,7 @@ mod two_way;
 mod worker;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use anyhow::Context;
 use parking_lot::Mutex;
@@ -36,7 +36,7 @@ use crate::disk::Disk;
 use crate::log::Logs;
 use crate::net::tls;
 use crate::status::pipeline::{Conflict, Finding, PipelineAction, PipelineStatus};
-use crate::status::{Control, Refusal};
+use crate::status::{Refusal, Sources};
 
 /// MySQL's number for an error that has no other.
 const UNKNOWN_ERROR: u16 = 1105;
@@ -62,7 +62,7 @@ struct Surroundings {
     disk: Arc<dyn Disk>,
     data_dir: PathBuf,
     logs: Arc<Logs>,
-    hub: Weak<dyn Control>,
+    sources: Arc<dyn Sources>,
 }
 
 /// All the pipelines of a hub.
@@ -70,6 +70,9 @@ pub(crate) struct Pipelines {
     surroundings: Arc<Surroundings>,
     /// In the configuration's order.
     handles: Mutex<Vec<Arc<Handle>>>,
+    /// Held through a reload and through a command, so that none reaches a pipeline that is being
+    /// replaced.
+    steering: Mutex<()>,
 }
 
 impl Pipelines {
@@ -77,14 +80,19 @@ impl Pipelines {
         disk: Arc<dyn Disk>,
         data_dir: &Path,
         logs: Arc<Logs>,
-        hub: Weak<dyn Control>,
+        sources: Arc<dyn Sources>,
     ) -> Self {
-        let surroundings = Surroundings { disk, data_dir: data_dir.into(), logs, hub };
-        Self { surroundings: Arc::new(surroundings), handles: Mutex::default() }
+        let surroundings = Surroundings { disk, data_dir: data_dir.into(), logs, sources };
+        Self {
+            surroundings: Arc::new(surroundings),
+            handles: Mutex::default(),
+            steering: Mutex::default(),
+        }
     }
 
     /// Starts, replaces and removes pipelines to match `config`. Its channels' logs must be open.
     pub fn configure(&self, config: &Config) -> anyhow::Result<()> {
+        let _steering = self.steering.lock();
         let (mut kept, outdated): (Vec<_>, Vec<_>) =
             self.all().into_iter().partition(|old| config.pipelines.contains(&old.config));
         Handle::retire_all(&outdated);
@@ -120,6 +128,7 @@ impl Pipelines {
     }
 
     pub fn act(&self, name: &str, action: PipelineAction) -> Result<(), Refusal> {
+        let _steering = self.steering.lock();
         match self.all().iter().find(|handle| handle.config.name == name) {
             Some(handle) => handle.act(action),
             None => Err(Refusal::new(

@@ -137,9 +137,7 @@ impl Worker<'_> {
             Some(Start::Now) if progress != Progress::New => Ok(applied),
             Some(Start::Now) => {
                 // The source's now: a new hub may be days behind it.
-                let hub = self.handle.surroundings.hub.upgrade().ok_or(log::Error::Closed)?;
-                hub.refresh_lag(channel);
-                let missing = hub.channel(channel).and_then(|status| status.lag.missing);
+                let missing = self.handle.surroundings.sources.missing(channel);
                 let now = log.executed().union(&missing.ok_or_else(|| {
                     Failure::passing(format!(
                         "start = \"now\" waits for channel {channel}'s source"

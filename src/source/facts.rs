@@ -9,8 +9,8 @@ use uuid::Uuid;
 
 use super::me::Me;
 use super::trouble::{Trouble, code};
+use crate::client::{Client, ClientError, Row, parse_gtid_owned};
 use crate::config::{self, ClientTls, Compression, Endpoint};
-use crate::net::{Client, ClientError, Row, parse_gtid_owned};
 use crate::status;
 
 /// Readers ask the hub for these, and mean the server that wrote the log.

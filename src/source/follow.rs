@@ -12,7 +12,8 @@ use super::intake::{Intake, Plan};
 use super::token::Token;
 use super::trouble::{self, Trouble, code};
 use super::{Link, history, origins, spawn, watch};
-use crate::net::{self, ClientError, Connection};
+use crate::client::ClientError;
+use crate::net::{self, Connection};
 use crate::status::LinkState;
 
 const HEARTBEAT_PERIOD: Duration = Duration::from_secs(1);

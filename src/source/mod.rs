@@ -11,6 +11,7 @@ mod history;
 mod intake;
 mod lag;
 mod links;
+mod lookup;
 mod me;
 mod origins;
 mod progress;

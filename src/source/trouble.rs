@@ -4,9 +4,9 @@ use std::io;
 
 use binrelay_protocol::gtid::GtidSet;
 
+use crate::client::ClientError;
 use crate::config::Endpoint;
 use crate::log;
-use crate::net::ClientError;
 use crate::status::LinkState;
 
 /// MySQL's error numbers, for `Last_IO_Errno`.

@@ -16,8 +16,8 @@ use super::progress::Place;
 use super::token::Token;
 use super::view::View;
 use super::{Link, origins, spawn};
+use crate::client::{Client, ClientError};
 use crate::config::{Compression, Endpoint};
-use crate::net::{Client, ClientError};
 
 const ASK_EVERY: Duration = Duration::from_secs(1);
 /// How long a status statement waits for the source to say what it has.

@@ -4,11 +4,11 @@ use std::str::FromStr;
 
 use super::error::{Code, Result};
 use super::evaluate::Evaluator;
-use super::session::{quoted_names, unknown_connection};
+use super::session::quoted_names;
 use super::syntax::ChannelCommand;
 use super::{Session, time};
 use crate::config::{Address, ClientTls, Secret, SslMode};
-use crate::status::{ChannelAction, ChannelStatus, Purge, SourceChange};
+use crate::status::{ChannelAction, ChannelStatus, Command, Purge, SourceChange};
 
 impl Session {
     /// Without a channel, start and stop go to all, as in MySQL, and flush and purge to the user's.
@@ -52,17 +52,11 @@ impl Session {
     }
 
     fn act(&self, channel: &str, action: ChannelAction) -> Result<()> {
-        let statement = match action {
-            ChannelAction::Start { force: false } => "START REPLICA",
-            ChannelAction::Start { force: true } => "START REPLICA FORCE",
-            ChannelAction::Stop => "STOP REPLICA",
-            ChannelAction::Reset => "RESET REPLICA ALL",
-            ChannelAction::ChangeSource(_) => "CHANGE REPLICATION SOURCE TO",
-            ChannelAction::Flush => "FLUSH BINARY LOGS",
-            ChannelAction::Purge(_) => "PURGE BINARY LOGS",
-        };
-        tracing::info!(user = self.client.user.name, channel, "running {statement}");
-        Ok(self.context.control.act(channel, action)?)
+        self.run(Command::Channel(channel.into(), action))
+    }
+
+    pub(super) fn run(&self, command: Command) -> Result<()> {
+        Ok(self.context.control.execute(&self.client.user, command)?)
     }
 
     /// A refusal by one channel does not keep the action from the others.
@@ -80,20 +74,12 @@ impl Session {
         })
     }
 
-    /// A statement cannot be ended without its connection, so `only_query` spares only an idle one.
-    pub fn kill(&self, id: u32, only_query: bool) -> Result<()> {
-        let (control, user) = (&self.context.control, &self.client.user.name);
-        let target = control.connections().into_iter().find(|connection| connection.id == id);
-        let target = target.ok_or_else(|| unknown_connection(&id.into()))?;
-        if !self.is_admin() && target.user.as_ref() != Some(user) {
-            let message = format!("You are not owner of thread {id}; an admin can kill it");
-            return Err(Code::NOT_OWN_CONNECTION.error(message));
+    pub fn kill(&self, connection_id: u32, only_query: bool) -> Result<()> {
+        // The only query of its own connection is this one.
+        if only_query && connection_id == self.client.connection_id {
+            return Ok(());
         }
-        let is_idle = target.command == "Sleep" || id == self.client.connection_id;
-        if !(only_query && is_idle) && control.kill(id) {
-            tracing::info!(user, connection = id, "killed a connection");
-        }
-        Ok(())
+        self.run(Command::Kill { connection_id, only_query })
     }
 }
 

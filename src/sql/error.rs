@@ -19,7 +19,6 @@ impl Code {
     pub const SYNTAX: Self = Self(1064, SYNTAX_OR_ACCESS);
     pub const EMPTY_QUERY: Self = Self(1065, SYNTAX_OR_ACCESS);
     pub const UNKNOWN_CONNECTION: Self = Self(1094, GENERAL);
-    pub const NOT_OWN_CONNECTION: Self = Self(1095, GENERAL);
     pub const BAD_DATABASE_NAME: Self = Self(1102, SYNTAX_OR_ACCESS);
     pub const UNKNOWN_TABLE: Self = Self(1146, b"42S02");
     pub const UNKNOWN_VARIABLE: Self = Self(1193, GENERAL);
@@ -49,6 +48,7 @@ impl Code {
 
 impl From<Refusal> for ServerError {
     fn from(refusal: Refusal) -> Self {
-        Self::new(refusal.code, refusal.message)
+        let state = if refusal.code == Code::DENIED.0 { SYNTAX_OR_ACCESS } else { GENERAL };
+        Code(refusal.code, state).error(refusal.message)
     }
 }

@@ -6,6 +6,7 @@ use super::rows::{Field, gtids, number, text};
 use super::syntax::{Limit, PipelineCommand};
 use super::time::{date_time, millis};
 use super::{Rows, Session};
+use crate::status::Command;
 use crate::status::pipeline::{Conflict, PipelineAction, PipelineStatus};
 
 const PIPELINES: &[Field<PipelineStatus>] = &[
@@ -72,7 +73,6 @@ impl Session {
                 gtids => PipelineAction::Skip(gtids),
             },
         };
-        tracing::info!(user = self.client.user.name, pipeline, ?action, "steering a pipeline");
-        Ok(self.context.control.act_on_pipeline(pipeline, action)?)
+        self.run(Command::Pipeline(pipeline.into(), action))
     }
 }

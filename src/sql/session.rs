@@ -15,7 +15,7 @@ use super::variables::{self, Variables};
 use super::{Client, Context, Reply};
 use crate::config::Role;
 use crate::log::Log;
-use crate::status::ChannelStatus;
+use crate::status::{ChannelStatus, Refusal};
 use crate::subscription::Consumer;
 
 /// For all that a session has set, names included.
@@ -75,7 +75,7 @@ impl Session {
     }
 
     pub fn execute(&mut self, statement: &Statement) -> Result<Reply> {
-        self.require(role_for(statement))?;
+        Refusal::unless_role(&self.client.user, role_for(statement))?;
         match statement {
             Statement::Select(select) => return self.select(select).map(Reply::Rows),
             Statement::Show(show) => return self.show(show).map(Reply::Rows),
@@ -144,17 +144,6 @@ impl Session {
         self.client.user.role == Role::Admin
     }
 
-    fn require(&self, needed: Role) -> Result<()> {
-        let user = &self.client.user;
-        if user.role >= needed {
-            return Ok(());
-        }
-        Err(Code::DENIED.error(format!(
-            "Access denied; this statement needs role = \"{needed}\", and user '{}' has \"{}\"",
-            user.name, user.role
-        )))
-    }
-
     pub(super) fn channel(&self, name: &str) -> Result<ChannelStatus> {
         self.context.control.channel(name).ok_or_else(|| self.unknown_channel(name))
     }
@@ -199,10 +188,9 @@ impl Session {
     }
 }
 
-/// The least role that may run a statement.
+/// The least role that may read what a statement gives. `Control::execute` checks commands.
 fn role_for(statement: &Statement) -> Role {
     match statement {
-        Statement::Channel(..) | Statement::Pipeline(..) => Role::Admin,
         // A conflict shows the values of a row, whatever the user's channel and filter.
         Statement::Show(Show::Conflicts(..)) => Role::Admin,
         Statement::Subscription(..)
@@ -212,11 +200,13 @@ fn role_for(statement: &Statement) -> Role {
         | Statement::Use(_)
         | Statement::Transaction
         | Statement::Show(_)
+        | Statement::Channel(..)
+        | Statement::Pipeline(..)
         | Statement::Kill { .. } => Role::Monitor,
     }
 }
 
-pub(super) fn unknown_connection(id: &Value) -> ServerError {
+fn unknown_connection(id: &Value) -> ServerError {
     Code::UNKNOWN_CONNECTION.error(format!("Unknown thread id: {id:.64}"))
 }
 

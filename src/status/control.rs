@@ -1,13 +1,16 @@
 //! What `sql` and `monitor` can ask of the hub.
 
+use std::fmt;
 use std::net::SocketAddr;
 
+use binrelay_protocol::code;
+use binrelay_protocol::gtid::GtidSet;
 use uuid::Uuid;
 
 use super::pipeline::{Conflict, PipelineAction, PipelineStatus};
 use super::subscription::SubscriptionStatus;
-use super::{ChannelStatus, ConnectionStatus, Counters, ReaderStatus};
-use crate::config::{Secret, SslMode};
+use super::{ChannelStatus, ConnectionStatus, Counters, Lag, ReaderStatus};
+use crate::config::{Role, Secret, SslMode, User};
 
 /// Every method may block briefly; none is for an async thread.
 pub(crate) trait Control: Send + Sync {
@@ -20,13 +23,58 @@ pub(crate) trait Control: Send + Sync {
     fn readers(&self) -> Vec<ReaderStatus>;
     fn connections(&self) -> Vec<ConnectionStatus>;
     fn counters(&self) -> Counters;
-    fn act(&self, channel: &str, action: ChannelAction) -> Result<(), Refusal>;
-    /// Closes a connection, and says whether there was one.
-    fn kill(&self, connection_id: u32) -> bool;
     fn pipelines(&self) -> Vec<PipelineStatus>;
-    fn act_on_pipeline(&self, name: &str, action: PipelineAction) -> Result<(), Refusal>;
     fn conflicts(&self) -> Result<Vec<Conflict>, Refusal>;
     fn subscriptions(&self) -> Vec<SubscriptionStatus>;
+    /// The one way to change the hub: checks the user's role, writes the audit line, and acts.
+    fn execute(&self, user: &User, command: Command) -> Result<(), Refusal>;
+}
+
+/// Single facts about a channel's source, which cost far less than a [`ChannelStatus`].
+pub(crate) trait Sources: Send + Sync {
+    /// A global variable, as the source last gave it.
+    fn variable(&self, channel: &str, name: &str) -> Option<String>;
+    fn uuid(&self, channel: &str) -> Option<Uuid>;
+    fn lag(&self, channel: &str) -> Option<Lag>;
+    /// Asks the source for the transactions that the log lacks. `None` if it does not answer.
+    fn missing(&self, channel: &str) -> Option<GtidSet>;
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Command {
+    Channel(String, ChannelAction),
+    Pipeline(String, PipelineAction),
+    /// With `only_query`, an idle connection is spared. A statement ends only with its connection.
+    Kill {
+        connection_id: u32,
+        only_query: bool,
+    },
+}
+
+/// As the statement that gives it, without any value that may be secret.
+impl fmt::Display for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Channel(name, action) => {
+                let statement = match action {
+                    ChannelAction::Start { force: false } => "START REPLICA",
+                    ChannelAction::Start { force: true } => "START REPLICA FORCE",
+                    ChannelAction::Stop => "STOP REPLICA",
+                    ChannelAction::Reset => "RESET REPLICA ALL",
+                    ChannelAction::ChangeSource(_) => "CHANGE REPLICATION SOURCE TO",
+                    ChannelAction::Flush => "FLUSH BINARY LOGS",
+                    ChannelAction::Purge(_) => "PURGE BINARY LOGS",
+                };
+                write!(f, "{statement} FOR CHANNEL '{name}'")
+            }
+            Self::Pipeline(name, PipelineAction::Start) => write!(f, "START PIPELINE {name}"),
+            Self::Pipeline(name, PipelineAction::Stop) => write!(f, "STOP PIPELINE {name}"),
+            Self::Pipeline(name, PipelineAction::Skip(gtids)) => {
+                write!(f, "SKIP PIPELINE {name} GTID '{gtids}'")
+            }
+            Self::Kill { connection_id, .. } => write!(f, "KILL {connection_id}"),
+        }
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -86,5 +134,17 @@ pub(crate) struct Refusal {
 impl Refusal {
     pub fn new(code: u16, message: impl Into<String>) -> Self {
         Self { code, message: message.into() }
+    }
+
+    /// Refuses a user whose role is below `needed`.
+    pub fn unless_role(user: &User, needed: Role) -> Result<(), Self> {
+        if user.role >= needed {
+            return Ok(());
+        }
+        let message = format!(
+            "Access denied; this statement needs role = \"{needed}\", and user '{}' has \"{}\"",
+            user.name, user.role
+        );
+        Err(Self::new(code::SPECIFIC_ACCESS_DENIED_ERROR, message))
     }
 }

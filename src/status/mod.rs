@@ -13,7 +13,9 @@ use std::time::{SystemTime, UNIX_EPOCH};
 pub(crate) use channel::{
     ChannelStatus, Fault, Lag, LinkState, LinkStatus, LogStatus, SourcePosition, SyncLatency,
 };
-pub(crate) use control::{ChannelAction, Control, Identity, Purge, Refusal, SourceChange};
+pub(crate) use control::{
+    ChannelAction, Command, Control, Identity, Purge, Refusal, SourceChange, Sources,
+};
 pub(crate) use downstream::{ConnectionStatus, Counters, Filtered, ReaderStatus};
 
 pub(crate) fn now() -> u64 {

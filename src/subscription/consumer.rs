@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use binrelay_protocol::code;
 use binrelay_protocol::gtid::GtidSet;
 
 use super::reader::{Fetched, Progress, ReadError, Reader};
 use super::scope::Scope;
 use super::state::Subscription;
 use super::stored::{Pattern, Position, Stored};
-use super::{Definition, Start, Subscriptions, code};
+use super::{Definition, Start, Subscriptions};
 use crate::config::{Role, User};
 use crate::filter::statement::NameCase;
 use crate::log::{self, Log};
@@ -52,11 +54,11 @@ impl Consumer {
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
         if !(1..=64).contains(&name.len()) || !name.chars().all(is_allowed) {
             let problem = "a subscription's name has 1 to 64 letters, digits, '_' and '-'";
-            return Err(Refusal::new(code::BAD_ARGUMENT, problem));
+            return Err(Refusal::new(code::WRONG_ARGUMENTS, problem));
         }
         let exists = |existing: &Subscription| match if_absent {
             true => check_owner(existing, user),
-            false => Err(existing.refusal(code::EXISTS, "exists already")),
+            false => Err(existing.refusal(code::TABLE_EXISTS_ERROR, "exists already")),
         };
         if let Ok(existing) = self.find(name) {
             return exists(&existing);
@@ -78,7 +80,7 @@ impl Consumer {
         };
         if siblings.len() >= limit {
             let problem = format!("there are {limit} subscriptions already; drop some first");
-            return Err(Refusal::new(code::OVER_LIMIT, problem));
+            return Err(Refusal::new(code::USER_LIMIT_REACHED, problem));
         }
         let subscription = Subscription::new(stored, file, &service.logs);
         subscription.create()?;
@@ -90,12 +92,15 @@ impl Consumer {
         let channel = definition.channel.unwrap_or_else(|| user.channel.clone());
         check_channel(user, &channel)?;
         let log = self.subscriptions.logs.get(&channel).ok_or_else(|| {
-            Refusal::new(code::UNKNOWN_CHANNEL, format!("there is no channel named '{channel}'"))
+            Refusal::new(
+                code::REPLICA_CHANNEL_DOES_NOT_EXIST,
+                format!("there is no channel named '{channel}'"),
+            )
         })?;
         if matches!(definition.start, Start::Time(time) if time > crate::status::now() + CLOCK_SKEW)
         {
             let problem = "that time is in the future; give it in UTC, or start FROM NOW";
-            return Err(Refusal::new(code::BAD_ARGUMENT, problem));
+            return Err(Refusal::new(code::WRONG_ARGUMENTS, problem));
         }
         let done = resolve(&log, definition.start).map_err(|error| {
             let fix = match error {
@@ -104,10 +109,13 @@ impl Consumer {
                 }
                 _ => "",
             };
-            Refusal::new(code::CANNOT_READ_LOG, format!("cannot start there: {error}{fix}"))
+            Refusal::new(
+                code::SOURCE_FATAL_ERROR_READING_BINLOG,
+                format!("cannot start there: {error}{fix}"),
+            )
         })?;
         let timeout_ms = match definition.timeout.unwrap_or(DEFAULT_TIMEOUT).as_millis() {
-            0 => return Err(Refusal::new(code::BAD_ARGUMENT, "TIMEOUT must be more than 0")),
+            0 => return Err(Refusal::new(code::WRONG_ARGUMENTS, "TIMEOUT must be more than 0")),
             // Nobody else could take it over, and its consumer may be paused in a pager.
             _ if definition.temporary && definition.timeout.is_none() => u64::MAX,
             millis => millis.try_into().unwrap_or(u64::MAX),
@@ -156,7 +164,7 @@ impl Consumer {
         let (subscription, connection_id) = (self.own(user, name)?, self.connection_id);
         check_channel(user, &subscription.channel)?;
         if count == 0 {
-            return Err(Refusal::new(code::BAD_ARGUMENT, "FETCH at least 1 change"));
+            return Err(Refusal::new(code::WRONG_ARGUMENTS, "FETCH at least 1 change"));
         }
         let started = Instant::now();
         let (kept, position) = subscription.claim(connection_id)?;
@@ -166,7 +174,7 @@ impl Consumer {
             Some(reader) => reader,
             None => self
                 .open_reader(&subscription, position, scope)
-                .map_err(|error| subscription.fail(&error))?,
+                .map_err(|error| self.fail(&subscription, &error))?,
         };
         let number = loop {
             let progress = reader.search();
@@ -174,19 +182,30 @@ impl Consumer {
                 break subscription.begin_batch(connection_id)?;
             }
             subscription.pass(connection_id, reader.position())?;
-            if progress.map_err(|error| subscription.fail(&error))? == Progress::CaughtUp {
+            if progress.map_err(|error| self.fail(&subscription, &error))? == Progress::CaughtUp {
                 match wait.saturating_sub(started.elapsed()) {
                     Duration::ZERO => break 0,
                     left => reader.wait(left.min(WAIT_SLICE)),
                 }
             }
             if is_gone() {
-                return Err(Refusal::new(code::INTERRUPTED, "Query execution was interrupted"));
+                return Err(Refusal::new(
+                    code::QUERY_INTERRUPTED,
+                    "Query execution was interrupted",
+                ));
             }
         };
         let count = if number == 0 { 0 } else { count };
         let reader = Some(reader);
         Ok(Batch { subscription, connection_id, number, count, taken: 0, reader, failed: false })
+    }
+
+    fn fail(&self, subscription: &Subscription, error: &ReadError) -> Refusal {
+        if self.subscriptions.is_stopping.load(Ordering::Acquire) {
+            let problem = "the hub is shutting down; FETCH again once it is back";
+            return Refusal::new(code::SERVER_SHUTDOWN, problem);
+        }
+        subscription.fail(error)
     }
 
     fn open_reader(
@@ -195,13 +214,8 @@ impl Consumer {
         from: Position,
         scope: Scope,
     ) -> Result<Box<Reader>, ReadError> {
-        let (channels, channel) =
-            (self.subscriptions.channels.clone(), subscription.channel.clone());
-        let name_case = Box::new(move || {
-            channels(&channel)
-                .map(|status| NameCase::of(&status.link.source_variables))
-                .unwrap_or_default()
-        });
+        let (sources, channel) = (self.subscriptions.sources.clone(), subscription.channel.clone());
+        let name_case = Box::new(move || NameCase::of(|name| sources.variable(&channel, name)));
         Reader::open(subscription.log()?, from, scope, &subscription.name, name_case).map(Box::new)
     }
 
@@ -233,14 +247,17 @@ impl Drop for Consumer {
 
 fn unknown(name: &str) -> Refusal {
     let problem = format!("there is no subscription named '{name}'; SHOW SUBSCRIPTIONS lists them");
-    Refusal::new(code::UNKNOWN, problem)
+    Refusal::new(code::NO_SUCH_TABLE, problem)
 }
 
 fn check_owner(subscription: &Subscription, user: &User) -> Result<(), Refusal> {
     if subscription.user == user.name {
         return Ok(());
     }
-    Err(subscription.refusal(code::DENIED, &format!("belongs to user {}", subscription.user)))
+    Err(subscription.refusal(
+        code::SPECIFIC_ACCESS_DENIED_ERROR,
+        &format!("belongs to user {}", subscription.user),
+    ))
 }
 
 fn check_channel(user: &User, channel: &str) -> Result<(), Refusal> {
@@ -248,7 +265,7 @@ fn check_channel(user: &User, channel: &str) -> Result<(), Refusal> {
         return Ok(());
     }
     let problem = format!("user {} may read only channel {}", user.name, user.channel);
-    Err(Refusal::new(code::DENIED, problem))
+    Err(Refusal::new(code::SPECIFIC_ACCESS_DENIED_ERROR, problem))
 }
 
 /// All that lies before `start`.

@@ -18,6 +18,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use binrelay_protocol::gtid::GtidSet;
@@ -32,25 +33,10 @@ use crate::config::TablePattern;
 use crate::disk::{self, Disk, record};
 use crate::log::Logs;
 use crate::status::subscription::SubscriptionStatus;
-use crate::status::{ChannelStatus, Refusal};
+use crate::status::{Refusal, Sources};
 
 const FOLDER: &str = "subscriptions.d";
 const SUFFIX: &str = ".json";
-
-/// The MySQL errors that come closest.
-mod code {
-    pub const CANNOT_WRITE: u16 = 1026;
-    pub const EXISTS: u16 = 1050;
-    pub const UNKNOWN: u16 = 1146;
-    pub const IN_USE: u16 = 1205;
-    pub const BAD_ARGUMENT: u16 = 1210;
-    pub const OVER_LIMIT: u16 = 1226;
-    pub const DENIED: u16 = 1227;
-    pub const CANNOT_READ_LOG: u16 = 1236;
-    pub const INTERRUPTED: u16 = 1317;
-    pub const ROLLED_BACK: u16 = 1402;
-    pub const UNKNOWN_CHANNEL: u16 = 3074;
-}
 
 /// What `CREATE SUBSCRIPTION` gave.
 #[derive(Debug, Clone, Default)]
@@ -76,17 +62,15 @@ pub(crate) enum Start {
     Time(u64),
 }
 
-/// Gives the status of the channel with this name.
-pub(crate) type Channels = Arc<dyn Fn(&str) -> Option<ChannelStatus> + Send + Sync>;
-
 /// All the durable subscriptions of a hub.
 pub(crate) struct Subscriptions {
     disk: Arc<dyn Disk>,
     dir: PathBuf,
     logs: Arc<Logs>,
-    channels: Channels,
+    sources: Arc<dyn Sources>,
     /// By name in lower case.
     all: Mutex<BTreeMap<String, Arc<Subscription>>>,
+    is_stopping: AtomicBool,
 }
 
 impl Subscriptions {
@@ -95,9 +79,10 @@ impl Subscriptions {
         disk: Arc<dyn Disk>,
         data_dir: &Path,
         logs: Arc<Logs>,
-        channels: Channels,
+        sources: Arc<dyn Sources>,
     ) -> io::Result<Arc<Self>> {
-        let this = Self { disk, dir: data_dir.join(FOLDER), logs, channels, all: Mutex::default() };
+        let (dir, all, is_stopping) = (data_dir.join(FOLDER), Mutex::default(), false.into());
+        let this = Self { disk, dir, logs, sources, all, is_stopping };
         let files = match this.disk.list(&this.dir) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             files => files?,
@@ -121,10 +106,15 @@ impl Subscriptions {
         self.each().iter().for_each(|subscription| subscription.hold_log());
     }
 
+    /// Comes before the hub closes its logs, so that a consumer does not take that for a reset.
+    pub fn stop(&self) {
+        self.is_stopping.store(true, Ordering::Release);
+    }
+
     /// By name.
     pub fn statuses(&self) -> Vec<SubscriptionStatus> {
         let status = |subscription: &Arc<Subscription>| {
-            subscription.status((self.channels)(&subscription.channel).map(|channel| channel.lag))
+            subscription.status(self.sources.lag(&subscription.channel))
         };
         self.each().iter().map(status).collect()
     }

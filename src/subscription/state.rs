@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use binrelay_protocol::code;
 use parking_lot::{Condvar, Mutex};
 
-use super::code;
 use super::reader::{ReadError, Reader};
 use super::stored::{Position, Stored};
 use crate::config::FilterRules;
@@ -178,7 +178,7 @@ impl Subscription {
         });
         if lease.outstanding.len() >= MAX_OUTSTANDING {
             let problem = format!("has {MAX_OUTSTANDING} batches outstanding; ACK some first");
-            return Err(self.refusal(code::OVER_LIMIT, &problem));
+            return Err(self.refusal(code::USER_LIMIT_REACHED, &problem));
         }
         if lease.outstanding.is_empty() {
             lease.renewed = Instant::now();
@@ -209,7 +209,7 @@ impl Subscription {
                      that one closes or has been silent for {}, or KILL it",
                     humantime::format_duration(self.timeout)
                 );
-                return Err(self.refusal(code::IN_USE, &problem));
+                return Err(self.refusal(code::LOCK_WAIT_TIMEOUT, &problem));
             }
         }
     }
@@ -281,7 +281,7 @@ impl Subscription {
         let (acked_batch, last_batch) = (state.stored.acked_batch, state.last_batch);
         if batch == 0 || batch > last_batch {
             let problem = format!("has no batch {batch}; ACK the Batch that FETCH gave");
-            return Err(self.refusal(code::BAD_ARGUMENT, &problem));
+            return Err(self.refusal(code::WRONG_ARGUMENTS, &problem));
         }
         let lease = state.lease_of(connection_id).filter(|lease| batch >= lease.first_batch);
         let Some(lease) = lease else {
@@ -291,7 +291,11 @@ impl Subscription {
             );
             // The answer to an ACK can be lost with its connection.
             let is_repeat = batch == acked_batch;
-            return if is_repeat { Ok(()) } else { Err(self.refusal(code::ROLLED_BACK, &problem)) };
+            return if is_repeat {
+                Ok(())
+            } else {
+                Err(self.refusal(code::XA_RBROLLBACK, &problem))
+            };
         };
         let Some(at) = lease.outstanding.iter().position(|(number, _)| *number == batch) else {
             return Ok(());
@@ -351,7 +355,7 @@ impl Subscription {
                 .into(),
             ReadError::Log(_) => String::new(),
         };
-        self.refusal(code::CANNOT_READ_LOG, &format!("has stopped: {error}{fix}"))
+        self.refusal(code::SOURCE_FATAL_ERROR_READING_BINLOG, &format!("has stopped: {error}{fix}"))
     }
 
     /// Once it has caught up, it lags as its channel does.
@@ -410,13 +414,13 @@ impl Subscription {
 
     fn lost(&self, state: &State) -> Refusal {
         match state.removed {
-            true => self.refusal(code::UNKNOWN, "has been dropped"),
-            false => self.refusal(code::ROLLED_BACK, "timed out, and went to another connection"),
+            true => self.refusal(code::NO_SUCH_TABLE, "has been dropped"),
+            false => self.refusal(code::XA_RBROLLBACK, "timed out, and went to another connection"),
         }
     }
 
     fn cannot_write(&self, error: std::io::Error) -> Refusal {
-        self.refusal(code::CANNOT_WRITE, &format!("cannot be saved: {error}"))
+        self.refusal(code::ERROR_ON_WRITE, &format!("cannot be saved: {error}"))
     }
 }
 

@@ -10,7 +10,6 @@ mod session;
 mod tests;
 mod tokens;
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 
@@ -75,8 +74,9 @@ pub(crate) enum NameCase {
 }
 
 impl NameCase {
-    pub fn of(source_variables: &BTreeMap<String, String>) -> Self {
-        match source_variables.get("lower_case_table_names").map(String::as_str) {
+    /// `variable` looks up one of the source's.
+    pub fn of(variable: impl FnOnce(&str) -> Option<String>) -> Self {
+        match variable("lower_case_table_names").as_deref() {
             Some("1") => Self::Lower,
             _ => Self::AsWritten,
         }

@@ -36,9 +36,8 @@ impl<'a> History<'a> {
     /// Checks that the log can take over from a server that has `executed`, and lets it catch up.
     pub async fn join(&self, source: &Server, executed: &GtidSet) -> Result<()> {
         let (channel, known) = (&self.handle.config.channel, self.known());
-        let follows_it = self.handle.channel().is_some_and(|status| {
-            status.link.source_uuid.is_some_and(|uuid| executed.has_origin(uuid))
-        });
+        let source_uuid = self.handle.surroundings.sources.uuid(channel);
+        let follows_it = source_uuid.is_some_and(|uuid| executed.has_origin(uuid));
         ensure!(
             follows_it
                 || executed.is_empty() && known.is_empty()
@@ -150,7 +149,7 @@ impl<'a> History<'a> {
             return Ok(());
         }
         let known = self.known();
-        let source = self.handle.channel().and_then(|status| status.link.source_uuid);
+        let source = self.handle.surroundings.sources.uuid(&self.handle.config.channel);
         let goal = gtids.filtered(|tsid| known.has_origin(tsid.uuid) || source == Some(tsid.uuid));
         while !goal.is_subset(&self.log.executed()) {
             if self.log.is_closed() {
@@ -163,10 +162,7 @@ impl<'a> History<'a> {
 
     /// What the log has, and what its source has yet to send.
     fn known(&self) -> GtidSet {
-        if let Some(hub) = self.handle.surroundings.hub.upgrade() {
-            hub.refresh_lag(&self.handle.config.channel);
-        }
-        let missing = self.handle.channel().and_then(|status| status.lag.missing);
+        let missing = self.handle.surroundings.sources.missing(&self.handle.config.channel);
         self.log.executed().union(&missing.unwrap_or_default())
     }
 }

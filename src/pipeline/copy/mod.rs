@@ -133,7 +133,10 @@ impl Pass<'_> {
 
     /// The `binlog_row_metadata` of the log's source. 5.7 has none.
     fn row_metadata(&self) -> Option<String> {
-        self.handle.channel()?.link.source_variables.remove("binlog_row_metadata")
+        self.handle
+            .surroundings
+            .sources
+            .variable(&self.handle.config.channel, "binlog_row_metadata")
     }
 
     /// Does what must go on beside the copy, until that fails or the pipeline is to stop.

@@ -61,7 +61,7 @@ pub(super) fn run(
         reader,
         sieve,
         filter: Filter::new(&reader.user.filter, audience).map(|filter| {
-            filter.with_name_case(NameCase::of(&link.status().link.source_variables)).with_log(log)
+            filter.with_name_case(NameCase::of(|name| link.source_variable(name))).with_log(log)
         }),
         out: Out { connection, offset, bytes: 0 },
         segment: cursor.segment().clone(),

@@ -26,9 +26,9 @@ use super::facts::not_mysql;
 use super::history::{Content, Witness};
 use super::progress::{Mark, Place};
 use super::trouble::{Trouble, code};
+use crate::client::ClientError;
 use crate::config::Endpoint;
 use crate::log::Appender;
-use crate::net::ClientError;
 
 /// A source's UUID and one of its files: the span of one logical clock.
 pub(super) type UpstreamFile = (Uuid, Arc<str>);

@@ -8,7 +8,7 @@ use binrelay_protocol::link::link_site;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use crate::net::parse_gtid_owned;
+use crate::client::parse_gtid_owned;
 use crate::tables::session::{Refusal, Row, Server, Session};
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);

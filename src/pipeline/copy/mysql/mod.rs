@@ -58,7 +58,7 @@ pub(super) async fn prepare<'a>(
         session.row("SELECT @@server_uuid").await.map(|row| row.text(0).parse().ok())
     };
     let (target_uuid, source_uuid) = (uuid(&mut session).await?, uuid(source).await?);
-    let followed = pass.handle.channel().and_then(|status| status.link.source_uuid);
+    let followed = pass.handle.surroundings.sources.uuid(&pass.handle.config.channel);
     ensure!(
         ![source_uuid, followed].contains(&target_uuid),
         "{server} is the source itself; point the pipeline at another server"

@@ -11,7 +11,7 @@ use super::layout::Layout;
 use super::server::{Server, code};
 use super::show::{self, BRIEF};
 use crate::change::{Image, KeyPart};
-use crate::net::ClientError;
+use crate::client::ClientError;
 use crate::pipeline::{Failure, literal};
 
 const MISSING_ROW: u16 = 1032;

@@ -17,8 +17,8 @@ use super::schema::{Schema, definition};
 use super::server::{Answer, Server, code};
 use super::store::{Entry, Store};
 use super::writer::OWN_SETTINGS;
+use crate::client::ClientError;
 use crate::config;
-use crate::net::ClientError;
 use crate::pipeline::{Checkpoint, Failure};
 
 /// After this many seconds of silence the target ends the session, and so frees the pipeline's lock.

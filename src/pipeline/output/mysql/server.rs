@@ -6,8 +6,9 @@ use binrelay_protocol::wire::reply::ServerError;
 use binrelay_protocol::wire::{command, reply};
 use binrelay_protocol::{Malformed, ServerVersion, read};
 
+use crate::client::{Client, ClientError};
 use crate::config::{self, Compression};
-use crate::net::{Client, ClientError, Closer, is_timeout};
+use crate::net::{Closer, is_timeout};
 use crate::pipeline::Failure;
 
 /// How long the target may be silent before a second connection asks whether the first still lives.

@@ -8,8 +8,8 @@ use binrelay_protocol::event::Query;
 use super::schema::UTF8MB4;
 use super::server::{Server, code};
 use crate::change::Session;
+use crate::client::ClientError;
 use crate::filter::statement::{Kind, Object, Tokens, Verb};
-use crate::net::ClientError;
 use crate::pipeline::output::Statement;
 use crate::pipeline::{Failure, literal};
 

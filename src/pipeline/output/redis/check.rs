@@ -3,8 +3,8 @@
 use binrelay_protocol::ServerVersion;
 
 use super::link::Server;
+use crate::client::{Client, ClientError};
 use crate::config::{self, Compression, Config, RedisMode};
-use crate::net::{Client, ClientError};
 use crate::pipeline::Failure;
 use crate::status::pipeline::Finding;
 

@@ -1,8 +1,8 @@
 //! What two-way replication needs of the servers. A pipeline looks when it starts, and so does
 //! `binrelay check`.
 
+use crate::client::{Client, Row};
 use crate::config::{self, Compression, Config, ConflictRule, TwoWay};
-use crate::net::{Client, Row};
 use crate::pipeline::output::mysql::check::{Findings, non_transactional, wanted_tables};
 use crate::pipeline::output::mysql::schema::FOREIGN_KEYS;
 use crate::pipeline::output::mysql::server::Server;

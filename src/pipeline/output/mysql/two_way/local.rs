@@ -9,10 +9,10 @@ use binrelay_protocol::link::{SiteId, link_site};
 
 use super::spill::{Place, Spill};
 use crate::change::{Table, TableRows, Undecided};
+use crate::client::parse_gtid_owned;
 use crate::config::{self, FilterRules, LoopTags};
 use crate::filter::statement::NameCase;
 use crate::log::{self, Log, Stored};
-use crate::net::parse_gtid_owned;
 use crate::pipeline::output::Change;
 use crate::pipeline::output::mysql::key::{self, Collations, Key};
 use crate::pipeline::output::mysql::server::Server;
