@@ -3,7 +3,7 @@
 use binrelay_protocol::wire::result::Value;
 use nom::branch::alt;
 use nom::bytes::complete::{tag, take_till, take_until, take_while_m_n, take_while1};
-use nom::character::complete::{char, digit0, digit1, multispace1, one_of, satisfy};
+use nom::character::complete::{char, digit1, multispace1, one_of, satisfy};
 use nom::combinator::{eof, not, opt, peek, recognize};
 use nom::sequence::{preceded, terminated};
 use nom::{IResult, Parser};
@@ -115,7 +115,9 @@ fn is_in_word(c: char) -> bool {
 }
 
 fn number(input: &str) -> Lexed<'_, Value> {
-    let digits = alt(((digit1, opt((char('.'), digit0))).map(drop), (char('.'), digit1).map(drop)));
+    // Not `digit0`: at the end of the input, nom 8.0 loses its place, and `recognize` drops those digits.
+    let digits =
+        alt(((digit1, opt((char('.'), opt(digit1)))).map(drop), (char('.'), digit1).map(drop)));
     let exponent = (one_of("eE"), opt(one_of("+-")), digit1);
     terminated(recognize((digits, opt(exponent))), not(satisfy(is_in_word)))
         .map_opt(|text: &str| match text.parse::<u64>() {
