@@ -18,6 +18,7 @@ pub const NO_SUCH_THREAD: u16 = 1094;
 pub const KILL_DENIED_ERROR: u16 = 1095;
 pub const UNKNOWN_ERROR: u16 = 1105;
 pub const RECORD_FILE_FULL: u16 = 1114;
+pub const CANT_INITIALIZE_UDF: u16 = 1123;
 pub const HOST_IS_BLOCKED: u16 = 1129;
 pub const HOST_NOT_PRIVILEGED: u16 = 1130;
 pub const TABLEACCESS_DENIED_ERROR: u16 = 1142;

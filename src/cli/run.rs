@@ -12,7 +12,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 use tracing_subscriber::EnvFilter;
 
-use crate::config::{self, Address, Config, Endpoint, Role, Start};
+use crate::config::{self, Address, Config, Endpoint, Host, Role, Start};
 use crate::hub::Hub;
 use crate::status::Control;
 
@@ -33,14 +33,20 @@ pub(super) struct Args {
     #[arg(long, value_name = "URL", required_unless_present = "config")]
     source: Option<String>,
     /// A TOML file, in place of --source and the flags that go with it
-    #[arg(long, short, value_name = "FILE", conflicts_with_all = ["source", "listen", "data_dir", "start", "http"])]
+    #[arg(long, short, value_name = "FILE", conflicts_with_all = ["source", "listen", "data_dir", "start", "http", "report_host", "encrypted_disk"])]
     config: Option<PathBuf>,
     /// Where readers connect
     #[arg(long, value_name = "ADDRESS", default_value = config::DEFAULT_LISTEN)]
     listen: Address,
+    /// The name under which the source lists the hub; by default the address that it listens on
+    #[arg(long, value_name = "HOST")]
+    report_host: Option<Host>,
     /// Where the log is kept
     #[arg(long, value_name = "DIR", default_value = config::DEFAULT_DATA_DIR)]
     data_dir: PathBuf,
+    /// Says that --data-dir is on an encrypted volume, as a source with binlog_encryption=ON requires
+    #[arg(long)]
+    encrypted_disk: bool,
     /// Where a new log begins: earliest, now, or after a GTID set
     #[arg(long, default_value = "earliest")]
     start: Start,
@@ -75,13 +81,15 @@ impl Args {
             !source.password.is_empty(),
             "--source has no password, and readers may not log in without one; put it in the URL or in BINRELAY_SOURCE_PASSWORD"
         );
-        let config = Config::for_source(
+        let mut config = Config::for_source(
             source,
             self.start.clone(),
             self.listen.clone(),
             self.data_dir.clone(),
         );
-        Ok(Config { http: self.http.clone(), ..config })
+        config.channels[0].encrypted_disk = self.encrypted_disk;
+        let report_host = self.report_host.clone().map(|host| host.0);
+        Ok(Config { http: self.http.clone(), report_host, ..config })
     }
 }
 
@@ -131,8 +139,7 @@ fn greet(hub: &Hub, config: &Config, format: LogFormat) {
 
     let can_read = config.users.iter().filter(|user| user.role >= Role::Replica);
     let Some(user) = can_read.min_by_key(|user| user.role).map(|user| &user.name) else { return };
-    let host =
-        if me.listen.ip().is_unspecified() { me.hostname } else { me.listen.ip().to_string() };
+    let host = &me.report_host;
     let statement = format!(
         "CHANGE REPLICATION SOURCE TO SOURCE_HOST='{host}', SOURCE_PORT={}, SOURCE_USER='{user}', \
          SOURCE_PASSWORD='<password>', SOURCE_AUTO_POSITION=1; START REPLICA;",

@@ -31,6 +31,8 @@ pub(crate) struct Channel {
     pub retain_for: Duration,
     pub retain_size: Option<u64>,
     pub skip_origins: Vec<SkipOrigin>,
+    /// The operator's word that the data directory is on an encrypted volume.
+    pub encrypted_disk: bool,
 }
 
 impl Channel {
@@ -48,6 +50,7 @@ impl Channel {
             retain_for: Duration::from_hours(7 * 24),
             retain_size: None,
             skip_origins: Vec::new(),
+            encrypted_disk: false,
         }
     }
 }
@@ -148,6 +151,8 @@ pub(super) struct ChannelTable {
     retain_size: Option<Size>,
     #[serde(default)]
     skip_origins: List<SkipOrigin>,
+    #[serde(default)]
+    encrypted_disk: bool,
 }
 
 impl ChannelTable {
@@ -173,6 +178,7 @@ impl ChannelTable {
             retain_for: self.retain_for.map_or(default.retain_for, |span| span.0),
             retain_size,
             skip_origins: self.skip_origins.0,
+            encrypted_disk: self.encrypted_disk,
             ..default
         };
         match contradiction(&channel) {

@@ -15,7 +15,7 @@ use super::channel::ChannelTable;
 use super::consul::ConsulTable;
 use super::pipeline::{OutputTable, PipelineTable};
 use super::user::UserTable;
-use super::values::{self, Name};
+use super::values::{self, Host, Name};
 use super::{Address, Config, ServerTls, SkipOrigin};
 
 #[derive(Deserialize)]
@@ -23,6 +23,7 @@ use super::{Address, Config, ServerTls, SkipOrigin};
 struct File {
     data_dir: Option<PathBuf>,
     listen: Option<Address>,
+    report_host: Option<Host>,
     http: Option<Address>,
     site: Option<Name>,
     server_id: Option<std::num::NonZeroU32>,
@@ -111,6 +112,7 @@ fn parse(text: &str, folder: &Path) -> Result<Config, Problem> {
     Ok(Config {
         data_dir: folder.join(file.data_dir.unwrap_or(super::DEFAULT_DATA_DIR.into())),
         listen: file.listen.unwrap_or_else(Address::default_listen),
+        report_host: file.report_host.map(|host| host.0),
         http: file.http,
         site,
         server_id: file.server_id.map(Into::into),

@@ -30,6 +30,7 @@ pub(crate) use redis::{KeyPiece, KeyTemplate, RedisMode, RedisOutput};
 pub(crate) use secret::Secret;
 pub(crate) use two_way::{ConflictRule, TwoWay};
 pub(crate) use user::{Role, User};
+pub(crate) use values::Host;
 
 pub(crate) const DEFAULT_LISTEN: &str = "127.0.0.1:3307";
 pub(crate) const DEFAULT_DATA_DIR: &str = "binrelay-data";
@@ -39,6 +40,7 @@ const DEFAULT_MAX_CONNECTIONS: usize = 4096;
 pub(crate) struct Config {
     pub data_dir: PathBuf,
     pub listen: Address,
+    pub report_host: Option<String>,
     pub http: Option<Address>,
     pub site: Option<String>,
     pub server_id: Option<u32>,
@@ -74,6 +76,7 @@ impl Config {
         Self {
             data_dir,
             listen,
+            report_host: None,
             http: None,
             site: None,
             server_id: None,

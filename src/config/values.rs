@@ -57,7 +57,7 @@ macro_rules! choice {
 }
 pub(crate) use choice;
 
-deserialize_from_str!(Name);
+deserialize_from_str!(Name, Host);
 
 /// The name of a channel, pipeline or site: safe as a folder, a label and an SQL word.
 pub(crate) struct Name(pub String);
@@ -71,6 +71,24 @@ impl FromStr for Name {
             return Ok(Self(text.into()));
         }
         Err(format!("'{text}' cannot be a name: use 1 to 64 letters, digits, '_' and '-'"))
+    }
+}
+
+/// A host's name or IP address, without a port.
+#[derive(Clone)]
+pub(crate) struct Host(pub String);
+
+impl FromStr for Host {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let host = text.trim().trim_matches(['[', ']']);
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+        let is_name = (1..=255).contains(&host.len()) && host.chars().all(allowed);
+        if is_name || host.parse::<std::net::IpAddr>().is_ok() {
+            return Ok(Self(host.into()));
+        }
+        Err("a host is a name or an IP address with no port, such as hub1.example".into())
     }
 }
 

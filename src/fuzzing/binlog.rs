@@ -158,6 +158,6 @@ fn open_with(files: &[(&str, &[u8])]) -> Arc<Log> {
 fn search(log: &Arc<Log>) {
     let (read, _) = samples::read_all(log);
     let middle = read.get(read.len() / 2).map_or(samples::gtid(2), |(gtid, ..)| *gtid);
-    let _ = (log.find(middle), log.last_gtid(), log.gtids_at(1 << 50));
+    let _ = (log.find(middle), log.head_before(None), log.gtids_at(1 << 50));
     let _ = log.locate(Position { segment: 1, offset: 400 });
 }

@@ -9,7 +9,7 @@ use super::Hub;
 use crate::config::{Config, Role, User};
 use crate::disk;
 use crate::log::{self, segment_number};
-use crate::source::Link;
+use crate::source::{self, Link};
 use crate::status::pipeline::{Conflict, PipelineStatus};
 use crate::status::subscription::SubscriptionStatus;
 use crate::status::{
@@ -35,9 +35,15 @@ impl Control for Hub {
         self.links.get(name).map(|link| link.status())
     }
 
-    fn refresh_lag(&self, channel: &str) {
+    fn refresh_lag(&self, channel: Option<&str>) {
+        let mut links = self.links.all();
+        links.retain(|link| channel.is_none_or(|name| name == link.name));
+        source::refresh_lag(&links);
+    }
+
+    fn refresh_variables(&self, channel: &str) {
         if let Some(link) = self.links.get(channel) {
-            link.refresh_lag();
+            link.refresh_variables();
         }
     }
 

@@ -45,12 +45,16 @@ impl Hub {
             .with_context(|| format!("cannot listen on {listen} (free that port, or choose another with `listen` or --listen)"))?;
         let hostname = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let access = access::of(&config, &hostname)?;
+        let address = listener.local_addr()?;
+        let listened_on =
+            if address.ip().is_unspecified() { hostname.clone() } else { address.ip().to_string() };
         let identity = Identity {
             server_id: stored.server_id,
             server_uuid: stored.server_uuid,
             site: config.site.clone(),
             hostname,
-            listen: listener.local_addr()?,
+            report_host: config.report_host.clone().unwrap_or(listened_on),
+            listen: address,
             max_connections: access.max_connections,
             requires_tls: access.requires_tls,
             started: status::now(),
@@ -143,7 +147,7 @@ impl Hub {
         if new.site != config.site && keep_two_way_pipelines(&config, &mut new) {
             needs_restart.push("two-way pipelines");
         }
-        keep!(data_dir, listen, http, site, server_id, server_uuid, consul);
+        keep!(data_dir, listen, report_host, http, site, server_id, server_uuid, consul);
         let access = access::of(&new, &self.identity.hostname)?;
         let (before, links) = (self.links.all(), self.open_links(&new)?);
 

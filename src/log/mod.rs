@@ -16,6 +16,7 @@
 mod commit;
 mod cursor;
 mod error;
+mod head;
 mod index;
 pub(crate) mod inspect;
 mod recovery;
@@ -45,6 +46,7 @@ use parking_lot::Mutex;
 pub(crate) use commit::Appended;
 pub(crate) use cursor::{Cursor, Stored};
 pub(crate) use error::Error;
+pub(crate) use head::Head;
 pub(crate) use registry::Logs;
 pub(crate) use retention::Pin;
 pub(crate) use segment::{Segment, segment_name, segment_number};

@@ -100,18 +100,6 @@ impl Log {
         }
     }
 
-    /// The GTID of the newest transaction kept.
-    pub fn last_gtid(self: &Arc<Self>) -> Result<Option<Gtid>> {
-        let Some(segment) =
-            self.segments().into_iter().rfind(|segment| segment.end() > segment.start)
-        else {
-            return Ok(None);
-        };
-        let (mut cursor, _) =
-            self.locate(Position { segment: segment.number, offset: segment.end() - 1 })?;
-        Ok(cursor.peek()?.map(|transaction| transaction.gtid()))
-    }
-
     /// All that precedes the first transaction committed after `time`.
     ///
     /// Commit times from several servers need not be in order, but a prefix of the log is always a

@@ -57,8 +57,10 @@ pub(super) fn problems(hub: &Snapshot) -> Vec<Problem> {
         problems.push(Problem { severity, subject, message });
     };
     for channel in &hub.channels {
-        let damage = channel.log.warnings.iter().map(|text| (Severity::Warning, text.clone()));
-        for found in link_problem(channel).into_iter().chain(disk_problem(channel)).chain(damage) {
+        let warnings = channel.log.warnings.iter().chain(&channel.link.encryption_problem);
+        let warnings = warnings.map(|text| (Severity::Warning, text.clone()));
+        for found in link_problem(channel).into_iter().chain(disk_problem(channel)).chain(warnings)
+        {
             add(format!("channel {}", channel.name), found);
         }
     }

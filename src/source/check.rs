@@ -7,10 +7,11 @@ use binrelay_protocol::wire::command::Dump;
 use uuid::Uuid;
 
 use super::facts::{Source, not_mysql};
-use super::failover;
+use super::follow::dump_settings;
 use super::me::{self, Me};
 use super::record::ChannelRecord;
 use super::trouble::Trouble;
+use super::{encryption, failover};
 use crate::config::{self, Address, SkipOrigin};
 use crate::disk::OsDisk;
 use crate::log;
@@ -58,6 +59,9 @@ pub(crate) fn check(
         }
         let tried = Source::connect(&endpoint, &tls, channel.compression, &me);
         let tried = tried.and_then(|mut source| {
+            if executed.is_none() {
+                encryption::check_new_log(&source, channel)?;
+            }
             source.warnings(channel).into_iter().for_each(|warning| note(false, warning));
             check_server_id(&mut source, hub)?;
             match check_log(&source, channel, &record, executed.clone()) {
@@ -117,7 +121,7 @@ fn check_log(
 /// Server id 0 asks for a dump that ends by itself and takes no other reader's place.
 fn try_dump(source: &mut Source) -> Result<(), Trouble> {
     let lost = |error| Trouble::of_client(error, &source.endpoint);
-    source.client.query("SET @master_binlog_checksum = 'CRC32'").map_err(lost)?;
+    source.client.query(&dump_settings()).map_err(lost)?;
     let first = source
         .client
         .command(&Dump::after(0, source.seen.executed.clone()).encode())

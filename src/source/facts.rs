@@ -7,8 +7,10 @@ use binrelay_protocol::gtid::GtidSet;
 use binrelay_protocol::{Malformed, ServerVersion};
 use uuid::Uuid;
 
+use super::above::Above;
+use super::encryption::{self, SOURCE_ENCRYPTION};
 use super::me::Me;
-use super::trouble::{Trouble, code};
+use super::trouble::Trouble;
 use crate::client::{Client, ClientError, Row, parse_gtid_owned};
 use crate::config::{self, ClientTls, Compression, Endpoint};
 use crate::status;
@@ -17,9 +19,10 @@ use crate::status;
 const PASSED_ON: &str = "version binlog_format binlog_row_image binlog_row_metadata binlog_row_value_options \
     character_set_server collation_server lower_case_table_names sql_mode system_time_zone time_zone";
 const JUDGED: &str = "server_id server_uuid gtid_mode log_bin log_replica_updates log_slave_updates binrelay_version \
-    binrelay_filter max_allowed_packet rpl_semi_sync_master_enabled rpl_semi_sync_source_enabled";
+    binrelay_filter max_allowed_packet rpl_semi_sync_master_enabled rpl_semi_sync_source_enabled \
+    binlog_encryption binrelay_source_encryption group_replication_group_name";
 
-type Asked<T> = Result<T, ClientError>;
+pub(super) type Asked<T> = Result<T, ClientError>;
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Variables(BTreeMap<String, String>);
@@ -77,80 +80,20 @@ impl Variables {
             .find(|word| self.get(&format!("rpl_semi_sync_{word}_enabled")).is_some())
     }
 
+    /// Whether Group Replication is set up there, running or not.
+    pub fn has_group(&self) -> bool {
+        self.get("group_replication_group_name").is_some_and(|name| !name.is_empty())
+    }
+
     pub fn passed_on(&self) -> BTreeMap<String, String> {
-        PASSED_ON
+        let mut passed_on: BTreeMap<_, _> = PASSED_ON
             .split_whitespace()
             .filter_map(|name| Some((name.into(), self.get(name)?.into())))
-            .collect()
-    }
-}
-
-/// Where a source gets its own transactions from.
-#[derive(Debug, Clone, PartialEq)]
-pub(super) enum Above {
-    Nothing,
-    /// The account may not ask.
-    Hidden,
-    /// It replicates, and is this far behind.
-    Behind(Duration),
-    /// It should replicate and does not.
-    CutOff {
-        why: String,
-        stopped: bool,
-    },
-}
-
-impl Above {
-    pub fn ask(client: &mut Client, me: &Me) -> Asked<Self> {
-        let old_words = ServerVersion::parse(&client.version)
-            .is_some_and(|version| version < ServerVersion(8, 0, 22));
-        let (replica, source) = if old_words { ("Slave", "Master") } else { ("Replica", "Source") };
-        let rows = match client.query(&format!("SHOW {replica} STATUS")) {
-            Err(ClientError::Server(refusal)) if refusal.code == code::PRIVILEGE_NEEDED => {
-                return Ok(Self::Hidden);
-            }
-            rows => rows?,
-        };
-        let mut above = Self::Nothing;
-        for row in rows {
-            let field = |name: String| row.get(&name).unwrap_or_default();
-            let (receiver, applier) =
-                (field(format!("{replica}_IO_Running")), field(format!("{replica}_SQL_Running")));
-            let behind =
-                field(format!("Seconds_Behind_{source}")).parse().ok().map(Duration::from_secs);
-            let reads_this_hub = field(format!("{source}_UUID")).parse() == Ok(me.uuid);
-            let reads_this_channel = reads_this_hub
-                && me.readers.iter().any(|user| user == field(format!("{source}_User")));
-            above = match (behind.filter(|_| receiver == "Yes" && applier == "Yes"), above) {
-                _ if reads_this_channel => Self::CutOff {
-                    why: format!(
-                        "the source is itself a replica of this channel; if it has been promoted, run RESET {} ALL there",
-                        replica.to_uppercase()
-                    ),
-                    stopped: true,
-                },
-                // What it takes from another channel is the other site's, not this channel's past.
-                (_, above) if reads_this_hub => above,
-                (_, cut_off @ Self::CutOff { .. }) => cut_off,
-                (Some(behind), Self::Behind(other)) => Self::Behind(behind.max(other)),
-                (Some(behind), _) => Self::Behind(behind),
-                (None, _) => Self::CutOff {
-                    why: format!(
-                        "the source is a replica of {}:{} and is not following it; if it has been promoted, run \
-                         RESET {} ALL there",
-                        field(format!("{source}_Host")),
-                        field(format!("{source}_Port")),
-                        replica.to_uppercase(),
-                    ),
-                    stopped: receiver == "No" && applier == "No",
-                },
-            };
+            .collect();
+        if self.is_on("binlog_encryption") || self.is_on(SOURCE_ENCRYPTION) {
+            passed_on.insert(SOURCE_ENCRYPTION.into(), "ON".into());
         }
-        Ok(above)
-    }
-
-    pub fn is_replica(&self) -> bool {
-        matches!(self, Self::Behind(_) | Self::CutOff { .. })
+        passed_on
     }
 }
 
@@ -201,16 +144,41 @@ impl Observation {
         })
     }
 
-    /// Lower is nearer to where the writes are.
-    pub fn rank(&self) -> u8 {
+    /// It is writable, and is known to replicate from nowhere.
+    pub fn is_primary(&self) -> bool {
+        !self.read_only && self.above == Above::Nothing
+    }
+
+    pub fn rank(&self) -> Rank {
         match (self.read_only, &self.above) {
-            (false, Above::Nothing | Above::Hidden) => 0,
-            (false, _) => 1,
-            (true, Above::Behind(_) | Above::Hidden) => 2,
-            (true, Above::Nothing) => 3,
-            (true, Above::CutOff { .. }) => 4,
+            (false, Above::Nothing | Above::Hidden) => Rank::Primary,
+            (false, Above::ThisChannel { stopped: true }) => Rank::OwnReplicaMaybePromoted,
+            (_, Above::ThisChannel { .. }) => Rank::OwnReplica,
+            (false, _) => Rank::WritableReplica,
+            (true, Above::Behind(_) | Above::Hidden) => Rank::Replica,
+            (true, Above::Nothing) => Rank::ReadOnly,
+            (true, Above::CutOff { .. }) => Rank::CutOff,
         }
     }
+}
+
+/// Lower is nearer to where the writes are.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Rank {
+    Primary,
+    WritableReplica,
+    /// Or a hub that knows its lag.
+    Replica,
+    ReadOnly,
+    OwnReplicaMaybePromoted,
+    CutOff,
+    /// It looks healthy, but was once left because it got no transactions.
+    DeadEnd,
+    OwnReplica,
+}
+
+pub(super) fn is_before(client: &Client, release: ServerVersion) -> bool {
+    ServerVersion::parse(&client.version).is_some_and(|version| version < release)
 }
 
 fn gtids(row: &Row, column: usize) -> Result<GtidSet, Malformed> {
@@ -259,7 +227,7 @@ impl Source {
         let above = if variables.is_hub() {
             Above::Hidden
         } else {
-            Above::ask(&mut client, me).map_err(lost)?
+            Above::ask(&mut client, &variables, me).map_err(lost)?
         };
         // In this order, so that a transaction that commits in between is in one of the two.
         let owned = client.row("SELECT @@global.gtid_owned, @@global.gtid_purged").map_err(lost)?;
@@ -373,6 +341,7 @@ impl Source {
         warnings.extend(semi_sync_fix.map(|fix| {
             format!("semi_sync is set, but {endpoint} does not wait for the hub: {fix}")
         }));
+        warnings.extend(encryption::problem(&self.variables.passed_on(), settings));
         warnings
     }
 }

@@ -1,21 +1,18 @@
 //! Choosing among a channel's sources. One is followed only if it can continue this log.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use binrelay_protocol::gtid::GtidSet;
 use uuid::Uuid;
 
-use super::facts::Source;
+use super::above::Above;
+use super::facts::{Observation, Rank, Source};
 use super::record::ChannelRecord;
 use super::token::Token;
 use super::trouble::Trouble;
-use super::{Link, origins};
-use crate::config::{self, Endpoint, Start};
+use super::{Link, encryption, origins};
+use crate::config::{self, Address, Endpoint, Start};
 use crate::status::LinkState;
-
-/// How often a link that follows a replica looks for a writable source.
-const LOOK_AROUND_EVERY: Duration = Duration::from_secs(1);
 
 /// A source that can continue the log.
 pub(super) struct Candidate {
@@ -33,51 +30,64 @@ impl Link {
         sources.sort_by_key(|source| source.address != last_used);
         let (mut best, mut troubles) = (None::<Candidate>, Vec::new());
         for endpoint in sources.iter().take_while(|_| !run.is_cancelled()) {
-            match self.consider(endpoint) {
-                Ok(found) if found.source.seen.rank() == 0 => return Ok(found),
-                Ok(found)
-                    if best.as_ref().is_some_and(|best| {
-                        best.source.seen.rank() <= found.source.seen.rank()
-                    }) => {}
-                Ok(found) => best = Some(found),
-                Err(trouble) => troubles.push(trouble.at(endpoint)),
+            let found = match self.consider(endpoint) {
+                Ok(found) => found,
+                Err(trouble) => {
+                    troubles.push(trouble.at(endpoint));
+                    continue;
+                }
+            };
+            // No other source will do instead: once it had a log, the link would come back to this one.
+            if !self.log.is_started() {
+                encryption::check_new_log(&found.source, &self.settings())
+                    .map_err(|trouble| trouble.at(endpoint))?;
+            }
+            let rank = self.rank_of(&found);
+            if rank == Rank::Primary {
+                return Ok(found);
+            }
+            if best.as_ref().is_none_or(|best| rank < self.rank_of(best)) {
+                best = Some(found);
             }
         }
         best.ok_or_else(|| combine(troubles))
     }
 
-    fn consider(&self, endpoint: &Endpoint) -> Result<Candidate, Trouble> {
+    pub(super) fn consider(&self, endpoint: &Endpoint) -> Result<Candidate, Trouble> {
         // Read before asking: the source's set can only grow meanwhile.
         let executed = self.log.is_started().then(|| self.log.executed());
         let (settings, record) = (self.settings(), self.record.get());
         let me = &self.me();
-        let source =
-            Source::connect(endpoint, &record.sources(&settings).1, settings.compression, me)?;
+        let (sources, tls) = record.sources(&settings);
+        let source = Source::connect(endpoint, &tls, settings.compression, me)?;
         let skipped = origins::resolve(self, source.uuid)?;
         let had = admit(&source, executed, &settings, &record, &skipped)?;
+        if sources.len() > 1 {
+            check_own_replica(&source, &record.expected_of(&source.has).difference(&had))?;
+        }
         Ok(Candidate { source, had, skipped })
     }
 
-    /// Ends `dump` once another listed source is nearer to the writes and has all that the log has.
-    pub(super) fn look_for_better_source(&self, dump: &Token) {
-        while dump.sleep(LOOK_AROUND_EVERY) {
-            let (current, rank) = {
-                let view = self.view.lock();
-                (view.address.clone(), view.observation.as_ref().map_or(0, |seen| seen.rank()))
-            };
-            let (sources, _) = self.sources();
-            let mut others = sources.iter().filter(|source| rank > 0 && source.address != current);
-            if let Some(better) = others.find(|other| {
-                self.consider(other).is_ok_and(|found| found.source.seen.rank() < rank)
-            }) {
-                tracing::info!(
-                    channel = self.name,
-                    "leaving {current} for {better}, which is nearer to the writes"
-                );
-                dump.cancel();
-            }
-        }
+    pub(super) fn rank(&self, address: &Address, seen: &Observation) -> Rank {
+        let is_dead_end = !seen.is_primary() && self.view.lock().dead_ends.contains(address);
+        if is_dead_end { seen.rank().max(Rank::DeadEnd) } else { seen.rank() }
     }
+
+    pub(super) fn rank_of(&self, Candidate { source, .. }: &Candidate) -> Rank {
+        self.rank(&source.endpoint.address, &source.seen)
+    }
+}
+
+/// With the errant transactions of its own replica in the log, a link could follow no other source.
+fn check_own_replica(source: &Source, new: &GtidSet) -> Result<(), Trouble> {
+    let errant = new.filtered(|tsid| tsid.uuid == source.uuid);
+    if source.seen.above != (Above::ThisChannel { stopped: false }) || errant.is_empty() {
+        return Ok(());
+    }
+    Err(Trouble::wait(format!(
+        "it is a replica of this channel and has errant transactions, {errant}, so the hub is not following it; if it \
+         has been promoted, run STOP REPLICA and RESET REPLICA ALL there"
+    )))
 }
 
 /// The link halts only when every source calls for it: any other may yet come right.

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use binrelay_protocol::ServerVersion;
 use binrelay_protocol::gtid::GtidSet;
 use binrelay_protocol::wire::command::{self, Dump, Register};
 
-use super::facts::Source;
+use super::facts::{Rank, Source, is_before};
 use super::failover::Candidate;
 use super::intake::{Intake, Plan};
 use super::token::Token;
@@ -44,6 +45,10 @@ struct Pace {
 
 impl Pace {
     const FRESH: Self = Self { backoff: FIRST_BACKOFF, patience: FIRST_PATIENCE, relapsed: false };
+
+    fn lengthen_patience(&mut self) {
+        self.patience = (self.patience * 2).min(LONGEST_PATIENCE);
+    }
 }
 
 impl Link {
@@ -101,7 +106,7 @@ impl Link {
         self.log.appender().settle()?;
 
         let dump = Arc::new(Token::default());
-        let (mut source, plan, request) = self.plan(candidate)?;
+        let (mut source, plan, request) = self.plan(candidate, run, pace)?;
         run.guard(source.client.connection.closer());
         dump.guard(source.client.connection.closer());
         let streamed = self.request_dump(&mut source, &plan, request).and_then(|()| {
@@ -136,6 +141,8 @@ impl Link {
     fn plan(
         &self,
         Candidate { source, had, skipped }: Candidate,
+        run: &Token,
+        pace: &mut Pace,
     ) -> Result<(Source, Plan, GtidSet), Trouble> {
         let is_new = !self.log.is_started();
         self.record
@@ -156,6 +163,7 @@ impl Link {
         let waived = &self.record.get().waived;
         let mut witnesses = history::witnesses(&self.log, &source, waived);
         witnesses.retain(|witness| !skipped.contains(&witness.gtid.origin()));
+        let large: Vec<_> = witnesses.extract_if(.., |witness| witness.is_large).collect();
         let mut request = had
             .difference(&witnesses.iter().map(|witness| witness.gtid).collect())
             .union(&waived.intersection(&source.purged))
@@ -163,6 +171,14 @@ impl Link {
         if !source.has.has_tags() {
             // Servers before 8.3 cannot read a set with tags, and one that has none sends none.
             request = request.filtered(|tsid| tsid.tag.is_empty());
+        }
+        for witness in &large {
+            self.probe(&source, witness, &request, run, pace.patience).map_err(|trouble| {
+                if trouble.code == code::CONNECTION_LOST {
+                    pace.lengthen_patience();
+                }
+                trouble.at(&source.endpoint)
+            })?;
         }
         let plan = Plan {
             source: source.endpoint.clone(),
@@ -181,7 +197,7 @@ impl Link {
         plan: &Plan,
         request: GtidSet,
     ) -> Result<(), Trouble> {
-        let (uuid, period) = (self.replica_uuid(source.uuid), HEARTBEAT_PERIOD.as_nanos());
+        let uuid = self.replica_uuid(source.uuid);
         let semi_sync = if plan.semi_sync {
             ", @rpl_semi_sync_slave = 1, @rpl_semi_sync_replica = 1"
         } else {
@@ -190,14 +206,13 @@ impl Link {
         let padding = if source.variables.takes(2 * SOURCE_BUFFER) { SOURCE_BUFFER } else { 0 };
         let Source { client, endpoint, .. } = source;
         let lost = |error| Trouble::of_client(error, endpoint);
-        // Every version honours the old names.
-        let settings = format!(
-            "SET @master_binlog_checksum = 'CRC32', @master_heartbeat_period = {period}, @slave_uuid = '{uuid}'{semi_sync}"
-        );
+        let settings = format!("{}, @slave_uuid = '{uuid}'{semi_sync}", dump_settings());
         client.query(&(settings + &" ".repeat(padding))).map_err(lost)?;
+        // A longer name would be refused, and the dump with it.
+        let longest_host = if is_before(client, ServerVersion(8, 0, 17)) { 60 } else { 255 };
         let register = Register {
             server_id: self.me.server_id,
-            host: self.me.hostname.clone(),
+            host: self.me.report_host.chars().take(longest_host).collect(),
             port: self.me.listen.port(),
         };
         client.command(&register.encode()).map_err(|error| match error {
@@ -307,7 +322,7 @@ impl Link {
         let mut view = self.view.lock();
         view.progress.add(intake.mark(ticket));
         (view.progress.read, view.progress.arriving) = (intake.read.clone(), intake.arriving());
-        view.last_origin = intake.last_origin;
+        view.last_origin = intake.last_origin.or(view.last_origin);
         Ok(ticket)
     }
 
@@ -315,7 +330,7 @@ impl Link {
         let (channel, endpoint) = (&self.name, &source.endpoint);
         let kind = match source.variables.is_hub() {
             true => "a hub",
-            false if source.seen.rank() > 0 => "a replica",
+            false if source.seen.rank() > Rank::Primary => "a replica",
             false => "a primary",
         };
         tracing::info!(
@@ -330,9 +345,15 @@ impl Link {
     }
 }
 
+/// What to run before any dump. Every version honours the old names.
+pub(super) fn dump_settings() -> String {
+    let period = HEARTBEAT_PERIOD.as_nanos();
+    format!("SET @master_binlog_checksum = 'CRC32', @master_heartbeat_period = {period}")
+}
+
 fn fell_silent(pace: &mut Pace) -> Trouble {
     let silence = pace.patience.as_secs();
-    pace.patience = (pace.patience * 2).min(LONGEST_PATIENCE);
+    pace.lengthen_patience();
     Trouble::retry(
         code::CONNECTION_LOST,
         format!("nothing has come for {silence} s, not even a heartbeat; dialling again"),

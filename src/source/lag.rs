@@ -7,7 +7,8 @@ use std::time::Duration;
 use hdrhistogram::Histogram;
 use parking_lot::Mutex;
 
-use super::facts::{Above, Observation};
+use super::above::Above;
+use super::facts::Observation;
 use super::record::ChannelRecord;
 use super::view::View;
 use crate::log::Appended;
@@ -53,11 +54,7 @@ fn current(view: &View, log: &LogStatus, has_all: Option<bool>) -> Result<Durati
     }
     let has_all = has_all
         .ok_or("the source does not say what it has; the hub needs a second connection for that")?;
-    let above = match view.above() {
-        Some(Above::CutOff { why, .. }) => return Err(why.clone()),
-        Some(Above::Behind(lag)) => *lag,
-        _ => Duration::ZERO,
-    };
+    let above = view.above().map_or(Ok(Duration::ZERO), Above::lag)?;
     let oldest_unserved = match view.progress.oldest_unserved() {
         Some(commit_time) => commit_time,
         None if has_all => return Ok(above),

@@ -3,7 +3,7 @@
 use binrelay_protocol::gtid::GtidSet;
 use uuid::Uuid;
 
-use super::{Link, Links};
+use super::{Link, Links, refresh_lag};
 use crate::status::{Lag, Sources};
 
 impl Link {
@@ -27,7 +27,7 @@ impl Sources for Links {
     }
 
     fn missing(&self, channel: &str) -> Option<GtidSet> {
-        self.get(channel)?.refresh_lag();
+        refresh_lag(&[self.get(channel)?]);
         self.lag(channel)?.missing
     }
 }

@@ -3,8 +3,11 @@
 //! While it runs, a link has a thread that chooses a source and takes its dump (`follow`), and
 //! beside each dump a second connection that asks the source what it has (`watch`).
 
+mod above;
 mod check;
+mod encryption;
 mod facts;
+mod failback;
 mod failover;
 mod follow;
 mod history;
@@ -14,8 +17,10 @@ mod links;
 mod lookup;
 mod me;
 mod origins;
+mod probe;
 mod progress;
 mod record;
+mod refresh;
 mod token;
 mod trouble;
 mod view;
@@ -31,11 +36,13 @@ use parking_lot::{Condvar, Mutex};
 use uuid::Uuid;
 
 pub(crate) use check::check;
+pub(crate) use encryption::SOURCE_ENCRYPTION;
 pub(crate) use follow::LONGEST_BACKOFF;
 #[cfg(any(test, fuzzing))]
 pub(crate) use intake::replay;
 pub(crate) use links::Links;
 pub(crate) use origins::check_none_removed;
+pub(crate) use refresh::refresh_lag;
 
 use crate::config::{self, ClientTls, Endpoint};
 use crate::disk::Disk;
@@ -184,8 +191,17 @@ impl Link {
     pub fn configure(self: &Arc<Self>, settings: config::Channel) {
         self.log.set_options(log::Options::of(&settings, self.me.server_id));
         let before = std::mem::replace(&mut *self.settings.lock(), Arc::new(settings.clone()));
-        let config::Channel { sync, segment_size, retain_for, retain_size, .. } = *before;
-        if *before != (config::Channel { sync, segment_size, retain_for, retain_size, ..settings })
+        let config::Channel { sync, segment_size, retain_for, retain_size, encrypted_disk, .. } =
+            *before;
+        if *before
+            != (config::Channel {
+                sync,
+                segment_size,
+                retain_for,
+                retain_size,
+                encrypted_disk,
+                ..settings
+            })
         {
             self.restart_if_running();
         }

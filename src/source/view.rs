@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 
 use uuid::Uuid;
 
-use super::facts::{Above, Observation, Source};
+use super::above::Above;
+use super::encryption;
+use super::facts::{Observation, Source};
 use super::lag::Clock;
 use super::progress::{Place, Progress};
 use super::record::ChannelRecord;
@@ -39,6 +41,14 @@ pub(super) struct View {
     /// Nothing has broken since `observation`.
     pub is_answering: bool,
     pub is_asking_once: bool,
+    /// Since when the watcher has been waiting for an answer, or failing to get one.
+    pub unanswered_since: Option<Instant>,
+    /// A client is waiting for the source's variables.
+    pub wants_variables: bool,
+    /// When the source was asked for the variables that the channel now reports.
+    pub variables_asked: Option<Instant>,
+    /// Sources that were left because they got no transactions while another did.
+    pub dead_ends: Vec<Address>,
     /// By the first server's clock, the last moment at which the hub is known to have had everything.
     pub caught_up_at: Option<u64>,
     pub clock: Clock,
@@ -67,6 +77,10 @@ impl View {
             observation: None,
             is_answering: false,
             is_asking_once: false,
+            unanswered_since: None,
+            wants_variables: false,
+            variables_asked: None,
+            dead_ends: Vec::new(),
             caught_up_at: None,
             clock: Clock::default(),
         }
@@ -84,6 +98,7 @@ impl View {
         self.compression = source.client.connection.compression();
         self.connects += 1;
         self.dump = Some(dump);
+        self.unanswered_since = None;
         self.clock = Clock::default();
         self.observe(source.seen.clone());
         self.listen();
@@ -135,10 +150,7 @@ impl View {
     pub fn above(&self) -> Option<&Above> {
         let seen = self.observation.as_ref()?;
         let takes_writes = !seen.read_only && self.last_origin == self.source_uuid;
-        match seen.above {
-            Above::CutOff { stopped: true, .. } if takes_writes => Some(&Above::Nothing),
-            _ => Some(&seen.above),
-        }
+        Some(if takes_writes && seen.above.is_stopped() { &Above::Nothing } else { &seen.above })
     }
 
     pub fn into_status(
@@ -167,6 +179,7 @@ impl View {
             served: (&self.progress.served).into(),
             skipped_origins: record.skipped_origins.iter().copied().collect(),
             upstream_filter: record.upstream_filter.clone(),
+            encryption_problem: encryption::problem(&record.source_variables, settings),
             error: self.error,
             connects: self.connects,
         }

@@ -8,20 +8,20 @@ use std::time::{Duration, Instant};
 
 use binrelay_protocol::Malformed;
 use binrelay_protocol::gtid::GtidSet;
+use binrelay_protocol::wire::command;
 use uuid::Uuid;
 
-use super::facts::{Above, Observation, Source, Variables};
+use super::above::Above;
+use super::facts::{Observation, Source, Variables};
 use super::intake::Plan;
 use super::progress::Place;
 use super::token::Token;
 use super::view::View;
-use super::{Link, origins, spawn};
+use super::{Link, encryption, origins};
 use crate::client::{Client, ClientError};
 use crate::config::{Compression, Endpoint};
 
 const ASK_EVERY: Duration = Duration::from_secs(1);
-/// How long a status statement waits for the source to say what it has.
-const REFRESH_PATIENCE: Duration = Duration::from_secs(1);
 // These answers are kilobytes long, and may cross the WAN.
 const ASK_REPLICA_EVERY: Duration = Duration::from_millis(1500);
 const ASK_SETTINGS_EVERY: Duration = Duration::from_millis(4500);
@@ -49,39 +49,21 @@ pub(super) struct Watcher {
 }
 
 impl Link {
-    /// Asks the source what it has now, and waits a moment for the answer.
-    pub fn refresh_lag(self: &Arc<Self>) {
-        let asked = Instant::now();
-        let mut view = self.view.lock();
-        match &view.dump {
-            Some(dump) => dump.nudge(),
-            None if view.is_asking_once => {}
-            None => {
-                let link = self.clone();
-                view.is_asking_once = spawn("ask", move || link.ask_once()).is_ok();
-            }
+    /// One more connection to the server `uuid`.
+    pub(super) fn connect_again(
+        &self,
+        endpoint: &Endpoint,
+        uuid: Uuid,
+        compression: Compression,
+    ) -> Result<Client, ClientError> {
+        let mut client = Client::connect(endpoint, &self.sources().1, compression)?;
+        // A load balancer may have given us another server.
+        if client.row("SELECT @@global.server_uuid")?.at(0) != Some(&uuid.to_string()) {
+            return Err(
+                Malformed("server_uuid: it is not that of the server being followed").into()
+            );
         }
-        let is_awaited = |view: &mut View| {
-            (view.dump.is_some() || view.is_asking_once)
-                && view.observation.as_ref().is_none_or(|seen| seen.asked < asked)
-        };
-        self.observed.wait_while_for(&mut view, is_awaited, REFRESH_PATIENCE);
-    }
-
-    /// A link that is stopped, waiting or halted has no watcher, but its source may well answer.
-    fn ask_once(&self) {
-        let ((sources, tls), address) = (self.sources(), self.view.lock().address.clone());
-        let endpoint =
-            sources.iter().find(|source| source.address == address).unwrap_or(&sources[0]);
-        let source = Source::connect(endpoint, &tls, Compression::None, &self.me());
-        let mut view = self.view.lock();
-        match source {
-            _ if view.dump.is_some() => {}
-            Ok(source) => view.observe(source.seen),
-            Err(_) => view.is_answering = false,
-        }
-        view.is_asking_once = false;
-        self.observed.notify_all();
+        Ok(client)
     }
 }
 
@@ -109,6 +91,7 @@ impl Watcher {
     pub fn run(mut self) {
         let (mut client, mut failing) = (None, false);
         loop {
+            self.tell(|view| _ = view.unanswered_since.get_or_insert_with(Instant::now));
             let asked =
                 client.take().map_or_else(|| self.connect(), Ok).and_then(|mut connected| {
                     self.ask(&mut connected)?;
@@ -141,33 +124,56 @@ impl Watcher {
     fn connect(&self) -> Result<Client, ClientError> {
         let compression =
             if self.variables.is_hub() { Compression::None } else { Compression::Zlib };
-        let mut client = Client::connect(&self.endpoint, &self.link.sources().1, compression)?;
-        // A load balancer may have given us another server.
-        if client.row("SELECT @@global.server_uuid")?.at(0) != Some(&self.uuid.to_string()) {
-            return Err(
-                Malformed("server_uuid: it is not that of the server being followed").into()
-            );
+        self.link.connect_again(&self.endpoint, self.uuid, compression)
+    }
+
+    /// Changes the view, unless another dump has it by now.
+    fn tell(&self, change: impl FnOnce(&mut View)) {
+        let mut view = self.link.view.lock();
+        if !self.dump.is_cancelled() {
+            change(&mut view);
+            self.link.observed.notify_all();
         }
-        Ok(client)
+    }
+
+    fn ask_for_variables(&mut self, client: &mut Client) -> Result<(), ClientError> {
+        let mut is_wanted = false;
+        self.tell(|view| is_wanted = std::mem::take(&mut view.wants_variables));
+        let is_hub = self.variables.is_hub();
+        let every = if is_hub { ASK_HUB_SETTINGS_EVERY } else { ASK_SETTINGS_EVERY };
+        if !is_wanted && self.asked_settings.elapsed() < every {
+            return Ok(());
+        }
+        let asked = Instant::now();
+        if is_wanted && is_hub {
+            // As for a new connection, that hub then asks its own source.
+            client.command(&[command::RESET_CONNECTION])?;
+        }
+        let settings = self.link.settings();
+        let was_known = encryption::problem(&self.variables.passed_on(), &settings).is_some();
+        (self.variables, self.asked_settings) = (Variables::ask(client)?, asked);
+        let passed_on = self.variables.passed_on();
+        if let Some(problem) = encryption::problem(&passed_on, &settings).filter(|_| !was_known) {
+            tracing::warn!(channel = self.link.name, "{problem}");
+        }
+        // They are only passed on, so a full disk is no reason to stop asking.
+        drop(self.link.record.update(|record| {
+            if !self.dump.is_cancelled() {
+                record.source_variables = passed_on;
+            }
+        }));
+        self.tell(|view| view.variables_asked = Some(asked));
+        Ok(())
     }
 
     fn ask(&mut self, client: &mut Client) -> Result<(), ClientError> {
+        self.ask_for_variables(client)?;
         let is_hub = self.variables.is_hub();
-        if self.asked_settings.elapsed()
-            > if is_hub { ASK_HUB_SETTINGS_EVERY } else { ASK_SETTINGS_EVERY }
-        {
-            (self.variables, self.asked_settings) = (Variables::ask(client)?, Instant::now());
-            // They are only passed on, so a full disk is no reason to stop asking.
-            drop(self.link.record.update(|record| {
-                if !self.dump.is_cancelled() {
-                    record.source_variables = self.variables.passed_on();
-                }
-            }));
-        }
-        let above_every =
-            if self.above.is_replica() { ASK_REPLICA_EVERY } else { ASK_SETTINGS_EVERY };
+        let replicates = self.above.is_replica() || self.variables.has_group();
+        let above_every = if replicates { ASK_REPLICA_EVERY } else { ASK_SETTINGS_EVERY };
         if !is_hub && self.asked_above.elapsed() > above_every {
-            (self.above, self.asked_above) = (Above::ask(client, &self.link.me())?, Instant::now());
+            self.above = Above::ask(client, &self.variables, &self.link.me())?;
+            self.asked_above = Instant::now();
         }
         let semi_sync_active = match self.variables.semi_sync_plugin().filter(|_| self.semi_sync) {
             Some(word) => {
@@ -206,6 +212,7 @@ impl Watcher {
             _ => (place, Instant::now()),
         });
         view.semi_sync_active = semi_sync_active;
+        view.unanswered_since = None;
         view.observe(seen);
         self.link.delays.clock_offset.store(view.clock.offset, Relaxed);
         self.link.observed.notify_all();

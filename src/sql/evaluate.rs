@@ -17,6 +17,8 @@ const WORK_LIMIT: usize = 32 << 20;
 pub(super) struct Row<'a> {
     pub columns: &'a [Column],
     pub values: &'a [Value],
+    /// In place of `values`, the rows that `COUNT` counts.
+    pub group: Option<&'a [Vec<Value>]>,
 }
 
 /// Evaluates the expressions of one statement.
@@ -91,6 +93,9 @@ impl<'a> Evaluator<'a> {
     }
 
     fn variable(&mut self, scope: Scope, name: &str) -> Result<Value> {
+        if variables::is_from_source(name) && self.session.refresh_source_variables() {
+            self.forget_variables();
+        }
         let own = self.session.settings.get(name).filter(|_| scope == Scope::Session);
         let global = self.variables()?.get(name);
         Ok(own.or(global).ok_or_else(|| variables::unknown(name))?.selected())
@@ -138,7 +143,11 @@ impl<'a> Evaluator<'a> {
     }
 }
 
-impl Row<'_> {
+impl<'a> Row<'a> {
+    pub fn new(columns: &'a [Column], values: &'a [Value]) -> Self {
+        Self { columns, values, group: None }
+    }
+
     fn get(&self, name: &str) -> Result<Value> {
         let mut cells = self.columns.iter().zip(self.values);
         match cells.find(|(column, _)| column.name.eq_ignore_ascii_case(name)) {

@@ -21,11 +21,23 @@ impl Evaluator<'_> {
             let start = self.value_in(row, start)?;
             return self.apply(row, &start, operator, interval);
         }
+        if let ("COUNT", [counted]) = (name, arguments) {
+            return self.count(row, counted);
+        }
         let mut values = Vec::new();
         for argument in arguments {
             values.push(self.value_in(row, argument)?);
         }
         self.call_on(name, &values)
+    }
+
+    fn count(&mut self, Row { columns, group, .. }: Row<'_>, counted: &Expr) -> Result<Value> {
+        let misplaced = || Code::SYNTAX.error("COUNT() can only be among the columns of a SELECT");
+        let mut count = 0u64;
+        for values in group.ok_or_else(misplaced)? {
+            count += u64::from(self.value_in(Row::new(columns, values), counted)? != Value::Null);
+        }
+        Ok(count.into())
     }
 
     fn call_on(&mut self, name: &str, values: &[Value]) -> Result<Value> {
@@ -110,7 +122,7 @@ impl Evaluator<'_> {
     }
 }
 
-const FUNCTIONS: &str = "COALESCE, CONCAT, CONNECTION_ID, CURRENT_TIMESTAMP, CURRENT_USER, \
+const FUNCTIONS: &str = "COALESCE, CONCAT, CONNECTION_ID, COUNT, CURRENT_TIMESTAMP, CURRENT_USER, \
     DATABASE, DATE_ADD, DATE_SUB, FROM_UNIXTIME, GTID_SET_AT, GTID_SUBSET, GTID_SUBTRACT, IF, \
     IFNULL, LOWER, NOW, SCHEMA, SUBSTRING_INDEX, UNIX_TIMESTAMP, UPPER, USER, UTC_TIMESTAMP, UUID, \
     VERSION, WAIT_FOR_EXECUTED_GTID_SET";

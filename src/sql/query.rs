@@ -4,7 +4,7 @@ use binrelay_protocol::wire::result::{Column, Kind, Value};
 
 use super::error::{Code, Result};
 use super::evaluate::{Evaluator, Row};
-use super::syntax::{Expr, Scope, Select};
+use super::syntax::{Expr, Limit, Scope, Select};
 use super::{Rows, Session};
 
 impl Session {
@@ -15,13 +15,18 @@ impl Session {
             Some(name) => self.table(name)?,
         };
         let Rows { columns, rows } = self.keep(table, select.condition.as_ref())?;
-        let rows = rows.skip(select.limit.skip).take(select.limit.take);
+        let Limit { skip, take } = select.limit;
         if select.items.is_empty() {
-            return Ok(Rows { columns, rows: Box::new(rows) });
+            return Ok(Rows { columns, rows: Box::new(rows.skip(skip).take(take)) });
         }
+        let rows = rows.collect::<Result<Vec<_>>>()?;
+        let inputs = if select.items.iter().any(|(expr, _)| counts(expr)) {
+            vec![Row { columns: &columns, values: &[], group: Some(&rows) }]
+        } else {
+            rows.iter().map(|values| Row::new(&columns, values)).collect()
+        };
         let (mut evaluator, mut results) = (Evaluator::new(self), Vec::new());
-        for values in rows {
-            let row = Row { columns: &columns, values: &values? };
+        for row in inputs.into_iter().skip(skip).take(take) {
             let items = select.items.iter().map(|(expr, _)| evaluator.value_in(row, expr));
             results.push(items.collect::<Result<Vec<_>>>()?);
         }
@@ -38,7 +43,7 @@ impl Session {
         let (mut evaluator, mut kept) = (Evaluator::new(self), Vec::new());
         for values in table.rows {
             let values = values?;
-            if evaluator.holds(Row { columns: &table.columns, values: &values }, condition)? {
+            if evaluator.holds(Row::new(&table.columns, &values), condition)? {
                 kept.push(values);
             }
         }
@@ -70,6 +75,17 @@ impl Session {
             "Value" => "VARIABLE_VALUE".into(),
             name => name.to_uppercase(),
         }))
+    }
+}
+
+/// Whether it has a `COUNT` anywhere.
+fn counts(expr: &Expr) -> bool {
+    match expr {
+        Expr::Literal(_) | Expr::User(_) | Expr::System(..) | Expr::Column(_) => false,
+        Expr::Call(name, arguments) => name == "COUNT" || arguments.iter().any(counts),
+        Expr::Chain(first, links) => counts(first) || links.iter().any(|(_, next)| counts(next)),
+        Expr::In(needle, choices) => counts(needle) || choices.iter().any(counts),
+        Expr::Not(inner) | Expr::IsNull(inner) | Expr::Interval(inner, _) => counts(inner),
     }
 }
 

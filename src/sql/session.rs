@@ -1,5 +1,6 @@
 //! One connection's state, and the way from a statement to its reply.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -32,6 +33,8 @@ pub(crate) struct Session {
     pub(super) user_variables: BTreeMap<String, Value>,
     /// The system variables that this session has set.
     pub(super) settings: Variables,
+    /// Whether the source has been asked for its variables on this session's behalf.
+    pub(super) has_asked_source: Cell<bool>,
     /// Dropping it rolls back what was fetched and not acknowledged.
     pub(super) consumer: Consumer,
     pub prepared: PreparedStatements,
@@ -47,6 +50,7 @@ impl Session {
             client,
             user_variables: BTreeMap::new(),
             settings: Variables::new(),
+            has_asked_source: Cell::new(false),
             prepared: PreparedStatements::default(),
             takes_several: true,
         }
@@ -61,6 +65,7 @@ impl Session {
     pub fn reset(&mut self) {
         self.user_variables.clear();
         self.settings.clear();
+        self.has_asked_source.set(false);
         self.prepared.close_all();
         self.consumer = self.context.subscriptions.consumer(self.client.connection_id);
     }

@@ -10,6 +10,7 @@ use super::Session;
 use super::error::{Code, Result};
 use super::rows::gtids;
 use super::syntax::Scope;
+use crate::source::SOURCE_ENCRYPTION;
 use crate::{filter, status};
 
 /// What the hub calls itself until it has heard from its source.
@@ -48,6 +49,7 @@ const FROM_SOURCE: &[(&str, Option<&str>)] = &[
     ("binlog_row_image", None),
     ("binlog_row_metadata", None),
     ("binlog_row_value_options", None),
+    (SOURCE_ENCRYPTION, Some("OFF")),
     ("character_set_server", Some("utf8mb4")),
     ("collation_server", Some("utf8mb4_general_ci")),
     ("lower_case_table_names", Some("0")),
@@ -67,6 +69,7 @@ const SETTABLE: &[(&str, &str)] = &[
     ("character_set_results", "utf8mb4"),
     ("collation_connection", "utf8mb4_general_ci"),
     ("collation_database", "utf8mb4_general_ci"),
+    ("innodb_lock_wait_timeout", "50"),
     ("interactive_timeout", "28800"),
     ("lock_wait_timeout", "31536000"),
     ("max_execution_time", "0"),
@@ -74,6 +77,7 @@ const SETTABLE: &[(&str, &str)] = &[
     ("net_read_timeout", "30"),
     ("net_write_timeout", "60"),
     ("sql_auto_is_null", "OFF"),
+    ("sql_quote_show_create", "ON"),
     ("sql_safe_updates", "OFF"),
     ("sql_select_limit", "18446744073709551615"),
     ("transaction_isolation", "REPEATABLE-READ"),
@@ -120,6 +124,21 @@ pub(super) fn unknown(name: &str) -> ServerError {
     Code::UNKNOWN_VARIABLE.error(format!("Unknown system variable '{name:.64}'"))
 }
 
+pub(super) fn is_from_source(name: &str) -> bool {
+    FROM_SOURCE.iter().any(|(known, _)| *known == name)
+}
+
+impl Session {
+    /// Asks the source for its variables, once in each session, and says whether that was now.
+    pub(super) fn refresh_source_variables(&self) -> bool {
+        let is_first = !self.has_asked_source.replace(true);
+        if is_first {
+            self.context.control.refresh_variables(&self.client.user.channel);
+        }
+        is_first
+    }
+}
+
 /// Every variable for the session's user, less what the session has set.
 pub(super) fn global(session: &Session) -> Result<Variables> {
     let (user, hub) = (&session.client.user, session.context.control.identity());
@@ -151,7 +170,8 @@ pub(super) fn global(session: &Session) -> Result<Variables> {
         ("max_binlog_size", log.segment_size.into()),
         ("max_connections", hub.max_connections.into()),
         ("port", hub.listen.port().into()),
-        ("report_host", Value::Null),
+        ("report_host", hub.report_host.into()),
+        ("report_port", hub.listen.port().into()),
         ("server_id", hub.server_id.into()),
         ("server_uuid", hub.server_uuid.to_string().into()),
         ("socket", Value::Null),

@@ -83,6 +83,8 @@ pub(crate) struct LinkStatus {
     pub skipped_origins: Vec<Uuid>,
     /// The fingerprint of the filter through which an upstream hub serves this one.
     pub upstream_filter: Option<String>,
+    /// The source encrypts its log and the hub's disk is not said to be encrypted; with the fix.
+    pub encryption_problem: Option<String>,
     /// Why the link is not streaming. Cleared when it is.
     pub error: Option<Fault>,
     /// Dumps begun since the process started.

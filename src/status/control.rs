@@ -18,8 +18,10 @@ pub(crate) trait Control: Send + Sync {
     /// In the configuration's order.
     fn channels(&self) -> Vec<ChannelStatus>;
     fn channel(&self, name: &str) -> Option<ChannelStatus>;
-    /// Asks the source what it has, and waits a moment for the answer, so that the next status is fresh.
-    fn refresh_lag(&self, channel: &str);
+    /// Asks one channel's source, or else all, what they have, and waits a moment for the answers.
+    fn refresh_lag(&self, channel: Option<&str>);
+    /// Asks the source for its variables, and waits a moment if it is answering.
+    fn refresh_variables(&self, channel: &str);
     fn readers(&self) -> Vec<ReaderStatus>;
     fn connections(&self) -> Vec<ConnectionStatus>;
     fn counters(&self) -> Counters;
@@ -83,6 +85,8 @@ pub(crate) struct Identity {
     pub server_uuid: Uuid,
     pub site: Option<String>,
     pub hostname: String,
+    /// The name or address at which others reach `listen`.
+    pub report_host: String,
     pub listen: SocketAddr,
     pub max_connections: usize,
     pub requires_tls: bool,

@@ -1,21 +1,12 @@
 //! The hub changes source, and the replicas below it are never touched.
 
+use binrelay_sandbox::Mysql;
 use binrelay_sandbox::Version::V8_4;
-use binrelay_sandbox::{Hub, Mysql, wait_until};
 
 use crate::{
-    BINRELAY, assert_replicated, config, create_table, hub_with, insert, wait_for_error,
-    wait_for_lag,
+    assert_replicated, config, create_table, hub_of_any, hub_with, insert, wait_for_error,
+    wait_for_lag, wait_until_following,
 };
-
-#[track_caller]
-fn wait_until_following(hub: &Hub, source: &Mysql) {
-    wait_until(&format!("the hub follows port {}", source.port()), || {
-        let status = hub.row("SHOW REPLICA STATUS");
-        status.number("Source_Port") == u64::from(source.port())
-            && &status["Replica_IO_Running"] == "Yes"
-    });
-}
 
 #[test]
 fn hub_hands_a_lagging_replica_what_it_lacks_and_then_follows_it() {
@@ -23,19 +14,18 @@ fn hub_hands_a_lagging_replica_what_it_lacks_and_then_follows_it() {
     create_table(&primary);
     standby.exec("SET GLOBAL super_read_only = ON");
     standby.follow(&primary);
-    let sources = format!("['{}', '{}']", primary.repl_url(), standby.repl_url());
-    let hub = Hub::with_config(BINRELAY, &config("", "").replace("''", &sources));
+    let hub = hub_of_any(&[&primary.repl_url(), &standby.repl_url()]);
     below.replicate_from(hub.port(), "repl", "secret", "");
     standby.wait_for(&primary.gtid_executed());
 
     // While the primary is away the hub follows the standby, and goes back when it returns.
-    wait_until_following(&hub, &primary);
+    wait_until_following(&hub, primary.port());
     primary.stop();
-    wait_until_following(&hub, &standby);
+    wait_until_following(&hub, standby.port());
     assert!(hub.row("SHOW REPLICA STATUS")["Replica_IO_State"].contains("following a replica"));
     assert_eq!(&hub.row("SHOW REPLICA LAG")["Lag_Ms"], "NULL");
     primary.restart();
-    wait_until_following(&hub, &primary);
+    wait_until_following(&hub, primary.port());
 
     standby.stop_replica();
     insert(&primary, 5, 10);
@@ -47,7 +37,7 @@ fn hub_hands_a_lagging_replica_what_it_lacks_and_then_follows_it() {
 
     standby.replicate_from(hub.port(), "repl", "secret", "");
     standby.wait_for(&all);
-    wait_until_following(&hub, &standby);
+    wait_until_following(&hub, standby.port());
     standby.exec("STOP REPLICA; RESET REPLICA ALL; SET GLOBAL read_only = OFF");
     insert(&standby, 3, 10);
     assert_replicated(&standby, &below);
@@ -79,7 +69,7 @@ fn admin_repoints_overrides_and_resets() {
     hub.wait_for(&new.gtid_executed());
 
     hub.restart();
-    wait_until_following(&hub, &new);
+    wait_until_following(&hub, new.port());
     hub.reload(&config(&old.admin_url(), ""));
     wait_for_error(&hub, &format!("it lacks {}:1-2", new.uuid()));
 
@@ -99,13 +89,12 @@ fn admin_repoints_overrides_and_resets() {
 fn hub_does_not_settle_for_its_own_replica_and_can_pass_an_errant_gtid() {
     let [mut primary, below] = Mysql::start_all([V8_4, V8_4]);
     create_table(&primary);
-    let sources = format!("['{}', '{}']", primary.repl_url(), below.repl_url());
-    let hub = Hub::with_config(BINRELAY, &config("", "").replace("''", &sources));
+    let hub = hub_of_any(&[&primary.repl_url(), &below.repl_url()]);
     below.replicate_from(hub.port(), "repl", "secret", "");
     assert_replicated(&primary, &below);
 
     primary.stop();
-    wait_until_following(&hub, &below);
+    wait_until_following(&hub, below.port());
     assert!(
         hub.row("SHOW REPLICA LAG")["Lag_Unknown_Because"].contains("a replica of this channel")
     );
@@ -116,7 +105,7 @@ fn hub_does_not_settle_for_its_own_replica_and_can_pass_an_errant_gtid() {
     // The dump never carries this GTID, so only the second connection can notice it.
     let errant = "3e11fa47-71ca-11e1-9e33-c80aa9429562:1";
     hub.exec(&format!("CHANGE REPLICATION SOURCE TO SOURCE_PORT={}", primary.port()));
-    wait_until_following(&hub, &primary);
+    wait_until_following(&hub, primary.port());
     primary.exec(&format!("SET GLOBAL gtid_purged = '+{errant}'"));
     wait_for_error(&hub, &format!("it has purged {errant}"));
     hub.exec("START REPLICA FORCE");

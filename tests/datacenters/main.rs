@@ -3,9 +3,12 @@
 mod chain;
 #[path = "../common/mod.rs"]
 mod common;
+mod encryption;
 mod failover;
+mod group;
 mod lag;
 mod large;
+mod promotion;
 mod recovery;
 mod reload;
 mod retention;
@@ -31,4 +34,21 @@ fn insert(source: &Mysql, count: usize, bytes: usize) {
 #[track_caller]
 fn wait_for_lag(hub: &Hub, column: &str, value: &str) {
     wait_until(&format!("{column} is {value}"), || &hub.row("SHOW REPLICA LAG")[column] == value);
+}
+
+/// As [`config`], with a list of sources.
+fn config_of_any(urls: &[&str]) -> String {
+    config("", "").replace("''", &format!("{urls:?}"))
+}
+
+fn hub_of_any(urls: &[&str]) -> Hub {
+    Hub::with_config(BINRELAY, &config_of_any(urls))
+}
+
+#[track_caller]
+fn wait_until_following(hub: &Hub, port: u16) {
+    wait_until(&format!("the hub follows port {port}"), || {
+        let status = hub.row("SHOW REPLICA STATUS");
+        status.number("Source_Port") == u64::from(port) && &status["Replica_IO_Running"] == "Yes"
+    });
 }

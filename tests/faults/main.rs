@@ -8,6 +8,7 @@ mod history;
 mod limits;
 mod links;
 mod raw;
+mod redial;
 mod saboteur;
 mod secrets;
 

@@ -3,8 +3,10 @@
 mod clients;
 mod commands;
 mod control;
+mod freshness;
 mod like_mysql;
 mod prepared;
+mod tools;
 
 use binrelay_sandbox::{Hub, Mysql, PASSWORD, Session, SqlError, free_port};
 

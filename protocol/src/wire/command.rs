@@ -49,7 +49,7 @@ impl Register {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        let host = &self.host.as_bytes()[..self.host.len().min(60)];
+        let host = &self.host.as_bytes()[..self.host.len().min(u8::MAX.into())];
         let mut out = vec![REGISTER_REPLICA];
         out.put_u32_le(self.server_id);
         out.put_u8(host.len() as u8);

@@ -24,6 +24,7 @@ impl Session {
             Show::Databases => nothing(&[("Database", Text)]),
             Show::Tables => nothing(&[("Tables", Text)]),
             Show::Warnings => nothing(&[("Level", Text), ("Code", Unsigned), ("Message", Text)]),
+            Show::Engines => Ok(server::engines()),
             Show::Pipelines => Ok(self.pipelines()),
             Show::Conflicts(pipeline, limit) => self.conflicts(pipeline.as_deref(), *limit),
             Show::Subscriptions => Ok(self.subscriptions()),

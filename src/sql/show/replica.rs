@@ -122,9 +122,7 @@ impl Session {
     }
 
     pub(super) fn replica_lag(&self, channel: Option<&str>) -> Result<Rows> {
-        for channel in self.channels(channel)? {
-            self.context.control.refresh_lag(&channel.name);
-        }
+        self.context.control.refresh_lag(channel);
         Ok(Rows::of(LAG, self.channels(channel)?))
     }
 }
@@ -174,6 +172,7 @@ fn serving_state(channel: &ChannelStatus) -> String {
     let mut notes = vec![doing.to_owned()];
     notes.extend(lag.unknown_because.iter().map(|reason| format!("lag is unknown: {reason}")));
     notes.extend(link.semi_sync_wanted.then(|| format!("semi-sync is {}", semi_sync(link))));
+    notes.extend(link.encryption_problem.clone());
     notes.extend(log.warnings.iter().cloned());
     notes.join("; ")
 }

@@ -13,6 +13,7 @@ use crate::status;
 
 impl Session {
     pub(in crate::sql) fn variables(&self, scope: Scope) -> Result<Rows> {
+        self.refresh_source_variables();
         let mut all = variables::global(self)?;
         if scope == Scope::Session {
             all.extend(self.settings.clone());
@@ -79,6 +80,12 @@ impl Session {
     fn uptime(&self) -> u64 {
         status::now().saturating_sub(self.context.control.identity().started) / MICROS_PER_SECOND
     }
+}
+
+/// A hub has no storage engine.
+pub(super) fn engines() -> Rows {
+    let names = ["Engine", "Support", "Comment", "Transactions", "XA", "Savepoints"];
+    Rows::new(columns(&names.map(|name| (name, Kind::Text))), Vec::new())
 }
 
 fn by_name(all: Variables) -> Rows {

@@ -128,6 +128,9 @@ fn operand(input: Tokens<'_>, depth: usize) -> Parsed<'_, Expr> {
             None => refuse(rest, "an interval is in SECOND, MINUTE, HOUR, DAY or WEEK"),
         };
     }
+    if let (rest, true) = has("COUNT ( * )")(input)? {
+        return Ok((rest, Expr::Call("COUNT".into(), vec![Expr::Literal(true.into())])));
+    }
     if let Ok((rest, name)) = terminated(unreserved_identifier, words("(")).parse(input) {
         let (rest, arguments) = match has(")")(rest)? {
             (rest, true) => (rest, Vec::new()),

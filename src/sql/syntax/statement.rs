@@ -144,6 +144,7 @@ fn show(input: Tokens<'_>) -> Parsed<'_, Show> {
         value(Show::Databases, after("DATABASES|SCHEMAS", row_filter)),
         value(Show::Tables, (has("FULL"), after("TABLES", (in_database(), row_filter)))),
         value(Show::Warnings, after("WARNINGS", limit)),
+        value(Show::Engines, (has("STORAGE"), words("ENGINES"))),
         value(Show::Pipelines, words("PIPELINES")),
         after("CONFLICTS", (pipeline, limit)).map(|(name, limit)| Show::Conflicts(name, limit)),
         value(Show::Subscriptions, words("SUBSCRIPTIONS")),

@@ -69,6 +69,7 @@ pub(crate) enum Show {
     Databases,
     Tables,
     Warnings,
+    Engines,
     Pipelines,
     /// Of one pipeline, or of all.
     Conflicts(Option<String>, Limit),
