@@ -5,6 +5,7 @@ mod commands;
 mod control;
 mod freshness;
 mod like_mysql;
+mod percona;
 mod prepared;
 mod tools;
 

@@ -111,7 +111,15 @@ const LAG: &[Field<ChannelStatus>] = &[
 
 impl Session {
     pub(super) fn replica_status(&self, channel: Option<&str>, spelling: Spelling) -> Result<Rows> {
-        let rows = Rows::of(STATUS, self.channels(channel)?);
+        // Percona's tools, which all set this at login, die at a channel that has a name unless
+        // they are given it, and pt-slave-find has no option for that.
+        let is_percona_tool = self.settings.contains_key("sql_quote_show_create");
+        let channels = if is_percona_tool && channel.is_none() {
+            vec![ChannelStatus { name: String::new(), ..self.channel(&self.client.user.channel)? }]
+        } else {
+            self.channels(channel)?
+        };
+        let rows = Rows::of(STATUS, channels);
         Ok(match spelling {
             Spelling::Current => rows,
             Spelling::Old => rows.renamed(|name| {
