@@ -15,7 +15,7 @@ const MIN_SEGMENT_SIZE: u64 = 4096;
 /// MySQL's own ceiling, which keeps nearly every position within the 32 bits that readers have.
 const MAX_SEGMENT_SIZE: u64 = 1 << 30;
 
-deserialize_from_str!(Start, SyncPolicy, SkipOrigin);
+deserialize_from_str!(Start, SyncPolicy, SkipOrigin, SpanOrZero);
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Channel {
@@ -30,6 +30,8 @@ pub(crate) struct Channel {
     pub segment_size: u64,
     pub retain_for: Duration,
     pub retain_size: Option<u64>,
+    /// How long a replica that is away holds back `retain_for`. May be zero.
+    pub hold_for: Duration,
     pub skip_origins: Vec<SkipOrigin>,
     /// The operator's word that the data directory is on an encrypted volume.
     pub encrypted_disk: bool,
@@ -49,6 +51,7 @@ impl Channel {
             segment_size: 256 << 20,
             retain_for: Duration::from_hours(7 * 24),
             retain_size: None,
+            hold_for: Duration::from_hours(30 * 24),
             skip_origins: Vec::new(),
             encrypted_disk: false,
         }
@@ -96,6 +99,19 @@ impl FromStr for SyncPolicy {
         }
         let span: Span = text.parse().map_err(|error| format!("{error}, nor \"commit\""))?;
         Ok(Self::Every(span.0))
+    }
+}
+
+struct SpanOrZero(Duration);
+
+impl FromStr for SpanOrZero {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if humantime::parse_duration(&text.trim().to_lowercase()) == Ok(Duration::ZERO) {
+            return Ok(Self(Duration::ZERO));
+        }
+        text.parse().map(|Span(span)| Self(span))
     }
 }
 
@@ -149,6 +165,7 @@ pub(super) struct ChannelTable {
     segment_size: Option<Size>,
     retain_for: Option<Span>,
     retain_size: Option<Size>,
+    hold_for: Option<SpanOrZero>,
     #[serde(default)]
     skip_origins: List<SkipOrigin>,
     #[serde(default)]
@@ -177,6 +194,7 @@ impl ChannelTable {
                 .map_or(default.segment_size.min(fitting_size), |size| size.0),
             retain_for: self.retain_for.map_or(default.retain_for, |span| span.0),
             retain_size,
+            hold_for: self.hold_for.map_or(default.hold_for, |span| span.0),
             skip_origins: self.skip_origins.0,
             encrypted_disk: self.encrypted_disk,
             ..default

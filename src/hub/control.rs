@@ -120,7 +120,7 @@ impl Hub {
             ChannelAction::Stop => link.stop(),
             ChannelAction::Reset => self.reset(&config, &link)?,
             ChannelAction::ChangeSource(change) => link.change_source(change)?,
-            // Either may wait long for the disk, and neither touches the configuration.
+            // These may wait long for the disk, and none touches the configuration.
             ChannelAction::Flush => {
                 drop(config);
                 link.log.rotate().map_err(failed)?;
@@ -128,6 +128,10 @@ impl Hub {
             ChannelAction::Purge(purge) => {
                 drop(config);
                 self::purge(&link, purge)?;
+            }
+            ChannelAction::Forget(uuid) => {
+                drop(config);
+                link.log.forget_replica(uuid);
             }
         }
         Ok(())

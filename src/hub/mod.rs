@@ -188,6 +188,9 @@ impl Hub {
         self.server.tidy();
         for link in self.links.all() {
             link.log.enforce_retention(SystemTime::now());
+            if link.state() == status::LinkState::Paused {
+                link.log.give_way_to_full_disk(SystemTime::now());
+            }
         }
     }
 

@@ -57,6 +57,10 @@ impl Cursor {
         &self.segment
     }
 
+    pub(super) fn pin(&self) -> &Pin {
+        &self.pin
+    }
+
     pub(super) fn index(&self) -> &Index {
         &self.index
     }
@@ -188,6 +192,8 @@ impl Cursor {
     pub fn wait(&self, timeout: Duration) -> bool {
         let ready =
             || self.offset < self.segment.end() || self.has_successor() || self.log.is_closed();
+        // Its caller has read all that there was a moment ago, even if there is more by now.
+        self.pin.note_caught_up();
         self.log.changes.wait_until(timeout, ready);
         ready()
     }

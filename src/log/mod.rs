@@ -3,6 +3,7 @@
 //! ```text
 //! <data_dir>/<channel>/binlog.000001        a MySQL binlog file, closed by a Rotate
 //!                      binlog.000001.idx    its sparse index, which can be rebuilt
+//!                      replicas.json        the replicas that it is kept for
 //!                      binlog.000002        the open segment
 //! ```
 //!
@@ -19,6 +20,7 @@ mod error;
 mod head;
 mod index;
 pub(crate) mod inspect;
+mod known;
 mod recovery;
 mod registry;
 mod retention;
@@ -47,6 +49,7 @@ pub(crate) use commit::Appended;
 pub(crate) use cursor::{Cursor, Stored};
 pub(crate) use error::Error;
 pub(crate) use head::Head;
+pub(crate) use known::Attendance;
 pub(crate) use registry::Logs;
 pub(crate) use retention::Pin;
 pub(crate) use segment::{Segment, segment_name, segment_number};
@@ -79,12 +82,14 @@ pub(crate) struct Options {
     pub sync: SyncPolicy,
     pub retain_for: Duration,
     pub retain_size: Option<u64>,
+    pub hold_for: Duration,
 }
 
 impl Options {
     pub fn of(channel: &config::Channel, server_id: u32) -> Self {
-        let config::Channel { segment_size, sync, retain_for, retain_size, .. } = *channel;
-        Self { server_id, segment_size, sync, retain_for, retain_size }
+        let config::Channel { segment_size, sync, retain_for, retain_size, hold_for, .. } =
+            *channel;
+        Self { server_id, segment_size, sync, retain_for, retain_size, hold_for }
     }
 }
 
@@ -100,6 +105,7 @@ pub(crate) struct Log {
     queue: commit::Queue,
     state: Mutex<State>,
     options: Mutex<Options>,
+    known: Mutex<known::KnownReplicas>,
     /// The highest segment number in `state`.
     newest: AtomicU32,
     /// Transactions served since the log was opened.
@@ -116,6 +122,7 @@ struct State {
     received: GtidSet,
     executed: GtidSet,
     pins: Vec<Weak<retention::Hold>>,
+    size_purge: Option<retention::SizePurge>,
     newest_commit: Option<u64>,
     bytes_written: u64,
     sync_latency: SyncLatency,
@@ -213,7 +220,9 @@ impl Log {
     }
 
     pub fn status(&self) -> LogStatus {
-        let space = self.disk.space(&self.dir).unwrap_or_default();
+        let space = self.space();
+        let known_replicas = self.known_replicas(self.shortage(space));
+        let retention_cut_short = self.is_retention_cut_short();
         let options = self.options();
         let state = self.state.lock();
         LogStatus {
@@ -225,6 +234,9 @@ impl Log {
             bytes: state.bytes(),
             retain_for: options.retain_for,
             retain_size: options.retain_size,
+            hold_for: options.hold_for,
+            retention_cut_short,
+            known_replicas,
             segment_size: options.segment_size,
             oldest_commit: state.segments.iter().find_map(|segment| segment.first_commit()),
             newest_commit: state.newest_commit,

@@ -25,12 +25,14 @@ impl Log {
             publisher: Mutex::default(),
             queue: Default::default(),
             state: Mutex::default(),
+            known: Mutex::default(),
             newest: 0.into(),
             served: 0.into(),
             closed: false.into(),
             changes: Default::default(),
             observer: Default::default(),
         };
+        log.load_known()?;
         log.recover()?;
         Ok(Arc::new(log))
     }

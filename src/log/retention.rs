@@ -8,6 +8,11 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 
 use super::{Error, Log, Position, Result, Segment, State};
+use crate::disk::Space;
+use crate::status::{HoldThreat, LogStatus};
+
+/// With less of the disk free than this, the holds of replicas that are away give way.
+const GIVE_WAY_PERCENT: u64 = 5;
 
 /// Keeps a segment, and all later ones, from being purged by age or by hand. `retain_size` overrides it.
 #[derive(Clone)]
@@ -17,6 +22,29 @@ pub(super) struct Hold {
     segment: AtomicU32,
     holder: Mutex<String>,
     warned: AtomicBool,
+    has_caught_up: AtomicBool,
+}
+
+/// Why segments are purged, which decides who can hold them back.
+#[derive(Clone, Copy, PartialEq)]
+enum Cause {
+    AgeOrAdmin,
+    /// Overrides the replicas that are away.
+    Disk,
+    /// Overrides pins too.
+    Size,
+}
+
+/// The last segment that `retain_size` purged.
+pub(super) struct SizePurge {
+    cap: u64,
+    last_written: SystemTime,
+}
+
+impl PartialEq for Pin {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
 }
 
 impl Pin {
@@ -32,12 +60,25 @@ impl Pin {
     pub(super) fn set_holder(&self, holder: String) {
         *self.0.holder.lock() = holder;
     }
+
+    pub(super) fn note_caught_up(&self) {
+        self.0.has_caught_up.store(true, Relaxed);
+    }
+
+    /// Whether its cursor has ever had to wait for more.
+    pub(super) fn has_caught_up(&self) -> bool {
+        self.0.has_caught_up.load(Relaxed)
+    }
 }
 
 impl State {
     pub(super) fn pin(&mut self, holder: String, segment: u32) -> Pin {
-        let hold =
-            Arc::new(Hold { segment: segment.into(), holder: holder.into(), warned: false.into() });
+        let hold = Arc::new(Hold {
+            segment: segment.into(),
+            holder: holder.into(),
+            warned: false.into(),
+            has_caught_up: false.into(),
+        });
         self.pins.retain(|pin| pin.strong_count() > 0);
         self.pins.push(Arc::downgrade(&hold));
         Pin(hold)
@@ -68,18 +109,68 @@ impl Log {
         !is_in_newest && from_its_top > cap.saturating_sub(options.segment_size) / 4 * 3
     }
 
-    /// Applies `retain_for` and `retain_size`. To be called every second or so.
+    /// Applies `retain_for`, `hold_for` and `retain_size`. To be called every second or so.
     pub fn enforce_retention(&self, now: SystemTime) {
-        if let Some(oldest_kept) = now.checked_sub(self.options().retain_for)
-            && let Err(error) = self.purge_before(oldest_kept)
-        {
-            self.warn(error.to_string());
-        }
+        // First, since it gives the warnings.
         self.enforce_size_cap(0);
+        self.purge_or_warn(Cause::AgeOrAdmin, |oldest| self.is_expired(oldest, now));
+        self.purge_or_warn(Cause::Disk, |oldest| {
+            self.is_expired(oldest, now) && has_less_free(self.space(), GIVE_WAY_PERCENT)
+        });
+        self.save_known();
+    }
+
+    /// Purges one segment that is kept only for replicas that are away.
+    ///
+    /// For while writes fail for lack of space: a quota does not show in the disk's free space.
+    pub fn give_way_to_full_disk(&self, now: SystemTime) {
+        let Some(first) = self.oldest_position() else { return };
+        self.purge_or_warn(Cause::Disk, |oldest| {
+            oldest.number == first.segment && self.is_expired(oldest, now)
+        });
+    }
+
+    fn oldest_position(&self) -> Option<Position> {
+        Some(Position { segment: self.state.lock().segments.front()?.number, offset: 0 })
+    }
+
+    pub(super) fn space(&self) -> Space {
+        self.disk.space(&self.dir).unwrap_or_default()
+    }
+
+    /// What will soon purge the oldest segment, whichever replicas are away.
+    pub(super) fn shortage(&self, space: Space) -> Option<HoldThreat> {
+        if self.oldest_position().is_some_and(|oldest| self.is_near_purge(oldest)) {
+            return Some(HoldThreat::RetainSize);
+        }
+        has_less_free(space, LogStatus::LOW_DISK_PERCENT).then_some(HoldThreat::Disk)
+    }
+
+    /// Whether the present `retain_size` has purged a segment that `retain_for` would still keep.
+    pub(super) fn is_retention_cut_short(&self) -> bool {
+        let options = self.options();
+        self.state.lock().size_purge.as_ref().is_some_and(|purge| {
+            Some(purge.cap) == options.retain_size
+                && purge.last_written.elapsed().unwrap_or_default() < options.retain_for
+        })
+    }
+
+    fn is_expired(&self, segment: &Segment, now: SystemTime) -> bool {
+        let oldest_kept = now.checked_sub(self.options().retain_for);
+        oldest_kept.is_some_and(|time| self.was_written_before(segment, time))
+    }
+
+    fn was_written_before(&self, segment: &Segment, time: SystemTime) -> bool {
+        match self.disk.stat(&segment.path) {
+            Ok(stat) => stat.modified < time,
+            // Deleted by hand: it must not keep its successors for ever.
+            Err(error) => error.kind() == io::ErrorKind::NotFound,
+        }
     }
 
     /// Purges until the log, with `room` more bytes, is within `retain_size`.
     pub(super) fn enforce_size_cap(&self, room: u64) {
+        self.warn_of_threats(self.shortage(self.space()));
         let Some(cap) = self.options().retain_size else { return };
         let holds: Vec<_> = self.state.lock().holds().collect();
         for hold in holds {
@@ -93,28 +184,27 @@ impl Log {
             }
             hold.warned.store(near, Relaxed);
         }
-        match self.purge(true, |_| self.state.lock().bytes() + room > cap) {
-            Ok(_) => {}
-            Err(error) => self.warn(error.to_string()),
+        self.purge_or_warn(Cause::Size, |_| self.state.lock().bytes() + room > cap);
+    }
+
+    /// Purges the segments before `number`. If something holds one, returns who holds which.
+    pub fn purge_to(&self, number: u32) -> Result<Option<String>> {
+        self.state.lock().find(number).ok_or(Error::NoSuchSegment(number))?;
+        self.purge(Cause::AgeOrAdmin, |oldest| oldest.number < number)
+    }
+
+    /// Purges the segments last written before `time`. If something holds one, returns who holds which.
+    pub fn purge_before(&self, time: SystemTime) -> Result<Option<String>> {
+        self.purge(Cause::AgeOrAdmin, |oldest| self.was_written_before(oldest, time))
+    }
+
+    fn purge_or_warn(&self, cause: Cause, is_due: impl Fn(&Segment) -> bool) {
+        if let Err(error) = self.purge(cause, is_due) {
+            self.warn(error.to_string());
         }
     }
 
-    /// Purges the segments before `number`. If a pin stops it, returns who holds which.
-    pub fn purge_to(&self, number: u32) -> Result<Option<String>> {
-        self.state.lock().find(number).ok_or(Error::NoSuchSegment(number))?;
-        self.purge(false, |oldest| oldest.number < number)
-    }
-
-    /// Purges the segments last written before `time`. If a pin stops it, returns who holds which.
-    pub fn purge_before(&self, time: SystemTime) -> Result<Option<String>> {
-        self.purge(false, |oldest| match self.disk.stat(&oldest.path) {
-            Ok(stat) => stat.modified < time,
-            // Deleted by hand: it must not keep its successors for ever.
-            Err(error) => error.kind() == io::ErrorKind::NotFound,
-        })
-    }
-
-    fn purge(&self, past_pins: bool, is_due: impl Fn(&Segment) -> bool) -> Result<Option<String>> {
+    fn purge(&self, cause: Cause, is_due: impl Fn(&Segment) -> bool) -> Result<Option<String>> {
         let _one_at_a_time = self.purging.lock();
         while !self.is_closed() {
             let oldest = {
@@ -123,8 +213,13 @@ impl Log {
             };
             let Some(oldest) = oldest.filter(|oldest| is_due(oldest)) else { break };
             let mut state = self.state.lock();
-            let holders = state.holders_of(&oldest).join(", ");
-            if !holders.is_empty() && !past_pins {
+            // Pins first: a replica that leaves takes its hold before it gives up its pin.
+            let mut holders = state.holders_of(&oldest);
+            if cause == Cause::AgeOrAdmin {
+                holders.extend(self.holding_replicas());
+            }
+            let holders = holders.join(", ");
+            if !holders.is_empty() && cause != Cause::Size {
                 return Ok(Some(format!("{} is still needed by {holders}", oldest.name())));
             }
             state.segments.pop_front();
@@ -135,13 +230,33 @@ impl Log {
                     oldest.path.display()
                 );
             }
+            if cause == Cause::Size {
+                self.note_size_purge(&oldest);
+            }
             if let Err(error) = self.delete(&oldest) {
                 self.state.lock().segments.push_front(oldest);
                 return Err(error);
             }
             tracing::info!("purged {}", oldest.path.display());
+            match cause {
+                Cause::AgeOrAdmin => {}
+                Cause::Disk => self.break_holds(HoldThreat::Disk),
+                Cause::Size => self.break_holds(HoldThreat::RetainSize),
+            }
         }
         Ok(None)
+    }
+
+    fn note_size_purge(&self, segment: &Segment) {
+        let (Some(cap), Ok(stat)) = (self.options().retain_size, self.disk.stat(&segment.path))
+        else {
+            return;
+        };
+        let was_cut_short = self.is_retention_cut_short();
+        self.state.lock().size_purge = Some(SizePurge { cap, last_written: stat.modified });
+        if self.is_retention_cut_short() && !was_cut_short {
+            tracing::warn!("{}: {}", self.dir.display(), LogStatus::CUT_SHORT);
+        }
     }
 
     /// After an error the segment is still there.
@@ -158,4 +273,8 @@ impl Log {
         }
         Ok(())
     }
+}
+
+fn has_less_free(space: Space, percent: u64) -> bool {
+    u128::from(space.free) * 100 < u128::from(space.total) * u128::from(percent)
 }

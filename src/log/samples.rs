@@ -24,6 +24,7 @@ pub(crate) fn options() -> Options {
         sync: SyncPolicy::Commit,
         retain_for: Duration::MAX,
         retain_size: None,
+        hold_for: Duration::MAX,
     }
 }
 

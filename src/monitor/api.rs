@@ -11,7 +11,8 @@ use super::{VERSION, health};
 use crate::status::pipeline::{Conflict, ConflictSide, PipelineStatus};
 use crate::status::subscription::SubscriptionStatus;
 use crate::status::{
-    ChannelStatus, ConnectionStatus, Control, Fault, Lag, LinkStatus, LogStatus, ReaderStatus,
+    ChannelStatus, ConnectionStatus, Control, Fault, KnownReplica, Lag, LinkStatus, LogStatus,
+    ReaderStatus,
 };
 
 const RECENT_CONFLICTS: usize = 20;
@@ -107,6 +108,9 @@ fn log(log: &LogStatus) -> Value {
         "segment_size": log.segment_size,
         "retain_for_ms": millis(log.retain_for),
         "retain_size": log.retain_size,
+        "hold_for_ms": millis(log.hold_for),
+        "retention_cut_short": log.retention_cut_short,
+        "known_replicas": Value::from_iter(log.known_replicas.iter().map(known_replica)),
         "oldest_commit": log.oldest_commit.map(time),
         "newest_commit": log.newest_commit.map(time),
         "disk_free_bytes": log.disk_free,
@@ -116,6 +120,23 @@ fn log(log: &LogStatus) -> Value {
         "syncs": log.sync_latency.counts.iter().sum::<u64>(),
         "sync_total_ms": millis(log.sync_latency.total),
         "warnings": log.warnings,
+    })
+}
+
+fn known_replica(replica: &KnownReplica) -> Value {
+    let identity = &replica.identity;
+    json!({
+        "server_uuid": identity.server_uuid,
+        "server_id": identity.server_id,
+        "user": identity.user,
+        "host": identity.host,
+        "port": identity.port,
+        "is_hub": identity.is_hub,
+        "state": replica.state(),
+        "left_at": replica.left_at.map(time),
+        "hold_left_ms": replica.hold_left.map(millis),
+        "near_purge": replica.threat.is_some(),
+        "hold_broken": replica.hold_broken,
     })
 }
 

@@ -6,10 +6,7 @@ use serde::Serialize;
 
 use super::snapshot::{Snapshot, reader_name};
 use crate::status::pipeline::{PipelineState, PipelineStatus};
-use crate::status::{ChannelStatus, LinkState};
-
-/// The share of the disk that must be free. `deploy/prometheus/thresholds.yml` has the same.
-const DISK_FREE_PERCENT: u64 = 10;
+use crate::status::{ChannelStatus, KnownReplica, LinkState, LogStatus};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -62,6 +59,17 @@ pub(super) fn problems(hub: &Snapshot) -> Vec<Problem> {
         for found in link_problem(channel).into_iter().chain(disk_problem(channel)).chain(warnings)
         {
             add(format!("channel {}", channel.name), found);
+        }
+        if channel.log.retention_cut_short {
+            add(
+                format!("channel {}", channel.name),
+                (Severity::Warning, LogStatus::CUT_SHORT.into()),
+            );
+        }
+        for replica in &channel.log.known_replicas {
+            if let Some(message) = hold_problem(replica) {
+                add(replica.identity.to_string(), (Severity::Warning, message));
+            }
         }
     }
     let readers = hub
@@ -127,9 +135,18 @@ fn pipeline_problem(pipeline: &PipelineStatus) -> Option<(Severity, String)> {
     }
 }
 
+fn hold_problem(replica: &KnownReplica) -> Option<String> {
+    if replica.hold_broken {
+        let message = "log that was kept for it has been purged, so it may have to be seeded again; \
+                       let it catch up, or run FORGET REPLICA if it is gone for good";
+        return Some(message.into());
+    }
+    replica.threat.map(|threat| threat.warning())
+}
+
 fn disk_problem(channel: &ChannelStatus) -> Option<(Severity, String)> {
     let percent = channel.log.disk_free.saturating_mul(100).checked_div(channel.log.disk_total)?;
     let fix = "make room, lower `retain_for` or `retain_size`, or run PURGE BINARY LOGS";
-    (percent < DISK_FREE_PERCENT)
+    (percent < LogStatus::LOW_DISK_PERCENT)
         .then(|| (Severity::Warning, format!("only {percent}% of its disk is free; {fix}")))
 }

@@ -11,9 +11,9 @@ use uuid::Uuid;
 use super::login::Peer;
 use super::sessions::Entry;
 use crate::config::{Compression, User};
-use crate::log::{Log, Position, segment_name};
+use crate::log::{Attendance, Cursor, Log, Position, segment_name};
 use crate::net::Connection;
-use crate::status::{self, ChannelStatus, Filtered, ReaderStatus};
+use crate::status::{self, ChannelStatus, Filtered, ReaderStatus, ReplicaIdentity};
 use crate::{filter, sql};
 
 const SHORTEST_HEARTBEAT_PERIOD: Duration = Duration::from_millis(1);
@@ -98,6 +98,24 @@ impl Reader {
                 Some(_) => self.uuid == earlier.uuid,
                 None => earlier.uuid.is_none() && !is_anonymous && id == earlier.request.server_id,
             }
+    }
+
+    /// Has the log kept for a replica or hub once it leaves, which is when the result is dropped.
+    ///
+    /// Not for other clients: many make up a UUID at each start, and would leave a hold each time.
+    pub fn attend(&self, session: &Entry, log: &Arc<Log>, cursor: &Cursor) -> Option<Attendance> {
+        let server_uuid = self.uuid.filter(|_| self.is_mysqld() || self.is_hub())?;
+        let registered = self.registered.as_ref();
+        let host = registered.map(|it| it.host.clone()).filter(|host| !host.is_empty());
+        let identity = ReplicaIdentity {
+            server_uuid,
+            server_id: self.request.server_id,
+            user: self.user.name.clone(),
+            host: host.unwrap_or_else(|| session.address.ip().to_canonical().to_string()),
+            port: registered.map_or(0, |it| it.port),
+            is_hub: self.is_hub(),
+        };
+        Some(log.attend(identity, cursor))
     }
 
     pub fn evict(&self) {

@@ -191,14 +191,22 @@ impl Link {
     pub fn configure(self: &Arc<Self>, settings: config::Channel) {
         self.log.set_options(log::Options::of(&settings, self.me.server_id));
         let before = std::mem::replace(&mut *self.settings.lock(), Arc::new(settings.clone()));
-        let config::Channel { sync, segment_size, retain_for, retain_size, encrypted_disk, .. } =
-            *before;
+        let config::Channel {
+            sync,
+            segment_size,
+            retain_for,
+            retain_size,
+            hold_for,
+            encrypted_disk,
+            ..
+        } = *before;
         if *before
             != (config::Channel {
                 sync,
                 segment_size,
                 retain_for,
                 retain_size,
+                hold_for,
                 encrypted_disk,
                 ..settings
             })

@@ -7,8 +7,8 @@ use super::evaluate::Evaluator;
 use super::session::quoted_names;
 use super::syntax::ChannelCommand;
 use super::{Session, time};
-use crate::config::{Address, ClientTls, Secret, SslMode};
-use crate::status::{ChannelAction, ChannelStatus, Command, Purge, SourceChange};
+use crate::config::{Address, ClientTls, Role, Secret, SslMode};
+use crate::status::{ChannelAction, ChannelStatus, Command, Purge, Refusal, SourceChange};
 
 impl Session {
     /// Without a channel, start and stop go to all, as in MySQL, and flush and purge to the user's.
@@ -39,6 +39,7 @@ impl Session {
                 let change = source_change(options, &target.link.tls)?;
                 (target, ChannelAction::ChangeSource(change))
             }
+            ChannelCommand::Forget(uuid) => return self.forget(uuid, channel),
             ChannelCommand::Flush => (own()?, ChannelAction::Flush),
             ChannelCommand::PurgeTo(file) => {
                 (own()?, ChannelAction::Purge(Purge::To(file.clone())))
@@ -49,6 +50,25 @@ impl Session {
             }
         };
         self.act(&target.name, action)
+    }
+
+    /// Without a channel, every channel that knows the replica forgets it.
+    fn forget(&self, uuid: &str, channel: Option<&str>) -> Result<()> {
+        // Before the UUID is looked up, so that a wrong one does not hide the missing role.
+        Refusal::unless_role(&self.client.user, Role::Admin)?;
+        let unknown = || {
+            Code::BAD_ARGUMENT
+                .error(format!("no replica has the UUID '{uuid:.64}'; see SHOW KNOWN REPLICAS"))
+        };
+        let uuid = uuid.trim().parse().map_err(|_| unknown())?;
+        let mut channels = self.channels(channel)?;
+        channels.retain(|it| {
+            it.log.known_replicas.iter().any(|known| known.identity.server_uuid == uuid)
+        });
+        if channels.is_empty() {
+            return Err(unknown());
+        }
+        channels.iter().try_for_each(|it| self.act(&it.name, ChannelAction::Forget(uuid)))
     }
 
     fn act(&self, channel: &str, action: ChannelAction) -> Result<()> {

@@ -7,6 +7,7 @@ use binrelay_protocol::gtid::GtidSet;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::KnownReplica;
 use crate::config::{Address, ClientTls, Compression};
 
 #[derive(Debug, Clone)]
@@ -140,6 +141,10 @@ pub(crate) struct LogStatus {
     pub bytes: u64,
     pub retain_for: Duration,
     pub retain_size: Option<u64>,
+    pub hold_for: Duration,
+    /// `retain_size` has purged what `retain_for` would still keep.
+    pub retention_cut_short: bool,
+    pub known_replicas: Vec<KnownReplica>,
     pub segment_size: u64,
     /// The commit times of the first and last transactions kept.
     pub oldest_commit: Option<u64>,
@@ -152,6 +157,13 @@ pub(crate) struct LogStatus {
     pub sync_latency: SyncLatency,
     /// Damage that was found, each with its fix.
     pub warnings: Vec<String>,
+}
+
+impl LogStatus {
+    /// The share of the disk that must be free. `deploy/prometheus/thresholds.yml` has the same.
+    pub const LOW_DISK_PERCENT: u64 = 10;
+    pub const CUT_SHORT: &str = "retain_size has purged log that is younger than retain_for, so the log \
+        reaches back less far than that says; raise retain_size, or lower retain_for";
 }
 
 /// A histogram of how long syncs took since the process started.

@@ -66,6 +66,7 @@ impl fmt::Display for Command {
                     ChannelAction::ChangeSource(_) => "CHANGE REPLICATION SOURCE TO",
                     ChannelAction::Flush => "FLUSH BINARY LOGS",
                     ChannelAction::Purge(_) => "PURGE BINARY LOGS",
+                    ChannelAction::Forget(uuid) => &format!("FORGET REPLICA '{uuid}'"),
                 };
                 write!(f, "{statement} FOR CHANNEL '{name}'")
             }
@@ -106,6 +107,8 @@ pub(crate) enum ChannelAction {
     /// Starts a new segment.
     Flush,
     Purge(Purge),
+    /// Stops keeping the log for the replica or hub with this UUID.
+    Forget(Uuid),
 }
 
 /// What `CHANGE REPLICATION SOURCE TO` gave; the rest stays as it is.

@@ -5,6 +5,7 @@
 mod channel;
 mod control;
 mod downstream;
+mod known;
 pub(crate) mod pipeline;
 pub(crate) mod subscription;
 
@@ -17,6 +18,7 @@ pub(crate) use control::{
     ChannelAction, Command, Control, Identity, Purge, Refusal, SourceChange, Sources,
 };
 pub(crate) use downstream::{ConnectionStatus, Counters, Filtered, ReaderStatus};
+pub(crate) use known::{HoldThreat, KnownReplica, ReplicaIdentity};
 
 pub(crate) fn now() -> u64 {
     micros(SystemTime::now())

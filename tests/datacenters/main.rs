@@ -6,6 +6,7 @@ mod common;
 mod encryption;
 mod failover;
 mod group;
+mod holds;
 mod lag;
 mod large;
 mod promotion;

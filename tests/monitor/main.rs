@@ -4,6 +4,7 @@ mod browser;
 mod command;
 mod consul;
 mod consumers;
+mod holds;
 mod metrics;
 mod page;
 mod prometheus;

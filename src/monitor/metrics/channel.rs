@@ -67,6 +67,9 @@ fn log(each: &mut Channels) {
     each.add("log_segments", "Segments kept.", |c| c.log.segments);
     each.add("log_retain_size_bytes", "The retain_size setting, if set.", |c| c.log.retain_size);
     each.add("log_retain_for_seconds", "The retain_for setting.", |c| c.log.retain_for);
+    each.add("log_hold_for_seconds", "The hold_for setting.", |c| c.log.hold_for);
+    let help = "1 if retain_size has purged what retain_for would still keep.";
+    each.add("log_retention_cut_short", help, |c| c.log.retention_cut_short);
     each.add("log_oldest_commit_timestamp_seconds", "Oldest commit kept, in Unix time.", |c| {
         c.log.oldest_commit.map(Duration::from_micros)
     });

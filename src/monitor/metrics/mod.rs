@@ -2,6 +2,7 @@
 
 mod channel;
 mod downstream;
+mod known;
 mod text;
 
 use std::time::Duration;
@@ -17,6 +18,7 @@ pub(super) fn render(hub: &Snapshot) -> String {
     process(&mut scrape, hub);
     channel::write(&mut scrape, hub);
     downstream::write(&mut scrape, hub);
+    known::write(&mut scrape, hub);
     scrape.finish()
 }
 

@@ -54,6 +54,7 @@ pub(super) fn run(
     let Start { mut cursor, offset } = start::find(log, reader, &link.skipped_origins())?;
     reader.sent.lock().position = Some(cursor.position());
     cursor.set_holder(format!("reader '{}' at {}", reader.user.name, session.address));
+    let _attendance = reader.attend(session, log, &cursor);
 
     let audience = if reader.is_hub() { Audience::Hub } else { Audience::Replica };
     let mut stream = Stream {

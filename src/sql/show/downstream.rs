@@ -1,4 +1,4 @@
-//! The links downstream: `SHOW REPLICAS`, `SHOW DOWNSTREAM STATUS` and `SHOW PROCESSLIST`.
+//! The links downstream: `SHOW REPLICAS`, `SHOW KNOWN REPLICAS`, `SHOW DOWNSTREAM STATUS` and `SHOW PROCESSLIST`.
 
 use binrelay_protocol::wire::result::Value;
 use uuid::Uuid;
@@ -6,9 +6,9 @@ use uuid::Uuid;
 use crate::sql::error::Result;
 use crate::sql::rows::{Field, gtids, number, text, yes_no};
 use crate::sql::syntax::Spelling;
-use crate::sql::time::millis;
+use crate::sql::time::{date_time, millis};
 use crate::sql::{Rows, Session};
-use crate::status::{ConnectionStatus, ReaderStatus};
+use crate::status::{ConnectionStatus, KnownReplica, ReaderStatus};
 
 struct Replica {
     server_id: u32,
@@ -24,6 +24,22 @@ const REPLICAS: &[Field<Replica>] = &[
     number("Port", |r| r.port.into()),
     number("Source_Id", |r| r.source_id.into()),
     text("Replica_UUID", |r| uuid(r.uuid)),
+];
+
+/// With its channel's name.
+const KNOWN_REPLICAS: &[Field<(String, KnownReplica)>] = &[
+    text("Replica_UUID", |(_, r)| uuid(Some(r.identity.server_uuid))),
+    text("Channel_Name", |(channel, _)| channel.as_str().into()),
+    text("Kind", |(_, r)| r.identity.kind().into()),
+    number("Server_Id", |(_, r)| r.identity.server_id.into()),
+    text("User", |(_, r)| r.identity.user.as_str().into()),
+    text("Host", |(_, r)| r.identity.host.as_str().into()),
+    number("Port", |(_, r)| r.identity.port.into()),
+    text("State", |(_, r)| r.state().into()),
+    text("Left_At", |(_, r)| r.left_at.map_or(Value::Null, date_time)),
+    number("Hold_Left_Seconds", |(_, r)| r.hold_left.map(|left| left.as_secs()).into()),
+    text("Near_Purge", |(_, r)| yes_no(r.threat.is_some())),
+    text("Hold_Broken", |(_, r)| yes_no(r.hold_broken)),
 ];
 
 const DOWNSTREAM: &[Field<ReaderStatus>] = &[
@@ -79,6 +95,14 @@ impl Session {
                 name.replace("Source", "Master").replace("Replica", "Slave").replace("_Id", "_id")
             }),
         })
+    }
+
+    pub(super) fn known_replicas(&self, channel: Option<&str>) -> Result<Rows> {
+        let known = self
+            .channels(channel)?
+            .into_iter()
+            .flat_map(|channel| std::iter::repeat(channel.name).zip(channel.log.known_replicas));
+        Ok(Rows::of(KNOWN_REPLICAS, known))
     }
 
     pub(super) fn downstream(&self, channel: Option<&str>) -> Result<Rows> {

@@ -38,6 +38,7 @@ impl Session {
             ChannelView::ReplicaStatus(spelling) => self.replica_status(channel, *spelling),
             ChannelView::ReplicaLag => self.replica_lag(channel),
             ChannelView::Replicas(spelling) => self.replicas(channel, *spelling),
+            ChannelView::KnownReplicas => self.known_replicas(channel),
             ChannelView::Downstream => self.downstream(channel),
             ChannelView::LogStatus => self.log_status(own),
             ChannelView::Logs => self.segments(own),

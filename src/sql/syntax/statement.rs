@@ -161,6 +161,7 @@ fn channel_view(input: Tokens<'_>) -> Parsed<'_, ChannelView> {
         value(ChannelView::ReplicaLag, words("REPLICA|SLAVE LAG")),
         value(ChannelView::Replicas(Spelling::Current), words("REPLICAS")),
         value(ChannelView::Replicas(Spelling::Old), words("SLAVE HOSTS")),
+        value(ChannelView::KnownReplicas, words("KNOWN REPLICAS")),
         value(ChannelView::Downstream, words("DOWNSTREAM STATUS")),
         value(ChannelView::LogStatus, alt((words("BINARY LOG STATUS"), words("MASTER STATUS")))),
         value(ChannelView::Logs, words("BINARY|MASTER LOGS")),
@@ -196,6 +197,7 @@ fn channel_command(input: Tokens<'_>) -> Parsed<'_, ChannelCommand> {
         after("RESET REPLICA|SLAVE", has("ALL")).map(|all| ChannelCommand::Reset { all }),
         preceded(change, list(source_option)).map(ChannelCommand::ChangeSource),
         value(ChannelCommand::Flush, flush),
+        after("FORGET REPLICA", string).map(ChannelCommand::Forget),
         after("PURGE BINARY|MASTER LOGS", purge),
     ))
     .parse(input)

@@ -81,6 +81,7 @@ pub(crate) enum ChannelView {
     ReplicaStatus(Spelling),
     ReplicaLag,
     Replicas(Spelling),
+    KnownReplicas,
     Downstream,
     LogStatus,
     Logs,
@@ -101,6 +102,8 @@ pub(crate) enum ChannelCommand {
     Flush,
     PurgeTo(String),
     PurgeBefore(Expr),
+    /// With what should be a replica's UUID.
+    Forget(String),
 }
 
 #[derive(Debug, Clone, PartialEq)]
