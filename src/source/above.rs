@@ -27,8 +27,17 @@ pub(super) enum Above {
 }
 
 impl Above {
+    /// Of a hub, this learns only whether it is below us: it gives its lag in each `Observation`.
     pub fn ask(client: &mut Client, variables: &Variables, me: &Me) -> Asked<Self> {
-        let above = Self::of_channels(client, me)?;
+        if let Some(channel) = variables.get("binrelay_channel") {
+            let above = Self::of_channels(client, &format!(" FOR CHANNEL '{channel}'"), me)?;
+            return Ok(if matches!(above, Self::ThisChannel { .. }) {
+                above
+            } else {
+                Self::Hidden
+            });
+        }
+        let above = Self::of_channels(client, "", me)?;
         if above.is_replica() || !variables.has_group() || is_in_group(client)? {
             return Ok(above);
         }
@@ -40,10 +49,10 @@ impl Above {
         })
     }
 
-    fn of_channels(client: &mut Client, me: &Me) -> Asked<Self> {
+    fn of_channels(client: &mut Client, clause: &str, me: &Me) -> Asked<Self> {
         let old_words = is_before(client, ServerVersion(8, 0, 22));
         let (replica, source) = if old_words { ("Slave", "Master") } else { ("Replica", "Source") };
-        let rows = match client.query(&format!("SHOW {replica} STATUS")) {
+        let rows = match client.query(&format!("SHOW {replica} STATUS{clause}")) {
             Err(ClientError::Server(refusal))
                 if refusal.code == code::SPECIFIC_ACCESS_DENIED_ERROR =>
             {

@@ -19,7 +19,7 @@ use crate::status;
 const PASSED_ON: &str = "version binlog_format binlog_row_image binlog_row_metadata binlog_row_value_options \
     character_set_server collation_server lower_case_table_names sql_mode system_time_zone time_zone";
 const JUDGED: &str = "server_id server_uuid gtid_mode log_bin log_replica_updates log_slave_updates binrelay_version \
-    binrelay_filter max_allowed_packet rpl_semi_sync_master_enabled rpl_semi_sync_source_enabled \
+    binrelay_channel binrelay_filter max_allowed_packet rpl_semi_sync_master_enabled rpl_semi_sync_source_enabled \
     binlog_encryption binrelay_source_encryption group_replication_group_name";
 
 pub(super) type Asked<T> = Result<T, ClientError>;
@@ -112,7 +112,8 @@ pub(super) struct Observation {
 }
 
 impl Observation {
-    /// A hub reports on what is above it in the same answer; for a stock server, `above` is kept.
+    /// A hub reports on what is above it in the same answer; for a stock server, or a hub
+    /// that is below us, `above` is kept.
     pub fn ask(client: &mut Client, is_hub: bool, above: Above) -> Asked<Self> {
         let (asked, our_clock) = (Instant::now(), status::now());
         // Short names, since this crosses the WAN every second.
@@ -126,7 +127,7 @@ impl Observation {
         let clock: f64 =
             row.at(1).and_then(|clock| clock.parse().ok()).ok_or(Malformed("clock"))?;
         let above = match row.at(2).and_then(|lag| lag.parse().ok()) {
-            _ if !is_hub => above,
+            _ if !is_hub || matches!(above, Above::ThisChannel { .. }) => above,
             Some(micros) => Above::Behind(Duration::from_micros(micros)),
             None => Above::CutOff {
                 why: "the hub above does not know its own lag".into(),
@@ -224,11 +225,7 @@ impl Source {
         judge_version(variables.get("version").unwrap_or(&client.version))?;
         let (server_id, uuid) = judge_settings(&variables, me)?;
 
-        let above = if variables.is_hub() {
-            Above::Hidden
-        } else {
-            Above::ask(&mut client, &variables, me).map_err(lost)?
-        };
+        let above = Above::ask(&mut client, &variables, me).map_err(lost)?;
         // In this order, so that a transaction that commits in between is in one of the two.
         let owned = client.row("SELECT @@global.gtid_owned, @@global.gtid_purged").map_err(lost)?;
         let seen = Observation::ask(&mut client, variables.is_hub(), above).map_err(lost)?;

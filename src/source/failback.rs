@@ -8,10 +8,17 @@ use super::Link;
 use super::above::Above;
 use super::failover::Candidate;
 use super::token::Token;
+use crate::config::Address;
 
 const LOOK_AROUND_EVERY: Duration = Duration::from_secs(1);
 /// How long a source may have nothing new while another is ahead of it.
 const STARVED_AFTER: Duration = Duration::from_secs(3);
+
+enum Better {
+    Nearer(Address),
+    /// It has transactions that the log lacks, and the present source has none.
+    Ahead(Address),
+}
 
 impl Link {
     /// Ends `dump` once another listed source that has all that the log has is nearer to the
@@ -19,42 +26,49 @@ impl Link {
     ///
     /// The second catches a source that is fed by this hub through other servers, and so looks healthy.
     pub(super) fn look_for_better_source(&self, dump: &Token) {
+        // What the log had when another source was first seen to be ahead, and when that was.
         let mut starving = None::<(GtidSet, Instant)>;
         while dump.sleep(LOOK_AROUND_EVERY) {
-            let view = self.view.lock().clone();
-            let Some(seen) = view.observation.as_ref().filter(|seen| !seen.is_primary()) else {
-                continue;
-            };
-            let (current, (sources, _)) = (&view.address, self.sources());
-            let others: Vec<_> = (sources.iter().filter(|source| source.address != *current))
-                .filter_map(|source| self.consider(source).ok())
-                .collect();
-            let rank = self.rank(current, seen);
-            let nearer = others.iter().find(|other| self.rank_of(other) < rank);
-
-            let executed = self.log.executed();
-            let is_idle = self.record.get().expected_of(&seen.executed).is_subset(&executed);
-            let ahead = others.iter().find(|other| is_idle && self.is_ahead(other));
-            starving = ahead.map(|_| match starving.take() {
-                Some((before, since)) if before == executed => (before, since),
-                _ => (executed, Instant::now()),
-            });
-            let is_starved =
-                starving.as_ref().is_some_and(|(_, since)| since.elapsed() > STARVED_AFTER);
-
-            let (better, reason) = match (nearer, ahead) {
-                (Some(nearer), _) => (&nearer.source.endpoint, "is nearer to the writes"),
-                (None, Some(ahead)) if is_starved => {
+            let current = self.view.lock().address.clone();
+            let (better, reason) = match self.look_around(&current) {
+                Some(Better::Nearer(nearer)) => (nearer, "is nearer to the writes"),
+                Some(Better::Ahead(ahead)) => {
+                    let executed = self.log.executed();
+                    starving.take_if(|(before, _)| *before != executed);
+                    let (_, since) = starving.get_or_insert((executed, Instant::now()));
+                    if since.elapsed() < STARVED_AFTER {
+                        continue;
+                    }
                     let dead_ends = &mut self.view.lock().dead_ends;
-                    dead_ends.retain(|it| it != current && *it != ahead.source.endpoint.address);
+                    dead_ends.retain(|address| *address != current && *address != ahead);
                     dead_ends.push(current.clone());
-                    (&ahead.source.endpoint, "has transactions that it does not get")
+                    (ahead, "has transactions that it does not get")
                 }
-                _ => continue,
+                None => {
+                    starving = None;
+                    continue;
+                }
             };
             tracing::info!(channel = self.name, "leaving {current} for {better}, which {reason}");
             dump.cancel();
         }
+    }
+
+    fn look_around(&self, current: &Address) -> Option<Better> {
+        let seen = self.view.lock().observation.clone().filter(|seen| !seen.is_primary())?;
+        let rank = self.rank(current, &seen);
+        let is_idle = self.record.get().expected_of(&seen.executed).is_subset(&self.log.executed());
+        let mut ahead = None;
+        for endpoint in self.sources().0.into_iter().filter(|other| other.address != *current) {
+            let Ok(other) = self.consider(&endpoint) else { continue };
+            if self.rank_of(&other) < rank {
+                return Some(Better::Nearer(endpoint.address));
+            }
+            if is_idle && self.is_ahead(&other) {
+                ahead.get_or_insert(Better::Ahead(endpoint.address));
+            }
+        }
+        ahead
     }
 
     /// Whether it is following a live source, and has more of that history than the log.

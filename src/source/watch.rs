@@ -36,6 +36,7 @@ pub(super) struct Watcher {
     endpoint: Endpoint,
     uuid: Uuid,
     variables: Variables,
+    /// As `Above::ask` last gave it.
     above: Above,
     semi_sync: bool,
     skipped: BTreeSet<Uuid>,
@@ -76,7 +77,12 @@ impl Watcher {
             endpoint: source.endpoint.clone(),
             uuid: source.uuid,
             variables: source.variables.clone(),
-            above: source.seen.above.clone(),
+            above: match &source.seen.above {
+                Above::Behind(_) | Above::CutOff { .. } if source.variables.is_hub() => {
+                    Above::Hidden
+                }
+                above => above.clone(),
+            },
             semi_sync: plan.semi_sync,
             skipped: plan.skipped.clone(),
             executed: source.seen.executed.clone(),
@@ -136,12 +142,15 @@ impl Watcher {
         }
     }
 
+    fn settings_period(&self) -> Duration {
+        if self.variables.is_hub() { ASK_HUB_SETTINGS_EVERY } else { ASK_SETTINGS_EVERY }
+    }
+
     fn ask_for_variables(&mut self, client: &mut Client) -> Result<(), ClientError> {
         let mut is_wanted = false;
         self.tell(|view| is_wanted = std::mem::take(&mut view.wants_variables));
         let is_hub = self.variables.is_hub();
-        let every = if is_hub { ASK_HUB_SETTINGS_EVERY } else { ASK_SETTINGS_EVERY };
-        if !is_wanted && self.asked_settings.elapsed() < every {
+        if !is_wanted && self.asked_settings.elapsed() < self.settings_period() {
             return Ok(());
         }
         let asked = Instant::now();
@@ -170,8 +179,8 @@ impl Watcher {
         self.ask_for_variables(client)?;
         let is_hub = self.variables.is_hub();
         let replicates = self.above.is_replica() || self.variables.has_group();
-        let above_every = if replicates { ASK_REPLICA_EVERY } else { ASK_SETTINGS_EVERY };
-        if !is_hub && self.asked_above.elapsed() > above_every {
+        let above_every = if replicates { ASK_REPLICA_EVERY } else { self.settings_period() };
+        if self.asked_above.elapsed() > above_every {
             self.above = Above::ask(client, &self.variables, &self.link.me())?;
             self.asked_above = Instant::now();
         }

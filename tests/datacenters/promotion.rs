@@ -1,20 +1,12 @@
 //! Which of its sources a hub settles for, and whose history it takes for its own.
 
 use binrelay_sandbox::Version::V8_4;
-use binrelay_sandbox::{Hub, Mysql, Proxy, wait_until};
+use binrelay_sandbox::{Mysql, Proxy, wait_until};
 
 use crate::{
     assert_replicated, config_of_any, create_table, hub_of_any, hub_with, insert, wait_for_error,
     wait_until_following,
 };
-
-/// Cuts the far hub off from the near one until it has turned to `fallback`.
-fn interrupt(link: &Proxy, far: &Hub, fallback: &Mysql) {
-    link.refuse();
-    link.cut();
-    wait_until_following(far, fallback.port());
-    link.resume();
-}
 
 #[test]
 fn a_far_hub_returns_from_its_own_writable_replica() {
@@ -29,7 +21,10 @@ fn a_far_hub_returns_from_its_own_writable_replica() {
     far.reload(&config_of_any(&[&link.url_for(&near.url()), &below.repl_url()]));
     far.wait_for_log("reloaded");
 
-    interrupt(&link, &far, &below);
+    link.refuse();
+    link.cut();
+    wait_until_following(&far, below.port());
+    link.resume();
     wait_until_following(&far, link.port());
     insert(&primary, 1, 10);
     assert_replicated(&primary, &below);
@@ -64,13 +59,34 @@ fn a_far_hub_leaves_a_source_that_is_below_it_at_one_remove() {
     assert_replicated(&primary, &below);
 
     // It would look for a nearer source at least twice in this many heartbeats.
-    let mut link = far.session();
+    let mut session = far.session();
     let mut ages = Vec::new();
     wait_until("three heartbeats have come", || {
-        ages.push(link.row("SHOW REPLICA LAG").number("Heartbeat_Age_Ms"));
+        ages.push(session.row("SHOW REPLICA LAG").number("Heartbeat_Age_Ms"));
         ages.windows(2).filter(|pair| pair[1] < pair[0]).count() >= 3
     });
-    assert_eq!(far.log().matches("leaving").count(), 1, "{}", far.log());
+    assert!(!far.log().contains("nearer to the writes"), "{}", far.log());
+}
+
+#[test]
+fn a_hub_that_falls_back_on_the_hub_below_it_says_so_and_returns() {
+    let primary = Mysql::start(V8_4);
+    create_table(&primary);
+    let link = Proxy::to(primary.port());
+    let mut upper = hub_with(&link.url_for(&primary.repl_url()), "");
+    let lower = hub_with(&upper.url(), "");
+    lower.wait_for(&primary.gtid_executed());
+
+    link.refuse();
+    upper.reload(&config_of_any(&[&link.url_for(&primary.repl_url()), &lower.url()]));
+    wait_until_following(&upper, lower.port());
+    wait_until("the hub knows that its source is below it", || {
+        upper.row("SHOW REPLICA LAG")["Lag_Unknown_Because"].contains("a replica of this channel")
+    });
+
+    link.resume();
+    insert(&primary, 1, 10);
+    lower.wait_for(&primary.gtid_executed());
 }
 
 #[test]
