@@ -212,7 +212,7 @@ impl Witness {
             return Err(Trouble::halt(message));
         }
         let message = format!(
-            "{message}, or, if that GTID was filled in by hand there, run START REPLICA FORCE"
+            "{message}, or, to accept the difference, run START REPLICA FORCE"
         );
         Err(Trouble::halt(message).waivable(GtidSet::from_iter([self.gtid])))
     }
