@@ -29,7 +29,7 @@ pub(crate) use pipeline::{MysqlOutput, OnConflict, Output, Pipeline};
 pub(crate) use redis::{KeyPiece, KeyTemplate, RedisMode, RedisOutput};
 pub(crate) use secret::Secret;
 pub(crate) use two_way::{ConflictRule, TwoWay};
-pub(crate) use user::{Role, User};
+pub(crate) use user::{Positions, Role, User};
 pub(crate) use values::Host;
 
 pub(crate) const DEFAULT_LISTEN: &str = "127.0.0.1:3307";

@@ -17,6 +17,14 @@ choice! {
     }
 }
 
+choice! {
+    /// Whose file a reader means, by a name that both have used.
+    enum Positions {
+        Source = "source",
+        Hub = "hub",
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct User {
     pub name: String,
@@ -24,6 +32,7 @@ pub(crate) struct User {
     pub role: Role,
     pub channel: String,
     pub filter: FilterRules,
+    pub positions: Option<Positions>,
 }
 
 impl User {
@@ -34,6 +43,7 @@ impl User {
             role: Role::Admin,
             channel: channel.into(),
             filter: FilterRules::default(),
+            positions: None,
         }
     }
 }
@@ -48,6 +58,7 @@ pub(super) struct UserTable {
     password_hash: Option<Secret>,
     role: Option<Role>,
     channel: Option<String>,
+    positions: Option<Positions>,
     include_tables: Option<List<TablePattern>>,
     #[serde(default)]
     exclude_tables: List<TablePattern>,
@@ -85,6 +96,7 @@ impl UserTable {
             role: self.role.unwrap_or(Role::Replica),
             channel,
             filter,
+            positions: self.positions,
         })
     }
 }

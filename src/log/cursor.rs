@@ -211,13 +211,13 @@ impl Log {
         let passed = segment.previous.union(&index.last().gtids);
         let gtids = next.previous.difference(&passed);
         if !gtids.is_empty() {
-            return Err(match next.number - number {
-                1 => {
+            return Err(match segment.successor() {
+                expected if expected == next.number => {
                     let problem = "it ends before its last transaction";
                     self.report(segment.damaged(Flaw { offset: segment.end(), problem }))
                 }
                 _ if oldest => Error::Purged(gtids),
-                _ => self.report(Error::Missing { segment: number + 1, gtids }),
+                expected => self.report(Error::Missing { segment: expected, gtids }),
             });
         }
         Ok(next)

@@ -23,6 +23,8 @@ pub(crate) struct Report {
 #[derive(Debug)]
 pub(crate) struct SegmentReport {
     pub name: String,
+    /// The number of the segment that should come next.
+    successor: u32,
     pub size: u64,
     pub server_version: String,
     /// All that came before the segment.
@@ -64,7 +66,7 @@ impl Report {
     fn add(&mut self, number: u32, described: SegmentReport) {
         if let Some(before) = self.segments.last() {
             let gtids = described.previous.difference(&before.previous.union(&before.gtids));
-            let after_it = segment::segment_number(&before.name).unwrap_or_default() + 1;
+            let after_it = before.successor;
             if number != after_it {
                 self.findings.push(Error::Missing { segment: after_it, gtids }.to_string());
             } else if !gtids.is_empty()
@@ -80,6 +82,7 @@ impl Report {
 fn summary(segment: &Segment, size: u64, whole: super::index::Block) -> SegmentReport {
     SegmentReport {
         name: segment.name(),
+        successor: segment.successor(),
         size,
         server_version: segment.format.server_version(),
         previous: segment.previous.clone(),
@@ -97,6 +100,7 @@ fn describe_sealed(
     report: &mut Report,
 ) -> Result<SegmentReport> {
     let segment = Segment::open_sealed(disk, dir, number)?;
+    report.findings.extend(segment.spans.load(disk, &segment)?);
     let whole = with_file(disk, &segment.path, |file| {
         let file = file.get(..segment.end() as usize).unwrap_or(file);
         let stored = segment.stored_index(disk, file).map(|index| index.last());
@@ -129,6 +133,7 @@ fn describe_last(
     let path = dir.join(segment_name(number));
     let file = disk.read(&path).map_err(Error::io("read", &path))?;
     let segment = Segment::parse(dir, number, &file)?;
+    report.findings.extend(segment.spans.load(disk, &segment)?);
     let (_, indexer, flaw) = segment.build_index(&file);
     let whole = indexer.so_far().clone();
     match flaw.filter(|_| !scan::closes_at(&file, whole.end)) {

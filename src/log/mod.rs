@@ -1,10 +1,11 @@
 //! A channel's log: one writer, any number of cursors.
 //!
 //! ```text
-//! <data_dir>/<channel>/binlog.000001        a MySQL binlog file, closed by a Rotate
-//!                      binlog.000001.idx    its sparse index, which can be rebuilt
+//! <data_dir>/<channel>/binlog.314159        a MySQL binlog file, closed by a Rotate
+//!                      binlog.314159.idx    its sparse index, which can be rebuilt
+//!                      binlog.314159.pos    where its transactions are in the source's files
+//!                      binlog.314160        the open segment
 //!                      replicas.json        the replicas that it is kept for
-//!                      binlog.000002        the open segment
 //! ```
 //!
 //! The writer appends with `write`; cursors read the same page cache through a mapping. The only
@@ -21,6 +22,8 @@ mod head;
 mod index;
 pub(crate) mod inspect;
 mod known;
+mod numbering;
+pub(crate) mod positions;
 mod recovery;
 mod registry;
 mod retention;
@@ -50,6 +53,7 @@ pub(crate) use cursor::{Cursor, Stored};
 pub(crate) use error::Error;
 pub(crate) use head::Head;
 pub(crate) use known::Attendance;
+pub(crate) use numbering::is_low_number;
 pub(crate) use registry::Logs;
 pub(crate) use retention::Pin;
 pub(crate) use segment::{Segment, segment_name, segment_number};
@@ -78,6 +82,8 @@ impl fmt::Display for Position {
 pub(crate) struct Options {
     /// The hub's, for the Rotate events that it writes.
     pub server_id: u32,
+    /// The number of the first segment, or of the next one in a log that counted from 1.
+    pub first_segment: u32,
     pub segment_size: u64,
     pub sync: SyncPolicy,
     pub retain_for: Duration,
@@ -89,7 +95,8 @@ impl Options {
     pub fn of(channel: &config::Channel, server_id: u32) -> Self {
         let config::Channel { segment_size, sync, retain_for, retain_size, hold_for, .. } =
             *channel;
-        Self { server_id, segment_size, sync, retain_for, retain_size, hold_for }
+        let first_segment = numbering::random_first_number();
+        Self { server_id, first_segment, segment_size, sync, retain_for, retain_size, hold_for }
     }
 }
 
@@ -117,7 +124,7 @@ pub(crate) struct Log {
 
 #[derive(Default)]
 struct State {
-    /// Oldest first. Numbers skip only where a file is missing.
+    /// Oldest first. Numbers skip where a file is missing, and once after low ones.
     segments: VecDeque<Arc<Segment>>,
     received: GtidSet,
     executed: GtidSet,

@@ -69,8 +69,13 @@ impl Log {
             }
         }
         segments.push(last.clone());
-        for pair in segments.windows(2).filter(|pair| pair[1].number != pair[0].number + 1) {
-            let (gone, next) = (segment_name(pair[0].number + 1), pair[1].name());
+        for segment in &segments {
+            if let Some(damage) = segment.spans.load(&*self.disk, segment)? {
+                self.warn(damage);
+            }
+        }
+        for pair in segments.windows(2).filter(|pair| pair[1].number != pair[0].successor()) {
+            let (gone, next) = (segment_name(pair[0].successor()), pair[1].name());
             self.warn(format!(
                 "{gone} is missing from {}, so readers cannot get from {} to {next}; restore it from a backup and \
                  restart the hub, or run PURGE BINARY LOGS TO '{next}'",
@@ -116,6 +121,7 @@ impl Log {
         file.sync().map_err(Error::io("sync", path))?;
         disk.sync_dir(&self.dir).map_err(Error::io("sync", &self.dir))?;
         segment.publish(so_far.end);
+        segment.spans.cut(disk, segment)?;
 
         let open = match closing {
             Some(rotate) => {

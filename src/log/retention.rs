@@ -263,7 +263,7 @@ impl Log {
     fn delete(&self, segment: &Segment) -> Result<()> {
         // The one before must be gone for good, or a crash could leave a gap.
         self.disk.sync_dir(&self.dir).map_err(Error::io("sync", &self.dir))?;
-        for path in [&segment.index_path(), &segment.path] {
+        for path in [&segment.index_path(), &segment.spans_path(), &segment.path] {
             match self.disk.remove(path) {
                 Err(error) if error.kind() != io::ErrorKind::NotFound => {
                     return Err(Error::io("delete", path)(error));

@@ -20,6 +20,7 @@ pub(crate) type Content = Vec<(EventType, Vec<u8>)>;
 pub(crate) fn options() -> Options {
     Options {
         server_id: 7,
+        first_segment: 1,
         segment_size: 4096,
         sync: SyncPolicy::Commit,
         retain_for: Duration::MAX,

@@ -7,12 +7,13 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use binrelay_protocol::event::{
-    self, EventType, FormatDescription, GtidEvent, Header, MAGIC, Rotate,
+    self, Event, EventType, FormatDescription, GtidEvent, Header, MAGIC, Rotate,
 };
 use binrelay_protocol::gtid::GtidSet;
 use parking_lot::Mutex;
 
 use super::index::{Index, Indexer};
+use super::positions::Spans;
 use super::scan::{self, Flaw};
 use super::{Error, Position, Result};
 use crate::disk::{self, Disk, Mapping};
@@ -49,6 +50,7 @@ pub(crate) struct Segment {
     /// The offset of the first transaction.
     pub start: u64,
     pub(super) path: PathBuf,
+    pub(super) spans: Spans,
     /// The watermark: the end of the last transaction that may be read.
     end: AtomicU64,
     /// Set once `end` is final: the closing Rotate, or nothing if the file lacks it.
@@ -74,6 +76,7 @@ impl Segment {
             previous,
             start,
             path: dir.join(segment_name(number)),
+            spans: Spans::default(),
             end: AtomicU64::new(start),
             closing: OnceLock::new(),
             first_commit: OnceLock::new(),
@@ -112,7 +115,7 @@ impl Segment {
         with_file(disk, &dir.join(segment_name(number)), |file| {
             let segment = Self::parse(dir, number, file)?;
             let len = file.len() as u64;
-            let rotate = len.saturating_sub(segment.rotate(0, 0).len() as u64);
+            let rotate = len.saturating_sub(segment.rotate(number + 1, 0, 0).len() as u64);
             let end =
                 if rotate >= segment.start && scan::closes_at(file, rotate) { rotate } else { len };
             segment.publish(end);
@@ -164,9 +167,18 @@ impl Segment {
         self.closing.get_or_init(|| closing);
     }
 
+    /// The number of the next segment, as the closing Rotate names it.
+    pub(super) fn successor(&self) -> u32 {
+        let named = || {
+            let rotate = Rotate::parse(Event::first(self.closing()?).ok()?.body()).ok()?;
+            segment_number(str::from_utf8(rotate.file).ok()?).filter(|&next| next > self.number)
+        };
+        named().unwrap_or(self.number + 1)
+    }
+
     /// The Rotate that would close the segment at its watermark.
-    pub(super) fn rotate(&self, server_id: u32, timestamp: u32) -> Vec<u8> {
-        let next = segment_name(self.number + 1);
+    pub(super) fn rotate(&self, next: u32, server_id: u32, timestamp: u32) -> Vec<u8> {
+        let next = segment_name(next);
         let body = Rotate { offset: MAGIC.len() as u64, file: next.as_bytes() }.body();
         let header = Header { timestamp, ..Header::new(EventType::ROTATE, server_id) };
         let mut rotate = Vec::new();

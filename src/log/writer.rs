@@ -10,12 +10,15 @@ use parking_lot::MutexGuard;
 
 use super::commit::OpenSegment;
 use super::index::{Index, Indexer};
+use super::positions::{SourcePlace, Span};
 use super::{Appended, Error, Log, Result, Segment};
 use crate::disk::{self, File};
 
 const BUFFER_SIZE: usize = 1 << 20;
 /// With this many transactions unsynced the writer waits for the disk, which bounds their memory.
 const MOST_UNSYNCED: usize = 1 << 16;
+/// A segment's spans are all written again with each new one, so there must be few.
+const MOST_SPANS: usize = 64;
 const ROTATE_PATIENCE: Duration = Duration::from_secs(30);
 
 /// Offsets in the open segment: `watermark ≤ queued_end ≤ whole_end`, and `queued_end ≤ written`.
@@ -125,6 +128,44 @@ impl Appender<'_> {
             self.writer.next_format = Some(newest.format.with_created(0));
         }
         Ok(())
+    }
+
+    /// All that is whole in the log, and what came before it.
+    pub fn received(&self) -> &GtidSet {
+        &self.writer.received
+    }
+
+    pub fn has_spans(&self) -> bool {
+        self.log.last_span().is_some()
+    }
+
+    /// Where the log ends in the source's files, if that is known. Only between transactions.
+    pub fn source_end(&mut self) -> Result<Option<SourcePlace>> {
+        self.flush()?;
+        self.log.commit()?;
+        self.log.source_end()
+    }
+
+    /// Says where the transactions to come are in the source's files. Only between transactions.
+    pub fn begin_span(&mut self, span: Span) -> Result<()> {
+        let is_due = |(segment, _): &(Arc<Segment>, _)| {
+            // A log with low numbers leaves them at once, though its source may be idle.
+            let must_jump = self.log.number_after(segment.number) != segment.number + 1;
+            must_jump || segment.spans.len() >= MOST_SPANS
+        };
+        if self.writer.open.as_ref().is_none_or(is_due) {
+            self.want_new_segment()?;
+            self.rotate()?;
+        }
+        self.flush()?;
+        self.log.commit()?;
+        let (segment, _) = self.writer.open.clone().ok_or(Error::NotStarted)?;
+        let begun = self.log.begin_span(&segment, span);
+        if begun.is_err() {
+            // It may be on disk all the same, and would then claim whatever came next.
+            self.want_new_segment()?;
+        }
+        begun
     }
 
     /// Begins a transaction. Its events follow, the GTID event first, and then [`Self::end`].
@@ -333,7 +374,9 @@ impl Appender<'_> {
         self.log.commit()?;
         // Not the time of day: `mysqlbinlog --stop-datetime` would stop at it, short of later segments.
         let timestamp = if segment.end() > segment.start { self.writer.last_timestamp } else { 0 };
+        let next = self.log.number_after(segment.number);
         let rotate = segment.rotate(
+            next,
             self.log.options.lock().server_id,
             timestamp.max(segment.format.header().timestamp),
         );
@@ -353,9 +396,11 @@ impl Appender<'_> {
     fn open_segment(&mut self) -> Result<()> {
         let log = self.log;
         let format = self.writer.next_format.clone().ok_or(Error::NotStarted)?;
-        let number = log.newest.load(Ordering::Acquire) + 1;
+        let newest = log.state.lock().segments.back().cloned();
+        let number = newest.map_or_else(|| log.number_after(0), |newest| newest.successor());
         let segment =
             Arc::new(Segment::new(&log.dir, number, format, self.writer.received.clone()));
+        log.carry_span_over(&segment)?;
         let file = disk::replace(&*log.disk, &segment.path, &segment.head())
             .map_err(Error::io("create", &segment.path))?;
         let open = OpenSegment {

@@ -35,6 +35,8 @@ pub(super) struct Peer {
     pub database: Option<String>,
     /// The `program_name` that it gave, or nothing.
     pub program: String,
+    /// The `_client_name`, which its driver gives.
+    pub driver: String,
     pub takes_several_statements: bool,
 }
 
@@ -144,15 +146,15 @@ fn exchange(
         .start_compression(compression, login.zstd_level.unwrap_or(3).clamp(1, MAX_ZSTD_LEVEL))?;
     connection.set_deadline(None);
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    let program = login
-        .attributes
-        .iter()
-        .find(|(name, _)| *name == b"program_name")
-        .map(|(_, value)| text(value));
+    let attribute = |wanted: &[u8]| {
+        let found = login.attributes.iter().find(|(name, _)| *name == wanted);
+        found.map(|(_, value)| text(value)).unwrap_or_default()
+    };
     Ok(Peer {
         user,
         database: login.database.map(text),
-        program: program.unwrap_or_default(),
+        program: attribute(b"program_name"),
+        driver: attribute(b"_client_name"),
         takes_several_statements: login.capabilities & MULTI_STATEMENTS != 0,
     })
 }

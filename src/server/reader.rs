@@ -26,6 +26,8 @@ pub(super) struct Reader {
     pub declared: Vec<Uuid>,
     /// What it set `@source_binlog_checksum` to.
     pub checksum: Option<String>,
+    /// It goes by `@@binlog_checksum`, whatever a Format_description says, as python-mysql-replication does.
+    pub ignores_description: bool,
     pub heartbeat_period: Option<Duration>,
     program: String,
     registered: Option<Register>,
@@ -64,6 +66,8 @@ impl Reader {
             uuid: variable(["replica_uuid", "slave_uuid"]).and_then(|uuid| uuid.parse().ok()),
             declared: declared.map(|(tsid, _)| tsid.uuid).collect(),
             checksum: variable(["source_binlog_checksum", "master_binlog_checksum"]),
+            ignores_description: peer.driver == "pymysql"
+                && sql.user_variable("mariadb_slave_capability").is_some(),
             heartbeat_period: (nanoseconds.filter(|&period| period >= 1.0))
                 .map(|period| Duration::from_nanos(period as u64).max(SHORTEST_HEARTBEAT_PERIOD)),
             program: peer.program.clone(),

@@ -211,9 +211,7 @@ impl Witness {
         if self.source_is_origin {
             return Err(Trouble::halt(message));
         }
-        let message = format!(
-            "{message}, or, to accept the difference, run START REPLICA FORCE"
-        );
+        let message = format!("{message}, or, to accept the difference, run START REPLICA FORCE");
         Err(Trouble::halt(message).waivable(GtidSet::from_iter([self.gtid])))
     }
 }

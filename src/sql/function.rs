@@ -88,6 +88,9 @@ impl Evaluator<'_> {
             ("GTID_SUBSET", [a, b]) => &|| Ok(gtid_set(a)?.is_subset(&gtid_set(b)?).into()),
             ("GTID_SUBTRACT", [a, b]) => &|| Ok(gtids(&gtid_set(a)?.difference(&gtid_set(b)?))),
             ("GTID_SET_AT", [time]) => &|| self.gtid_set_at(time::parse(time)?),
+            ("GTID_SET_AT_POSITION", [file, offset] | [file, offset, _]) => {
+                &|| self.gtid_set_at_position(file, offset, values.get(2))
+            }
             _ if FUNCTIONS.split(", ").any(|known| known == name) => {
                 return Err(Code::ARGUMENT_COUNT.error(format!("wrong arguments for {name}()")));
             }
@@ -123,7 +126,8 @@ impl Evaluator<'_> {
 }
 
 const FUNCTIONS: &str = "COALESCE, CONCAT, CONNECTION_ID, COUNT, CURRENT_TIMESTAMP, CURRENT_USER, \
-    DATABASE, DATE_ADD, DATE_SUB, FROM_UNIXTIME, GTID_SET_AT, GTID_SUBSET, GTID_SUBTRACT, IF, \
+    DATABASE, DATE_ADD, DATE_SUB, FROM_UNIXTIME, GTID_SET_AT, GTID_SET_AT_POSITION, \
+    GTID_SUBSET, GTID_SUBTRACT, IF, \
     IFNULL, LOWER, NOW, SCHEMA, SUBSTRING_INDEX, UNIX_TIMESTAMP, UPPER, USER, UTC_TIMESTAMP, UUID, \
     VERSION, WAIT_FOR_EXECUTED_GTID_SET";
 

@@ -8,6 +8,7 @@ mod error;
 mod evaluate;
 mod function;
 mod pipeline;
+mod position;
 mod prepared;
 mod query;
 mod rows;

@@ -292,24 +292,21 @@ fn retention_keeps_what_is_unacknowledged_or_undecided_and_the_size_cap_is_repor
     let batch = expect(&mut session, "FETCH 9 FROM s", "c4");
     session.exec(&format!("ACK s BATCH {batch}; CREATE SUBSCRIPTION late FROM NOW"));
 
+    let oldest = segments(&hub).pop_first().unwrap();
+    let is_needed = format!("{oldest} is still needed by subscription s");
     hub.kill();
     hub.set_config(&config(&source, "retain_for = '1ms'", CLERK));
     hub.restart();
-    assert!(
-        purge_all(&hub)
-            .unwrap_err()
-            .message
-            .contains("binlog.000001 is still needed by subscription s")
-    );
+    assert!(purge_all(&hub).unwrap_err().message.contains(&is_needed));
     commit(&source, &hub, "XA ROLLBACK 'undone'; XA COMMIT 'kept'");
     let mut session = hub.session();
     expect(&mut session, "FETCH 9 FROM late", "c1, c2");
     let batch = expect(&mut session, "FETCH 1 FROM s", "c1");
     session.exec(&format!("DROP SUBSCRIPTION late; ACK s BATCH {batch}; ROLLBACK SUBSCRIPTION s"));
-    assert!(purge_all(&hub).unwrap_err().message.contains("binlog.000001 is still needed"));
+    assert!(purge_all(&hub).unwrap_err().message.contains(&format!("{oldest} is still needed")));
     let batch = expect(&mut session, "FETCH 9 FROM s", "c2");
     session.exec(&format!("ACK s BATCH {batch}; ROLLBACK SUBSCRIPTION s"));
-    wait_until("age purges what is acknowledged", || !segments(&hub).contains("binlog.000001"));
+    wait_until("age purges what is acknowledged", || !segments(&hub).contains(&oldest));
 
     hub.set_config(&config(&source, "segment_size = '16KiB'\nretain_size = '64KiB'", CLERK));
     hub.restart();

@@ -50,9 +50,9 @@ fn hub_serves_what_the_source_has_purged_and_starts_where_it_is_told() {
     );
 
     hub.exec("FLUSH BINARY LOGS");
-    assert_eq!(&hub.row("SHOW BINARY LOG STATUS")["File"], "binlog.000003");
+    assert_eq!(&hub.row("SHOW BINARY LOG STATUS")["File"], hub.segment_name("main", 2));
     assert_eq!(hub.try_exec("PURGE BINARY LOGS TO 'binlog.000009'").unwrap_err().code, 1373);
-    hub.exec("PURGE BINARY LOGS TO 'binlog.000002'");
+    hub.exec(&format!("PURGE BINARY LOGS TO '{}'", hub.segment_name("main", 1)));
     assert_eq!((purged(&hub), hub.segments("main").len()), (format!("{uuid}:1-4"), 2));
     too_late.replicate_from(hub.port(), "repl", "secret", "");
     assert!(

@@ -55,7 +55,8 @@ fn ingest_pauses_on_a_full_disk_and_a_damaged_last_segment_is_fetched_again() {
         read_remotely(&hub),
         ((1..=8).map(|n| format!("{}:{n}", source.uuid())).collect(), None)
     );
-    let is_aside = |path: &_| Path::to_string_lossy(path).contains("binlog.000001.damaged-");
+    let aside_name = format!("{}.damaged-", hub.segment_name("main", 0));
+    let is_aside = |path: &_| Path::to_string_lossy(path).contains(&aside_name);
     let aside = tree(&hub.data_dir()).into_iter().find(|path| is_aside(path)).unwrap();
     assert!(aside.metadata().unwrap().len() > size - 150_000);
     assert!(hub.log().contains(&format!("it was moved to {}", aside.display())));

@@ -7,6 +7,7 @@ mod fixture;
 mod history;
 mod limits;
 mod links;
+mod old_names;
 mod raw;
 mod redial;
 mod saboteur;

@@ -20,7 +20,7 @@ fn source_with_rows(version: Version) -> Mysql {
     source
 }
 
-fn mysqlbinlog(version: Version, port: u16, arguments: &[&str]) -> Command {
+pub fn mysqlbinlog(version: Version, port: u16, arguments: &[&str]) -> Command {
     let mut command = version.client("mysqlbinlog", port, "repl", "secret");
     command.args(["--read-from-remote-server", "--verify-binlog-checksum"]).args(arguments);
     if version == Version::V5_7 {
@@ -36,27 +36,32 @@ fn mysqlbinlog_of_every_version_reads_lists_copies_and_follows() {
     let mut hub = hub_with(&source.repl_url(), "");
     hub.wait_for(&source.gtid_executed());
     let (all, uuid) = (verify_segments(&hub, V8_4), source.uuid());
+    let first = &hub.segment_name("main", 0)[..];
 
     for version in [Version::V5_7, Version::V8_0, V8_4, Version::V9_6] {
-        let list = |arguments| gtids_in(&run(&mut mysqlbinlog(version, hub.port(), arguments)));
-        assert_eq!(list(&["binlog.000001"]), all[..4]);
-        assert_eq!(list(&["--to-last-log", "binlog.000001"]), all);
+        let list =
+            |arguments: &[&str]| gtids_in(&run(&mut mysqlbinlog(version, hub.port(), arguments)));
         let by_gtid = format!(
             "--read-from-remote-{}=BINLOG-DUMP-GTIDS",
             if version < V8_4 { "master" } else { "source" }
         );
-        let mut command = version.client("mysqlbinlog", hub.port(), "repl", "secret");
-        command.args([
-            &by_gtid,
-            &format!("--exclude-gtids={uuid}:1-3:5"),
-            "--ssl-mode=DISABLED",
-            "--to-last-log",
-            "binlog.000001",
-        ]);
-        assert_eq!(gtids_in(&run(&mut command)), [&all[3][..], &all[5]]);
+        // By the hub's name for it, and by the source's.
+        for file in [first, "binlog.000001"] {
+            assert_eq!(list(&[file]), all[..4]);
+            assert_eq!(list(&["--to-last-log", file]), all);
+            let mut command = version.client("mysqlbinlog", hub.port(), "repl", "secret");
+            command.args([
+                &by_gtid,
+                &format!("--exclude-gtids={uuid}:1-3:5"),
+                "--ssl-mode=DISABLED",
+                "--to-last-log",
+                file,
+            ]);
+            assert_eq!(gtids_in(&run(&mut command)), [&all[3][..], &all[5]]);
+        }
 
         let copies = scratch_dir();
-        run(mysqlbinlog(version, hub.port(), &["--raw", "--to-last-log", "binlog.000001"])
+        run(mysqlbinlog(version, hub.port(), &["--raw", "--to-last-log", first])
             .current_dir(copies.path()));
         for segment in hub.segments("main") {
             let copy = copies.path().join(segment.file_name().unwrap());
@@ -69,10 +74,8 @@ fn mysqlbinlog_of_every_version_reads_lists_copies_and_follows() {
 
     // Both have the same server id, and neither takes the other's place.
     let mut followers = [(); 2].map(|()| {
-        let (copies, mut command) = (
-            scratch_dir(),
-            mysqlbinlog(V8_4, hub.port(), &["--raw", "--stop-never", "binlog.000001"]),
-        );
+        let (copies, mut command) =
+            (scratch_dir(), mysqlbinlog(V8_4, hub.port(), &["--raw", "--stop-never", first]));
         command.current_dir(copies.path());
         (Process::spawn("mysqlbinlog", command), copies)
     });
@@ -82,7 +85,8 @@ fn mysqlbinlog_of_every_version_reads_lists_copies_and_follows() {
     let newest = std::fs::read(hub.segments("main").pop().unwrap()).unwrap();
     for (_, copies) in &followers {
         wait_until("the new file is copied", || {
-            std::fs::read(copies.path().join("binlog.000003")).is_ok_and(|copy| copy == newest)
+            std::fs::read(copies.path().join(hub.segment_name("main", 2)))
+                .is_ok_and(|copy| copy == newest)
         });
     }
     hub.stop();
@@ -102,11 +106,12 @@ fn python_mysql_replication_reads_by_position_and_by_gtid() {
             .replace('\n', " ")
     };
 
-    assert_eq!(read(&["binlog.000001", "4"]), "1 2 3 4 ");
+    let [first, second] = [0, 1].map(|nth| hub.segment_name("main", nth));
+    assert_eq!(read(&[&first, "4"]), "1 2 3 4 ");
     assert_eq!(read(&[&format!("{}:1-3:5", source.uuid())]), "2 4 ");
-    let events = hub.query("SHOW BINLOG EVENTS IN 'binlog.000002'");
+    let events = hub.query(&format!("SHOW BINLOG EVENTS IN '{second}'"));
     let inside_last = events.iter().rfind(|event| &event["Event_type"] == "Table_map").unwrap();
-    assert_eq!(read(&["binlog.000002", &inside_last["Pos"]]), "4 ");
+    assert_eq!(read(&[&second, &inside_last["Pos"]]), "4 ");
 }
 
 #[test]
@@ -116,8 +121,13 @@ fn what_cannot_be_served_gets_mysqls_error() {
     let hub = Hub::with_config(BINRELAY, &(config(&source.repl_url(), "") + monitor));
     hub.wait_for(&source.gtid_executed());
 
+    let first = &hub.segment_name("main", 0)[..];
     for (arguments, error) in [
-        (&["binlog.000009"][..], "Could not find first log file name"),
+        (&["binlog.999999"][..], "Could not find first log file name"),
+        (&["other.000001"], "Could not find first log file name"),
+        (&["--start-position=999999", first], "position > file size"),
+        (&["--start-position=10", first], "in the middle of an event"),
+        (&["--start-position=200", first], "in the middle of an event"),
         (&["../hub.json"], "Could not find first log file name"),
         (&["--start-position=999999", "binlog.000001"], "position > file size"),
         (&["--start-position=10", "binlog.000001"], "in the middle of an event"),

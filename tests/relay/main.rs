@@ -5,6 +5,8 @@ mod clients;
 mod common;
 mod crashes;
 mod lag;
+mod positions;
+mod positions_refused;
 mod running;
 mod sources;
 mod unusable_sources;

@@ -4,6 +4,7 @@ use binrelay_protocol::event::{EventType, Events};
 use binrelay_protocol::transaction::Transaction;
 use binrelay_sandbox::{Mysql, Version};
 
+use crate::positions::assert_serves_the_files_of;
 use crate::{assert_replicated, count, hub_with, verify_segments};
 
 fn parallel_replica(version: Version) -> binrelay_sandbox::MysqlBuilder {
@@ -22,8 +23,9 @@ fn relay_workloads(version: Version) {
     ]);
     let hub = hub_with(&source.repl_url(), "segment_size = '1MiB'");
     by_gtid.replicate_from(hub.port(), "repl", "secret", "");
-    let top = "SOURCE_LOG_FILE='binlog.000001', SOURCE_LOG_POS=4";
-    by_position.replicate_from(hub.port(), "repl", "secret", top);
+    hub.wait_for("");
+    let top = format!("SOURCE_LOG_FILE='{}', SOURCE_LOG_POS=4", hub.segment_name("main", 0));
+    by_position.replicate_from(hub.port(), "repl", "secret", &top);
 
     source.run_all_workloads();
 
@@ -35,6 +37,7 @@ fn relay_workloads(version: Version) {
         hub.segments("main").len() > source.query("SHOW BINARY LOGS").len(),
         "the hub made cuts of its own"
     );
+    assert_serves_the_files_of(&source, &hub);
 }
 
 #[test]

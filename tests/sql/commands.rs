@@ -114,11 +114,12 @@ fn inspect_describes_a_running_hubs_log_and_finds_a_flipped_bit() {
     fs::write(oldest, bytes).unwrap();
     let (status, printed) = binrelay(&["inspect", "--check"], &hub.data_dir().join("east"));
     assert_eq!(status, 1, "{printed}");
-    assert_contains(&printed, "binlog.000001 is damaged at offset");
+    let damage = format!("{} is damaged at offset", hub.segment_name("east", 0));
+    assert_contains(&printed, &damage);
 
     hub.restart();
     let refused = hub.try_query("SHOW BINLOG EVENTS").unwrap_err();
-    assert_contains(&refused.message, "binlog.000001 is damaged at offset");
+    assert_contains(&refused.message, &damage);
 
     let (status, printed) = binrelay(&["inspect"], scratch_dir().path());
     assert_eq!(status, 2, "{printed}");

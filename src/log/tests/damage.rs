@@ -74,7 +74,8 @@ fn recovery_keeps_what_it_cuts_off_after_any_flipped_bit_in_the_last_segment() {
         assert!(log.status().warnings[0].contains("was moved to"), "byte {flipped}");
 
         let names = disk.list(Path::new(DIR)).unwrap().into_iter();
-        let parts = names.filter(|name| name.starts_with("binlog.000003"));
+        let parts =
+            names.filter(|name| name.starts_with("binlog.000003") && !name.ends_with(".pos"));
         let kept: Vec<_> = parts.flat_map(|name| disk.read(&path(&name)).unwrap()).collect();
         assert_eq!(kept, damaged, "byte {flipped}");
     }
@@ -86,6 +87,16 @@ fn an_index_with_any_flipped_bit_is_rebuilt() {
     for (flipped, disk) in with_each_byte_flipped(name) {
         assert_eq!(samples::read_all(&open(&disk)).0.len(), 6, "byte {flipped}");
         assert_eq!(disk.read(&path(name)).unwrap(), sound.read(&path(name)).unwrap());
+    }
+}
+
+#[test]
+fn a_flipped_bit_in_the_sources_positions_is_reported_and_stops_no_other_reader() {
+    for (flipped, disk) in with_each_byte_flipped("binlog.000002.pos") {
+        let log = open(&disk);
+        assert!(log.status().warnings[0].contains("000002.pos is damaged"), "byte {flipped}");
+        assert!(findings(&disk).contains("000002.pos is damaged"), "byte {flipped}");
+        assert_eq!(samples::read_all(&log).0.len(), 6, "byte {flipped}");
     }
 }
 

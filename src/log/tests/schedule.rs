@@ -11,6 +11,7 @@ use fastrand::Rng;
 
 use crate::config::SyncPolicy;
 use crate::disk::simulated::{Faults, SECTOR, SimulatedDisk, SyncSite};
+use crate::log::positions::{Names, SourceFile, SourcePlace, Span, Trail};
 use crate::log::samples::{self, Content};
 use crate::log::{self, Log, Options, Position, inspect};
 
@@ -37,6 +38,10 @@ pub(super) struct Schedule {
     removed_sync: Option<SyncSite>,
     /// Every form in which each transaction was sent: after a failover it comes back in another.
     sent: BTreeMap<u64, Vec<Content>>,
+    /// And every place in the source's files that it was sent from.
+    sent_from: BTreeMap<u64, Vec<SourcePlace>>,
+    /// Where the source is.
+    place: SourcePlace,
     /// The number that the source sends next.
     next: u64,
     /// All up to this number was served after a sync, and so may have been acknowledged.
@@ -58,6 +63,8 @@ impl Schedule {
             rng,
             removed_sync,
             sent: BTreeMap::new(),
+            sent_from: BTreeMap::new(),
+            place: top_of_file(0),
             next: 0,
             safe_through: 0,
             seen: BTreeMap::new(),
@@ -134,7 +141,18 @@ impl Schedule {
         }
         self.count_as_safe(log);
         self.next = log.executed().count() + 1;
+        let end = log.appender().source_end()?;
+        match end.filter(|_| self.rng.u8(..4) != 0) {
+            Some(end) => self.place = end,
+            None => self.begin_file(log)?,
+        }
         Ok(())
+    }
+
+    fn begin_file(&mut self, log: &Log) -> log::Result<()> {
+        self.place = top_of_file(self.story.len());
+        self.story.push(format!("the source is at {}", self.place));
+        log.appender().begin_span(Span::new(Some(self.place.clone()), None, Names::default()))
     }
 
     fn act(&mut self, log: &Log) -> log::Result<()> {
@@ -157,6 +175,7 @@ impl Schedule {
             }
             2 => {
                 self.story.push("the source rotates".into());
+                self.begin_file(log)?;
                 log.appender().change_format(samples::format());
                 Ok(())
             }
@@ -196,6 +215,8 @@ impl Schedule {
                 appender.replace_opening(samples::header(events[0].0), &events[0].1)?;
             }
             appender.end();
+            self.place.offset +=
+                events.iter().map(|it| event::size_with(&it.1) as u64).sum::<u64>();
             self.next += 1;
         }
         appender.flush()?;
@@ -213,6 +234,7 @@ impl Schedule {
             events[0] = samples::measured_opening(self.next, following.sum());
         }
         self.sent.entry(self.next).or_default().push(events.clone());
+        self.sent_from.entry(self.next).or_default().push(self.place.clone());
         events
     }
 
@@ -246,10 +268,41 @@ impl Schedule {
                 promise!(*first == now, "{number} has changed since it was read at {}", first.0);
             }
         }
+        for (number, place) in source_places(log).map_err(|error| error.to_string())? {
+            let is_right = match &place {
+                Some(place) => self.sent_from[&number].contains(place),
+                // A purge that was interrupted has deleted the spans and not yet their segment.
+                None => number <= self.purge_allowed_through,
+            };
+            promise!(is_right, "{number} was not sent from {:?}", place.map(|it| it.to_string()));
+        }
         let report = inspect::describe(&self.disk, Path::new(samples::DIR), true);
         let findings = report.map_err(|error| error.to_string())?.findings;
         promise!(findings.is_empty(), "inspect finds {findings:?}");
         Ok(())
+    }
+}
+
+fn top_of_file(number: usize) -> SourcePlace {
+    let (name, head) = (format!("source.{number}"), samples::format().at_top());
+    let file = Arc::new(SourceFile::new(samples::ORIGIN, name, head).unwrap());
+    SourcePlace { offset: file.start(), file }
+}
+
+/// Where the log says that each transaction is at the source.
+fn source_places(log: &Arc<Log>) -> log::Result<Vec<(u64, Option<SourcePlace>)>> {
+    let (mut cursor, mut places) = (log.cursor_at_oldest()?, Vec::new());
+    let mut trail = Trail::at(log, &cursor)?;
+    loop {
+        while trail.cross(&cursor).is_some() {}
+        if let Some(transaction) = cursor.peek()? {
+            places.push((transaction.gtid().number, trail.place.clone()));
+            trail.pass(transaction.bytes());
+            let len = transaction.bytes().len();
+            cursor.advance(len);
+        } else if !cursor.next_segment()? {
+            return Ok(places);
+        }
     }
 }
 

@@ -1,21 +1,28 @@
 //! Sending the log to a reader, as a primary's dump thread does.
 
 mod origin;
+mod out;
+mod source_start;
+mod source_stream;
 mod start;
 mod stream;
 
+use std::convert::Infallible;
 use std::io;
 use std::time::Duration;
 
+use binrelay_protocol::gtid::GtidSet;
 use binrelay_protocol::wire::reply::{EOF, ServerError};
 
 use super::Server;
 use super::reader::Reader;
 use super::sessions::Entry;
 use crate::filter::FilterError;
-use crate::log;
+use crate::log::{self, Cursor};
 use crate::net::Connection;
 pub(super) use origin::Doubts;
+use origin::Sieve;
+use out::Out;
 
 /// A replica that gets this stops for good, so it is only for what retrying cannot cure.
 const FATAL_ERROR_READING_BINLOG: u16 = 1236;
@@ -72,7 +79,7 @@ pub(super) fn serve(
     reader: &Reader,
 ) -> io::Result<()> {
     let (channel, user, address) = (&reader.user.channel, &reader.user.name, session.address);
-    let Err(end) = stream::run(server, connection, session, reader);
+    let Err(end) = run(Out::new(server, reader, connection), session);
     let last_packet = match end {
         End::Io(error) => {
             tracing::info!(channel, user, "the reader at {address} has gone: {error}");
@@ -95,6 +102,37 @@ pub(super) fn serve(
     connection.send(&last_packet)?;
     // Closing on unread input, such as a keep-alive ping, would reset the link and lose the end.
     connection.discard_input()
+}
+
+fn run(mut out: Out<'_>, session: &Entry) -> Result<Infallible, End> {
+    let (server, reader) = (out.server, out.reader);
+    start::check_request(reader)?;
+    let link = server.links.get(&reader.user.channel).ok_or(End::Closed)?;
+    let log = &link.log;
+    let sieve = Sieve::new(reader, &server.doubts, &link);
+    while !log.wait_for(&GtidSet::new(), LOOK_UP_EVERY) {
+        check_wanted(out.connection, reader)?;
+        if log.is_closed() {
+            return Err(End::Closed);
+        }
+    }
+    origin::check_skipped(server, &link, reader)?;
+    let begin = |cursor: &Cursor| {
+        let (channel, user, address) = (&link.name, &reader.user.name, session.address);
+        reader.sent.lock().position = Some(cursor.position());
+        cursor.set_holder(format!("reader '{user}' at {address}"));
+        tracing::info!(channel, user, "serving the reader at {address} from {}", cursor.position());
+        reader.attend(session, log, cursor)
+    };
+    if source_start::is_meant(&link, &mut out)? {
+        let found = source_start::find(&link, &mut out)?;
+        let _attendance = begin(&found.cursor);
+        source_stream::run(log, out, sieve, found)
+    } else {
+        let start = start::find(log, reader, &link.skipped_origins())?;
+        let _attendance = begin(&start.cursor);
+        stream::run(&link, out, sieve, start)
+    }
 }
 
 /// Ends the dump if its peer has hung up or come back on another connection.

@@ -1,16 +1,17 @@
-//! Where a dump request begins in the log, or why it cannot.
+//! Where a dump by GTID set or by the hub's own position begins in the log, or why it cannot.
 
 use std::sync::Arc;
 
 use binrelay_protocol::event::{Events, MAGIC};
 use binrelay_protocol::gtid::GtidSet;
+use binrelay_protocol::wire::command::Dump;
 
 use super::End;
 use crate::log::{self, Cursor, Log, Position, segment_number};
 use crate::server::reader::Reader;
 
-pub(super) const UNKNOWN_FILE: &str = "Could not find first log file name in binary log index file. The hub's files and \
-    positions are its own: see SHOW BINARY LOGS on the hub, or use auto-position";
+pub(super) const UNKNOWN_FILE: &str = "Could not find first log file name in binary log index file. It is neither one of \
+    the hub's files (see SHOW BINARY LOGS on the hub) nor one of its source's; name one of those, or use auto-position";
 
 pub(super) struct Start {
     /// Before the transaction that holds `offset`, or the first that the reader lacks.
@@ -26,10 +27,19 @@ pub(super) fn check_request(reader: &Reader) -> Result<(), End> {
     } else if reader.request.gtids.is_none() && !reader.user.filter.is_empty() {
         "This user has a filter, and a filtered stream has no positions to resume from: use auto-position \
          (SOURCE_AUTO_POSITION=1, or a dump by GTID set)"
+    } else if reader.request.offset < MAGIC.len() as u64
+        && (reader.request.gtids.is_none() || !reader.request.file.is_empty())
+    {
+        "Client requested source to start replication from position < 4"
     } else {
         return Ok(());
     };
     Err(End::Refused(problem.into()))
+}
+
+/// Without any folder.
+pub(super) fn file_name(request: &Dump) -> &str {
+    request.file.rsplit('/').next().unwrap_or_default()
 }
 
 /// `skipped` are the origins that the channel leaves out.
@@ -42,7 +52,7 @@ pub(super) fn find(log: &Arc<Log>, reader: &Reader, skipped: &[uuid::Uuid]) -> R
         return Ok(Start { cursor: log.cursor_after(&had)?, offset: top });
     }
 
-    let segment = match request.file.rsplit('/').next().unwrap_or_default() {
+    let segment = match file_name(request) {
         "" => log.cursor_at_oldest()?.position().segment,
         name => segment_number(name).ok_or(End::Refused(UNKNOWN_FILE.into()))?,
     };
@@ -50,9 +60,6 @@ pub(super) fn find(log: &Arc<Log>, reader: &Reader, skipped: &[uuid::Uuid]) -> R
     let refuse = |problem: &str| {
         End::Refused(format!("Client requested source to start replication from {problem}"))
     };
-    if offset < top {
-        return Err(refuse("position < 4"));
-    }
     let (mut cursor, _) = log.locate(position).map_err(|error| match error {
         log::Error::NotAnEvent(_) => {
             refuse(&format!("position > file size, at {position}; see SHOW BINARY LOGS on the hub"))

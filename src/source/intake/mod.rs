@@ -1,8 +1,9 @@
 //! Turns the packets of a dump into transactions in the log.
 //!
 //! Only headers, GTID events and transaction ends are looked at, so unknown events pass through.
-//! Nothing is believed before its checksum is, and no event is ever held whole in memory.
+//! Nothing is believed before its checksum is, and no event of a transaction is ever held whole in memory.
 
+mod positions;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod replay;
 #[cfg(test)]
@@ -29,15 +30,20 @@ use super::trouble::{Trouble, code};
 use crate::client::ClientError;
 use crate::config::Endpoint;
 use crate::log::Appender;
+use positions::{Tracker, Upstream};
 
 /// A source's UUID and one of its files: the span of one logical clock.
 pub(super) type UpstreamFile = (Uuid, Arc<str>);
+
+/// The largest event outside a transaction that is read: a Previous_gtids of a million intervals.
+const LARGEST_KEPT: u32 = 32 << 20;
 
 type Taken<T = ()> = Result<T, Trouble>;
 
 pub(super) struct Plan {
     pub source: Endpoint,
     pub source_uuid: Uuid,
+    pub source_is_hub: bool,
     pub semi_sync: bool,
     /// What the first segment is to start after, if the log has none yet.
     pub start: Option<GtidSet>,
@@ -61,6 +67,7 @@ pub(super) struct Intake<'a> {
     ack: Option<Place>,
     transaction: Option<Arriving>,
     large: Option<Large>,
+    positions: Tracker,
     pub heartbeats: u64,
     pub last_origin: Option<Uuid>,
 }
@@ -88,11 +95,21 @@ struct Large {
     body_left: usize,
     checksum: crc32fast::Hasher,
     trailer: Vec<u8>,
+    /// Its header and body so far, if it says where the source is.
+    kept: Option<Vec<u8>>,
 }
 
 impl<'a> Intake<'a> {
     pub fn new(plan: Plan, last_file: &'a mut Option<UpstreamFile>) -> Self {
+        let upstream = if !plan.skipped.is_empty() {
+            Upstream::Partial
+        } else if plan.source_is_hub {
+            Upstream::Hub
+        } else {
+            Upstream::Server(plan.source_uuid)
+        };
         Self {
+            positions: Tracker::new(upstream),
             plan,
             last_file,
             checksums: true,
@@ -220,11 +237,16 @@ impl<'a> Intake<'a> {
         let body = &bytes[HEADER_LEN..][..body_len];
         if matches!(header.kind, EventType::HEARTBEAT | EventType::HEARTBEAT_V2) {
             self.heartbeats += 1;
+            if self.transaction.is_none() {
+                self.positions.heartbeat(&header, log)?;
+            }
             return Ok(());
         }
         let Some(transaction) = &mut self.transaction else {
+            self.positions.other_event(&header, bytes, body, &self.read.file, log)?;
             return self.between_transactions(header, body, log);
         };
+        self.positions.event(body_len);
         let ends = transaction.boundary.ends_with(&header, body)?;
         match &mut transaction.fate {
             Fate::Store if self.checksums && log.would_end_at(&header) => {
@@ -299,6 +321,7 @@ impl<'a> Intake<'a> {
             return Err(self.bad_checksum());
         }
         (self.checksums, self.described) = (format.has_checksums(), true);
+        self.positions.describe(bytes);
         if let Some(start) = self.plan.start.take() {
             log.start(with_checksums, start)?;
             *self.last_file = Some((self.plan.source_uuid, self.read.file.clone()));
@@ -323,10 +346,12 @@ impl<'a> Intake<'a> {
             witness.compare_opening(&header, &opening)?;
             // The log has heard of any restart before this transaction.
             self.format = self.format.as_ref().map(|format| format.with_created(0));
+            self.positions.begin(&header, body, false, log)?;
             Fate::Compare(witness, Content::default())
         } else if self.plan.skipped.contains(&opening.gtid.origin()) {
             Fate::Drop
         } else {
+            self.positions.begin(&header, body, true, log)?;
             self.store_opening(header, body, &opening, log)?
         };
         self.last_origin = Some(opening.gtid.origin());
@@ -363,6 +388,7 @@ impl<'a> Intake<'a> {
         let Some(Arriving { fate, commit_time, .. }) = self.transaction.take() else {
             return Ok(());
         };
+        self.positions.end();
         match fate {
             Fate::Drop => return Ok(()),
             Fate::Compare(witness, content) => return witness.compare_content(content),
@@ -414,6 +440,7 @@ impl<'a> Intake<'a> {
             .map_err(|_| Malformed("event size"))?;
         let mut ends_transaction = false;
         if let Some(transaction) = &mut self.transaction {
+            self.positions.event(body_len);
             ends_transaction = transaction.boundary.ends_with(&header, rest)?;
             match &mut transaction.fate {
                 Fate::Store | Fate::StoreAndMeasure(..) => {
@@ -425,7 +452,11 @@ impl<'a> Intake<'a> {
         }
         let mut checksum = crc32fast::Hasher::new();
         checksum.update(head);
+        let is_kept = self.transaction.is_none()
+            && Tracker::reads(header.kind)
+            && header.size <= LARGEST_KEPT;
         self.large = Some(Large {
+            kept: is_kept.then(|| head.into()),
             header,
             wants_ack,
             ends_transaction,
@@ -449,6 +480,9 @@ impl<'a> Intake<'a> {
         large.body_left -= body.len();
         large.checksum.update(body);
         large.trailer.extend_from_slice(trailer);
+        if let Some(kept) = &mut large.kept {
+            kept.extend_from_slice(body);
+        }
         match self.transaction.as_mut().map(|transaction| &mut transaction.fate) {
             Some(Fate::Store | Fate::StoreAndMeasure(..)) => log.put(body)?,
             Some(Fate::Compare(_, content)) => content.put(body),
@@ -458,6 +492,10 @@ impl<'a> Intake<'a> {
 
         if self.checksums && large.trailer != large.checksum.finalize().to_le_bytes() {
             return Err(self.bad_checksum());
+        }
+        if let Some(kept) = &large.kept {
+            let (event, body) = ([&kept[..], &large.trailer].concat(), &kept[HEADER_LEN..]);
+            self.positions.other_event(&large.header, &event, body, &self.read.file, log)?;
         }
         match &self.transaction {
             Some(transaction) if transaction.fate.stores() => log.end_event(),

@@ -27,6 +27,7 @@ pub(crate) fn dump<'a>(
     let plan = Plan {
         source: "mysql://repl@source".parse()?,
         source_uuid: samples::ORIGIN,
+        source_is_hub: false,
         semi_sync,
         start: (!log.is_started()).then(GtidSet::new),
         skipped: Default::default(),

@@ -201,6 +201,13 @@ impl Hub {
         segments
     }
 
+    /// The name of a channel's segment, counting from 0 for the oldest.
+    #[track_caller]
+    pub fn segment_name(&self, channel: &str, nth: usize) -> String {
+        let path = &self.segments(channel)[nth];
+        path.file_name().unwrap_or_default().to_string_lossy().into()
+    }
+
     /// The output and errors of all its runs.
     pub fn log(&self) -> String {
         self.process.log()

@@ -1,0 +1,131 @@
+//! Where the log's transactions lie in the source's own binlog files.
+//!
+//! Each segment has a list of spans. A span says that from one offset of the segment on, the
+//! transactions are those that follow one place in a source's file, with none left out. It lasts
+//! until the next span, and may be empty, as for a file that holds no transaction.
+//!
+//! A span begins at the watermark and is on disk before anything is appended after it, so no crash
+//! can leave a transaction under the wrong one.
+
+mod file;
+mod find;
+mod names;
+mod store;
+mod trail;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use file::{SourceFile, SourcePlace, opening_without_checksums, transactions};
+pub(crate) use find::{Found, Miss};
+pub(crate) use names::Names;
+pub(super) use store::Spans;
+pub(crate) use trail::Trail;
+
+use super::scan::Flaw;
+use super::{Log, Result, Segment};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Span {
+    /// The offset in the segment.
+    at: u64,
+    /// `None` if the transactions have no known place, as when some are filtered out upstream.
+    pub place: Option<SourcePlace>,
+    /// Set if this span's file comes straight after the span before, with no transaction between.
+    pub closing: Option<Closing>,
+    /// The file names that the channel's sources have used, up to and including this span's.
+    pub names: Names,
+}
+
+/// The Rotate or Stop event that ended a source's file, or nothing if the hub saw none.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Closing(#[serde(with = "store::bytes")] pub Vec<u8>);
+
+impl Span {
+    pub fn new(place: Option<SourcePlace>, closing: Option<Closing>, names: Names) -> Self {
+        Self { at: 0, place, closing, names }
+    }
+}
+
+impl Log {
+    /// The file names that the channel's sources are known to have used.
+    pub fn source_names(&self) -> Names {
+        self.last_span().map(|span| span.names.clone()).unwrap_or_default()
+    }
+
+    pub fn last_span(&self) -> Option<Arc<Span>> {
+        let state = self.state.lock();
+        state.segments.iter().rev().find_map(|segment| segment.spans.last())
+    }
+
+    /// The source's place after the last transaction served. The caller holds the writer.
+    pub(super) fn source_end(&self) -> Result<Option<SourcePlace>> {
+        let Some(newest) = self.state.lock().segments.back().cloned() else { return Ok(None) };
+        match newest.spans.last() {
+            Some(span) => self.place_in(&newest, &span, newest.end()),
+            None => Ok(None),
+        }
+    }
+
+    /// Begins a span at the watermark of the open segment.
+    pub(super) fn begin_span(&self, segment: &Segment, mut span: Span) -> Result<()> {
+        span.at = segment.end();
+        span.names = self.source_names().merged(&span.names);
+        if let Some(place) = &span.place {
+            span.names.add(&place.file);
+        }
+        segment.spans.push(&*self.disk, segment, span)
+    }
+
+    /// Gives a new segment its first span, so that purging the older ones loses nothing that it needs.
+    pub(super) fn carry_span_over(&self, segment: &Segment) -> Result<()> {
+        let place = self.source_end()?;
+        let span = (self.last_span()).map(|last| Span {
+            at: segment.start,
+            place,
+            closing: None,
+            names: last.names.clone(),
+        });
+        segment.spans.create(&*self.disk, segment, self.last_low_number(), span)
+    }
+
+    /// The source's place for an offset between two transactions of a span.
+    fn place_in(&self, segment: &Segment, span: &Span, offset: u64) -> Result<Option<SourcePlace>> {
+        let Some(start) = &span.place else { return Ok(None) };
+        let (_, len) = self.measure(segment, &start.file, span.at..offset, u64::MAX)?;
+        Ok(Some(start.after(len)))
+    }
+
+    /// Passes over the transactions in `range` for as long as they fit in `most` of the source's
+    /// bytes. Returns the offset reached, and the source's bytes up to there.
+    ///
+    /// Where both sides have checksums nothing is read, and the offset may be inside a transaction.
+    fn measure(
+        &self,
+        segment: &Segment,
+        file: &SourceFile,
+        range: Range<u64>,
+        most: u64,
+    ) -> Result<(u64, u64)> {
+        if file.has_checksums() || range.is_empty() {
+            let len = range.end.saturating_sub(range.start).min(most);
+            return Ok((range.start + len, len));
+        }
+        let mapping = segment.map(&*self.disk, range.end)?;
+        let run = mapping.prefix(range.end).and_then(|all| all.get(range.start as usize..));
+        let (mut offset, mut len) = (range.start, 0);
+        for transaction in transactions(run.unwrap_or_default()) {
+            let longer = len + file.len_of(transaction);
+            if longer > most {
+                return Ok((offset, len));
+            }
+            (offset, len) = (offset + transaction.len() as u64, longer);
+        }
+        if offset < range.end {
+            return Err(segment.damaged(Flaw { offset, problem: "an event is cut short" }));
+        }
+        Ok((offset, len))
+    }
+}

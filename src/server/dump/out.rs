@@ -1,0 +1,192 @@
+//! A reader's connection, and the position that the reader works out from what it is sent.
+
+use std::io;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use binrelay_protocol::event::{self, CHECKSUM_LEN, Event, Events, HEADER_LEN, Header, Rotate};
+
+use super::{End, LOOK_UP_EVERY, check_wanted};
+use crate::filter::EventSink;
+use crate::log::Position;
+use crate::net::Connection;
+use crate::server::Server;
+use crate::server::reader::{Reader, Sent};
+
+/// Up to this many readers are each sent every commit the moment that it is served.
+const PROMPT_READERS: usize = 8;
+/// Beyond that, a reader that has caught up rests this long for each reader there is, so that
+/// one wake-up and one write carry several commits.
+const REST_PER_READER: Duration = Duration::from_micros(50);
+const LONGEST_REST: Duration = Duration::from_millis(15);
+
+pub(super) struct Out<'a> {
+    pub server: &'a Server,
+    pub reader: &'a Reader,
+    pub connection: &'a mut Connection,
+    /// The last Rotate's.
+    file: String,
+    /// The last Rotate's or heartbeat's, plus the size of each event since.
+    pub offset: u64,
+    /// Whether the reader expects checksums: as it asked, and later as the file's description says.
+    pub checksums: bool,
+    bytes: u64,
+    pub sent: Sent,
+}
+
+impl<'a> Out<'a> {
+    pub fn new(server: &'a Server, reader: &'a Reader, connection: &'a mut Connection) -> Self {
+        let asked = reader.checksum.as_ref();
+        Self {
+            server,
+            reader,
+            connection,
+            file: reader.request.file.clone(),
+            offset: reader.request.offset,
+            checksums: asked.is_some_and(|name| name.eq_ignore_ascii_case("CRC32")),
+            bytes: 0,
+            sent: Sent::default(),
+        }
+    }
+
+    /// Sends events as they are, and returns their size.
+    #[inline]
+    pub fn stored<'e>(&mut self, events: impl Iterator<Item = &'e [u8]>) -> io::Result<usize> {
+        let mut len = 0;
+        for event in events {
+            self.connection.write_event(event)?;
+            len += event.len();
+        }
+        self.offset += len as u64;
+        self.bytes += len as u64;
+        Ok(len)
+    }
+
+    pub fn stored_events(&mut self, events: &[u8]) -> io::Result<()> {
+        self.stored(Events(events).map(|event| event.bytes())).map(drop)
+    }
+
+    /// Sends an event that ends at `end`, with the size and any checksum that it needs.
+    #[inline]
+    pub fn event(&mut self, mut header: Header, body: &[u8], end: u64) -> io::Result<()> {
+        let size = HEADER_LEN + body.len() + if self.checksums { CHECKSUM_LEN } else { 0 };
+        (header.size, header.log_pos) = (size as u32, end as u32);
+        let header = header.encode();
+        self.begin_event(size)?;
+        self.offset = end;
+        self.put(&header)?;
+        self.put(body)?;
+        if !self.checksums {
+            return Ok(());
+        }
+        let mut checksum = crc32fast::Hasher::new();
+        checksum.update(&header);
+        checksum.update(body);
+        self.put(&checksum.finalize().to_le_bytes())
+    }
+
+    /// Sends the artificial Rotate that puts the reader at `offset` in `file`.
+    pub fn announce(&mut self, file: String, offset: u64) -> io::Result<()> {
+        let rotate = Rotate { offset, file: file.as_bytes() };
+        self.connection.write_event(&rotate.artificial(self.server.server_id, self.checksums))?;
+        (self.file, self.offset) = (file, offset);
+        Ok(())
+    }
+
+    /// Moves the reader's position up to `offset`, if anything was left out before it.
+    pub fn mend_position(&mut self, offset: u64) -> io::Result<()> {
+        if self.offset < offset { self.heartbeat(offset) } else { Ok(()) }
+    }
+
+    fn heartbeat(&mut self, offset: u64) -> io::Result<()> {
+        let offset = self.offset.max(offset);
+        let heartbeat = event::heartbeat(self.server.server_id, self.file.as_bytes(), offset);
+        let heartbeat = Event::first(&heartbeat).map_err(io::Error::other)?;
+        // It is no part of the log.
+        let bytes = self.bytes;
+        self.event(heartbeat.header(), heartbeat.body(), offset)?;
+        self.bytes = bytes;
+        Ok(())
+    }
+
+    fn until_heartbeat(&self) -> Option<Duration> {
+        let period = self.reader.heartbeat_period;
+        period.map(|period| period.saturating_sub(self.connection.written().elapsed()))
+    }
+
+    fn beat_if_due(&mut self, offset: u64) -> io::Result<()> {
+        if self.until_heartbeat() == Some(Duration::ZERO) {
+            self.heartbeat(offset)?;
+            self.connection.flush()?;
+        }
+        Ok(())
+    }
+
+    /// How long the thread may sleep before it must look after the connection.
+    fn nap(&self) -> Duration {
+        self.until_heartbeat().map_or(LOOK_UP_EVERY, |until| until.min(LOOK_UP_EVERY))
+    }
+
+    /// Keeps a reader whose dump cannot begin yet, for a moment.
+    pub fn hold(&mut self) -> Result<(), End> {
+        self.beat_if_due(self.offset)?;
+        std::thread::sleep(self.nap());
+        check_wanted(self.connection, self.reader)
+    }
+
+    /// Publishes progress, and beats if nothing has gone out for a period, as in a long skip.
+    /// `offset` is `position` in the reader's terms.
+    pub fn keep_alive(&mut self, position: Position, offset: u64) -> Result<(), End> {
+        if self.bytes > self.sent.bytes {
+            self.server.sessions.bytes_sent.fetch_add(self.bytes - self.sent.bytes, Relaxed);
+        }
+        (self.sent.position, self.sent.bytes) = (Some(position), self.bytes);
+        *self.reader.sent.lock() = self.sent;
+        self.beat_if_due(offset)?;
+        if self.reader.evicted().is_some() {
+            check_wanted(self.connection, self.reader)?;
+        }
+        Ok(())
+    }
+
+    /// Flushes, and calls `wait` until it says that there is more to send.
+    pub fn idle(
+        &mut self,
+        position: Position,
+        offset: u64,
+        wait: impl Fn(Duration) -> bool,
+    ) -> Result<(), End> {
+        if !self.reader.is_hub() {
+            self.mend_position(offset)?;
+        }
+        if self.reader.request.non_blocking {
+            self.keep_alive(position, offset)?;
+            return Err(End::Finished);
+        }
+        self.connection.flush()?;
+        let readers = self.server.sessions.reader_count();
+        if readers > PROMPT_READERS {
+            std::thread::sleep((REST_PER_READER * readers as u32).min(LONGEST_REST));
+        }
+        loop {
+            self.keep_alive(position, offset)?;
+            if wait(self.nap()) {
+                return Ok(());
+            }
+            check_wanted(self.connection, self.reader)?;
+        }
+    }
+}
+
+impl EventSink for Out<'_> {
+    fn begin_event(&mut self, size: usize) -> io::Result<()> {
+        self.offset += size as u64;
+        self.bytes += size as u64;
+        self.connection.begin_packet(1 + size);
+        self.connection.put(&[0])
+    }
+
+    fn put(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.connection.put(bytes)
+    }
+}
