@@ -92,6 +92,13 @@ groups:
           summary: "Channel {{ $labels.channel }} is paused by a full disk"
           description: Make room, and it goes on by itself.
 
+      - alert: BinrelayRetentionCutShort
+        expr: binrelay_log_retention_cut_short == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "retain_size cuts retain_for short on channel {{ $labels.channel }}"
+          description: The log reaches back less far than retain_for says. Raise retain_size, or lower retain_for.
+
       - alert: BinrelayLogDamaged
         expr: binrelay_log_warnings > 0
         labels: {severity: warning}
@@ -107,6 +114,29 @@ groups:
         annotations:
           summary: "retain_size will soon purge what {{ $labels.reader }} has yet to read"
           description: Raise retain_size, or the reader will need a new copy of the data.
+
+      - alert: BinrelayReplicaAway
+        expr: binrelay_known_replica_away_seconds > 3600
+        labels: {severity: warning}
+        annotations:
+          summary: "Replica {{ $labels.host }} has been away for {{ $value | humanizeDuration }}"
+          description: The log grows while it is kept for it. Bring it back, or run FORGET REPLICA if it is gone for good.
+
+      - alert: BinrelayReplicaNearPurge
+        expr: binrelay_known_replica_near_purge == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The log that is kept for replica {{ $labels.host }} will soon be purged"
+          description: The status page says whether by retain_size, a nearly full disk or hold_for. Bring it back, or give it more room or time.
+
+      - alert: BinrelayReplicaHoldBroken
+        expr: binrelay_known_replica_hold_broken == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Log that was kept for replica {{ $labels.host }} has been purged"
+          description: It may have to be seeded again. Bring it back to find out, or run FORGET REPLICA.
 
       - alert: BinrelayReaderLagHigh
         expr: binrelay_reader_lag_seconds > scalar(binrelay:threshold:reader_lag_seconds)

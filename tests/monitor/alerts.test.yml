@@ -308,3 +308,59 @@ tests:
             exp_annotations:
               summary: retain_size will soon purge what subscription orders has yet to read
               description: Raise retain_size, or its consumer will miss changes.
+
+  - name: a cap that shortens the log warns
+    interval: 1m
+    input_series:
+      - {series: 'binrelay_log_retention_cut_short{channel="east"}', values: 0 1}
+    alert_rule_test:
+      - {alertname: BinrelayRetentionCutShort, eval_time: 0m}
+      - alertname: BinrelayRetentionCutShort
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: warning, channel: east}
+            exp_annotations:
+              summary: retain_size cuts retain_for short on channel east
+              description: The log reaches back less far than retain_for says. Raise retain_size, or lower retain_for.
+
+  - name: a replica is missed after an hour
+    interval: 1m
+    input_series:
+      - {series: 'binrelay_known_replica_away_seconds{host="db2"}', values: 0+60x62}
+    alert_rule_test:
+      - {alertname: BinrelayReplicaAway, eval_time: 60m}
+      - alertname: BinrelayReplicaAway
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {severity: warning, host: db2}
+            exp_annotations:
+              summary: Replica db2 has been away for 1h 1m 0s
+              description: The log grows while it is kept for it. Bring it back, or run FORGET REPLICA if it is gone for good.
+
+  - name: a hold that is about to end pages
+    interval: 1m
+    input_series:
+      - {series: 'binrelay_known_replica_near_purge{host="db2"}', values: 0 1 1}
+    alert_rule_test:
+      - {alertname: BinrelayReplicaNearPurge, eval_time: 1m}
+      - alertname: BinrelayReplicaNearPurge
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, host: db2}
+            exp_annotations:
+              summary: The log that is kept for replica db2 will soon be purged
+              description: The status page says whether by retain_size, a nearly full disk or hold_for. Bring it back, or give it more room or time.
+
+  - name: a broken hold warns
+    interval: 1m
+    input_series:
+      - {series: 'binrelay_known_replica_hold_broken{host="db2"}', values: 0 1 1}
+    alert_rule_test:
+      - {alertname: BinrelayReplicaHoldBroken, eval_time: 1m}
+      - alertname: BinrelayReplicaHoldBroken
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, host: db2}
+            exp_annotations:
+              summary: Log that was kept for replica db2 has been purged
+              description: It may have to be seeded again. Bring it back to find out, or run FORGET REPLICA.
