@@ -165,12 +165,13 @@ impl Connection {
             self.frames.as_ref().map_or(sequence.wrapping_add(1), |frames| frames.sequence);
     }
 
-    /// Reads and drops what the peer has sent, and fails if it has hung up.
+    /// Reads and drops what the peer has sent, without waiting, and fails if it has hung up.
     pub fn discard_input(&mut self) -> io::Result<()> {
-        if self.stream.is_readable(Duration::ZERO) && self.stream.read(&mut [0; 4096])? == 0 {
-            return Err(io::ErrorKind::UnexpectedEof.into());
+        match self.stream.read_ready(&mut [0; 4096]) {
+            Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
+            Err(error) if error.kind() != io::ErrorKind::WouldBlock => Err(error),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     /// Lets a last error reach a peer that is still sending: closing on unread input would reset

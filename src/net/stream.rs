@@ -33,6 +33,11 @@ impl Closer {
         let hung_up = PollFlags::HUP;
         poll(&self.0, hung_up, Duration::ZERO)
     }
+
+    /// Sleeps, but no longer than until [`Self::close`] is called.
+    pub fn sleep(&self, duration: Duration) {
+        poll(&self.0, PollFlags::empty(), duration);
+    }
 }
 
 fn poll(socket: &TcpStream, flags: PollFlags, timeout: Duration) -> bool {
@@ -139,15 +144,28 @@ impl Stream {
         Ok(())
     }
 
-    /// Whether a read would find something, or the end, within `timeout`.
-    pub fn is_readable(&self, timeout: Duration) -> bool {
-        self.tls.as_ref().is_some_and(|tls| !tls.unread.is_empty() || !tls.session.wants_read())
-            || poll(&self.socket.tcp, PollFlags::IN, timeout)
-    }
-
     /// Blocks only until there is something to return. Returns 0 at the end.
     pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Some(tls) = &mut self.tls else { return self.socket.read(buffer) };
+        self.read_with(buffer, Socket::read)
+    }
+
+    /// As [`Self::read`], but fails with `WouldBlock` rather than wait. That the socket is readable
+    /// is not enough: what has come may be half a TLS record, or a KeyUpdate, which holds no data.
+    pub fn read_ready(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.read_with(buffer, |socket, buffer| {
+            if !poll(&socket.tcp, PollFlags::IN, Duration::ZERO) {
+                return Err(io::ErrorKind::WouldBlock.into());
+            }
+            socket.read(buffer)
+        })
+    }
+
+    fn read_with(
+        &mut self,
+        buffer: &mut [u8],
+        receive: impl Fn(&mut Socket, &mut [u8]) -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        let Some(tls) = &mut self.tls else { return receive(&mut self.socket, buffer) };
         let mut filled = 0;
         while filled < buffer.len() {
             match tls.session.reader().read(&mut buffer[filled..]) {
@@ -162,7 +180,7 @@ impl Stream {
                 Err(_) if filled > 0 => break,
                 Err(_) => {
                     tls.input.resize(tls.input.len().max(buffer.len()), 0);
-                    tls.unread = 0..self.socket.read(&mut tls.input)?;
+                    tls.unread = 0..receive(&mut self.socket, &mut tls.input)?;
                     if tls.unread.is_empty() {
                         break;
                     }
