@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-pub(crate) use os::{OsDisk, prefetch_beyond};
+pub(crate) use os::{OsDisk, explain_open, prefetch_beyond};
 
 /// Nothing is durable until it is synced: a file's bytes by [`File::sync`], and its name by
 /// [`Disk::sync_dir`]. What is created is for the owner alone.
@@ -104,6 +104,11 @@ pub(crate) fn ensure_dir(disk: &dyn Disk, path: &Path) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Whether no file descriptor was left, which says nothing about the disk and passes by itself.
+pub(crate) fn is_out_of_descriptors(error: &io::Error) -> bool {
+    error.kind() == os::OUT_OF_DESCRIPTORS
 }
 
 pub(crate) fn is_full(error: &io::Error) -> bool {

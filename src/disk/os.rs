@@ -7,8 +7,21 @@ use std::path::Path;
 use std::sync::Arc;
 
 use memmap2::{MmapOptions, MmapRaw};
+use rustix::io::Errno;
 
 use super::{Disk, File, Mapping, Space, Stat};
+
+pub(super) const OUT_OF_DESCRIPTORS: io::ErrorKind = io::ErrorKind::ResourceBusy;
+
+/// Gives a lack of descriptors its fix, and a kind that outlives rewording. `std` has none for it.
+pub(crate) fn explain_open(error: io::Error) -> io::Error {
+    let fix = match Errno::from_io_error(&error) {
+        Some(Errno::MFILE) => "raise ulimit -n, or lower max_connections",
+        Some(Errno::NFILE) => "raise the system's fs.file-max",
+        _ => return error,
+    };
+    io::Error::new(OUT_OF_DESCRIPTORS, format!("{error}; {fix}"))
+}
 
 pub(crate) struct OsDisk;
 
@@ -18,31 +31,32 @@ impl Disk for OsDisk {
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
-        fs::read_dir(dir)?
+        fs::read_dir(dir)
+            .map_err(explain_open)?
             .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
             .collect()
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        fs::File::open(dir)?.sync_all()
+        fs::File::open(dir).map_err(explain_open)?.sync_all()
     }
 
     fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(
-            fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?,
-        ))
+        let file =
+            fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
+        Ok(Arc::new(file.map_err(explain_open)?))
     }
 
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(fs::File::options().write(true).open(path)?))
+        Ok(Arc::new(fs::File::options().write(true).open(path).map_err(explain_open)?))
     }
 
     fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
-        fs::read(path)
+        fs::read(path).map_err(explain_open)
     }
 
     fn map(&self, path: &Path, len: u64, reserve: u64) -> io::Result<Arc<dyn Mapping>> {
-        let file = fs::File::open(path)?;
+        let file = fs::File::open(path).map_err(explain_open)?;
         let found = file.metadata()?.len();
         if found < len {
             let problem = format!("it has shrunk from {len} bytes to {found}");

@@ -240,7 +240,7 @@ impl Log {
             None => Error::Purged(state.purged().difference(&segment.previous)),
             Some(_) => {
                 drop(state);
-                self.warn(error.to_string());
+                self.warn_of(&error);
                 error
             }
         }

@@ -41,6 +41,10 @@ impl Error {
         move |cause| Self::Io { action, path: path.into(), cause }
     }
 
+    pub fn is_out_of_descriptors(&self) -> bool {
+        matches!(self, Self::Io { cause, .. } if crate::disk::is_out_of_descriptors(cause))
+    }
+
     pub fn is_disk_full(&self) -> bool {
         matches!(self, Self::Io { cause, .. } if crate::disk::is_full(cause))
     }

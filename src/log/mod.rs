@@ -257,6 +257,13 @@ impl Log {
     }
 
     /// Reports damage once, in the process's log and in the status.
+    /// A warning stays until the hub restarts, so what passes by itself is not one.
+    fn warn_of(&self, error: &Error) {
+        if !error.is_out_of_descriptors() {
+            self.warn(error.to_string());
+        }
+    }
+
     fn warn(&self, warning: String) {
         const MOST_KEPT: usize = 32;
         let mut state = self.state.lock();

@@ -200,7 +200,7 @@ impl Log {
 
     fn purge_or_warn(&self, cause: Cause, is_due: impl Fn(&Segment) -> bool) {
         if let Err(error) = self.purge(cause, is_due) {
-            self.warn(error.to_string());
+            self.warn_of(&error);
         }
     }
 

@@ -161,7 +161,7 @@ impl Link {
 
         let had = if is_new { had } else { self.log.executed() };
         let waived = &self.record.get().waived;
-        let mut witnesses = history::witnesses(&self.log, &source, waived);
+        let mut witnesses = history::witnesses(&self.log, &source, waived)?;
         witnesses.retain(|witness| !skipped.contains(&witness.gtid.origin()));
         let large: Vec<_> = witnesses.extract_if(.., |witness| witness.is_large).collect();
         let mut request = had

@@ -4,6 +4,7 @@
 //! again for a transaction or two that the log has, as witnesses, and compares them with its own.
 //! Of a large one, `probe` fetches only the start.
 
+use std::cell::Cell;
 use std::iter;
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use binrelay_protocol::gtid::{Gtid, GtidSet};
 
 use super::facts::Source;
 use super::trouble::Trouble;
-use crate::log::{Head, Log};
+use crate::log::{self, Head, Log};
 
 /// How many transactions back to look for one that is the same on every server.
 const LOOK_BACK: usize = 16;
@@ -123,12 +124,27 @@ impl Content {
 
 /// The log's last transaction, and the last that it has of each series which the source is
 /// continuing. Where one of those may differ between servers, also the last ordinary one before it.
-pub(super) fn witnesses(log: &Arc<Log>, source: &Source, waived: &GtidSet) -> Vec<Witness> {
+pub(super) fn witnesses(
+    log: &Arc<Log>,
+    source: &Source,
+    waived: &GtidSet,
+) -> Result<Vec<Witness>, Trouble> {
     // Damage in the log is reported where it is read. It must not also stop the log from growing.
-    let before = |position| log.head_before(position).ok().flatten();
+    // A lack of descriptors passes, and is no reason to go without the comparison.
+    let shortage = Cell::new(None);
+    let readable = |head: log::Result<Option<Head>>| {
+        head.unwrap_or_else(|error| {
+            if error.is_out_of_descriptors() {
+                shortage.set(Some(error));
+            }
+            None
+        })
+    };
+    let before = |position| readable(log.head_before(position));
     let find = |gtid| {
-        let position = log.find(gtid).ok()??.position();
-        log.head_at(position).ok().filter(|head| head.opening.gtid == gtid)
+        let head =
+            log.find(gtid).and_then(|at| at.map(|at| log.head_at(at.position())).transpose());
+        readable(head).filter(|head| head.opening.gtid == gtid)
     };
     let newest = iter::successors(before(None), |head| before(Some(head.position)));
     let mut witnesses = choose(newest, source);
@@ -149,7 +165,7 @@ pub(super) fn witnesses(log: &Arc<Log>, source: &Source, waived: &GtidSet) -> Ve
     witnesses.retain(|Witness { gtid, .. }| {
         source.has.contains(gtid) && !source.purged.contains(gtid) && !waived.contains(gtid)
     });
-    witnesses
+    shortage.take().map_or(Ok(witnesses), |error| Err(error.into()))
 }
 
 /// The first of `heads`, and the first ordinary one.

@@ -6,8 +6,8 @@ use binrelay_protocol::gtid::GtidSet;
 
 use crate::client::ClientError;
 use crate::config::Endpoint;
-use crate::log;
 use crate::status::LinkState;
+use crate::{disk, log};
 
 /// MySQL's error numbers, for `Last_IO_Errno`.
 pub(super) mod code {
@@ -77,6 +77,15 @@ impl Trouble {
     }
 
     pub fn of_client(error: ClientError, source: &Endpoint) -> Self {
+        let error = match error {
+            ClientError::Connect(cause) => match disk::explain_open(cause) {
+                cause if disk::is_out_of_descriptors(&cause) => {
+                    return Self::out_of_descriptors(&cause);
+                }
+                cause => ClientError::Connect(cause),
+            },
+            other => other,
+        };
         let user = &source.user;
         let (code, fix) = match &error {
             ClientError::Connect(_) => (code::CANNOT_CONNECT, "check that MySQL is running there, and the host and port in `source`".into()),
@@ -99,7 +108,14 @@ impl Trouble {
 
     /// `channel.json` could not be written.
     pub fn of_record(error: io::Error) -> Self {
-        Self::of_disk(crate::disk::is_full(&error), &error)
+        if disk::is_out_of_descriptors(&error) {
+            return Self::out_of_descriptors(&error);
+        }
+        Self::of_disk(disk::is_full(&error), &error)
+    }
+
+    fn out_of_descriptors(error: &dyn std::fmt::Display) -> Self {
+        Self::retry(code::RELAY_LOG_WRITE, format!("{error}. The hub keeps trying"))
     }
 
     fn of_disk(is_full: bool, error: &dyn std::fmt::Display) -> Self {
@@ -133,6 +149,7 @@ impl From<log::Error> for Trouble {
             log::Error::Duplicate(_) => {
                 Self::halt(format!("{error}, so it is using a GTID a second time"))
             }
+            _ if error.is_out_of_descriptors() => Self::out_of_descriptors(&error),
             _ => Self::of_disk(error.is_disk_full(), &error),
         }
     }

@@ -62,6 +62,10 @@ impl From<log::Error> for End {
     fn from(error: log::Error) -> Self {
         Self::Refused(match error {
             log::Error::Closed => return Self::Closed,
+            _ if error.is_out_of_descriptors() => {
+                tracing::warn!("a reader must connect again: {error}");
+                return Self::Reconnect;
+            }
             log::Error::Purged(gtids) => format!(
                 "Cannot replicate because the source purged required binary logs. Seed the replica from a newer backup, \
                  or raise retain_for and retain_size on the hub. The missing transactions are '{gtids}'"
