@@ -9,8 +9,9 @@ use anyhow::Context;
 use super::inspect::print;
 use crate::config::{Channel, Config, Pipeline};
 use crate::disk::{OsDisk, data_dir};
-use crate::net::tls;
-use crate::{monitor, pipeline, source};
+use crate::hub::UserChannels;
+use crate::net::{certificates, tls};
+use crate::{monitor, pipeline, source, status};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -76,12 +77,21 @@ fn check_files(config: &Config) -> Vec<Finding> {
         .channels
         .iter()
         .map(|channel| source::check_none_removed(&OsDisk, &config.data_dir, channel));
-    let outcomes = downstream
-        .chain(upstream)
-        .chain(pipelines)
-        .chain(origins)
-        .chain([monitor::check_files(config), data]);
-    outcomes.filter_map(Result::err).map(Finding::error).collect()
+    let users = UserChannels::bind(&mut config.clone()).map(drop);
+    let outcomes = downstream.chain(upstream).chain(pipelines).chain(origins).chain([
+        monitor::check_files(config),
+        data,
+        users,
+    ]);
+    outcomes.filter_map(Result::err).map(Finding::error).chain(check_dates(config)).collect()
+}
+
+fn check_dates(config: &Config) -> impl Iterator<Item = Finding> {
+    let now = status::now();
+    certificates::named_in(config).into_iter().filter_map(move |certificate| {
+        let message = format!("{}: {}", certificate.used_by, certificate.problem(now)?);
+        Some(Finding { is_error: certificate.is_refused(now), message })
+    })
 }
 
 /// All at once, so that silent servers do not add up their timeouts.

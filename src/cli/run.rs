@@ -29,7 +29,7 @@ SIGTERM stops the hub cleanly, and SIGHUP reloads the file. BINRELAY_LOG=debug l
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Args {
-    /// The server to follow, as mysql://user:password@host:3306. Readers log in to the hub as the same user
+    /// The server to follow, as mysql://user:password@host:3306. Readers log in to the hub as the same user, which is an admin only from this machine
     #[arg(long, value_name = "URL", required_unless_present = "config")]
     source: Option<String>,
     /// A TOML file, in place of --source and the flags that go with it

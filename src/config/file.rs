@@ -13,6 +13,7 @@ use uuid::Uuid;
 
 use super::channel::ChannelTable;
 use super::consul::ConsulTable;
+use super::explain::explain;
 use super::pipeline::{OutputTable, PipelineTable};
 use super::user::UserTable;
 use super::values::{self, Host, Name};
@@ -54,9 +55,9 @@ struct Problem {
     message: String,
 }
 
-impl From<toml::de::Error> for Problem {
-    fn from(error: toml::de::Error) -> Self {
-        Self { span: error.span(), message: explain(error.message()) }
+impl Problem {
+    fn of_toml(text: &str, error: &toml::de::Error) -> Self {
+        Self { span: error.span(), message: explain(text, error) }
     }
 }
 
@@ -77,7 +78,7 @@ impl Config {
 }
 
 fn parse(text: &str, folder: &Path) -> Result<Config, Problem> {
-    let file: File = toml::from_str(text)?;
+    let file: File = toml::from_str(text).map_err(|error| Problem::of_toml(text, &error))?;
 
     let names: Vec<_> = file.channel.iter().map(|table| table.get_ref().name.0.clone()).collect();
     let channels = check_tables("channel", file.channel, |table| {
@@ -96,7 +97,9 @@ fn parse(text: &str, folder: &Path) -> Result<Config, Problem> {
     })?;
     required(&users, "add a [[user]] with a name and a password, for replicas to log in as")?;
     let site = file.site.map(|site| site.0);
-    let pipelines = check_tables("pipeline", with_outputs(text, file.pipeline)?, |tables| {
+    let pipelines =
+        with_outputs(text, file.pipeline).map_err(|error| Problem::of_toml(text, &error))?;
+    let pipelines = check_tables("pipeline", pipelines, |tables| {
         let pipeline = tables.0.check(tables.1, folder, site.as_deref(), &names)?;
         Ok((pipeline.name.clone(), pipeline))
     })?;
@@ -130,7 +133,7 @@ fn parse(text: &str, folder: &Path) -> Result<Config, Problem> {
 fn with_outputs(
     text: &str,
     pipelines: Vec<Spanned<PipelineTable>>,
-) -> Result<Vec<Spanned<(PipelineTable, OutputTable)>>, Problem> {
+) -> Result<Vec<Spanned<(PipelineTable, OutputTable)>>, toml::de::Error> {
     let document = DeTable::parse(text)?.into_inner();
     let raw = document.get("pipeline").and_then(|list| list.get_ref().as_array());
     let outputs = raw.into_iter().flatten().filter_map(|table| table.get_ref().get("output"));
@@ -171,25 +174,4 @@ fn check_tables<T, U>(
         }
     };
     tables.into_iter().map(|table| check_table(table, &mut unique)).collect()
-}
-
-/// Rewords serde's list of expected fields as the one that was probably meant.
-fn explain(message: &str) -> String {
-    let mut quoted = message.split('`').skip(1).step_by(2);
-    match quoted.next() {
-        Some(key) if message.starts_with("unknown field") => match values::nearest(key, quoted) {
-            Some(nearest) => format!("unknown key `{key}`; the nearest here is `{nearest}`"),
-            None => format!("unknown key `{key}`"),
-        },
-        Some(key) if message.starts_with("missing field") => format!("the key `{key}` is missing"),
-        // Serde quotes a value of the wrong type, which may be a URL in the wrong place.
-        _ if message.starts_with("invalid type: string") => {
-            let expected = message.rsplit(", expected ").next().unwrap_or_default();
-            format!(
-                "found a string, but expected {}",
-                expected.replace("a sequence", "a list in [ ]")
-            )
-        }
-        _ => message.trim_end().replace('\n', "; "),
-    }
 }

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Deserializer, de};
 use wildmatch::WildMatch;
 
-use super::values::{List, Name, deserialize_from_str};
+use super::values::{self, List, Name, deserialize_from_str};
 
 deserialize_from_str!(TablePattern);
 
@@ -113,6 +113,9 @@ impl FromStr for TablePattern {
             None if part.contains(['%', ',']) => Err(format!(
                 "'{text}': the wildcard is *, not %, and each pattern is its own string; put a name with % or a comma in backticks"
             )),
+            None if values::invisible_character(part).is_some() => Err(format!(
+                "'{text}' would match no ordinary name; if the name is really so, put it in backticks"
+            )),
             None => Ok(WildMatch::new(part)),
         };
         Ok(Self { database: pattern(database)?, table: pattern(table)? })
@@ -123,7 +126,9 @@ impl FromStr for TablePattern {
 impl fmt::Display for TablePattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let quote = |part: &WildMatch| match part.to_string() {
-            name if name.contains(['.', '`', '%', ',', ' ']) => {
+            name if name.contains(['.', '`', '%', ',', ' '])
+                || values::invisible_character(&name).is_some() =>
+            {
                 format!("`{}`", name.replace('`', "``"))
             }
             name => name,

@@ -4,8 +4,11 @@ mod channel;
 mod consul;
 mod copy;
 mod endpoint;
+mod explain;
 mod file;
 mod filter;
+mod hosts;
+mod password;
 mod pipeline;
 mod redis;
 mod secret;
@@ -25,6 +28,7 @@ pub(crate) use consul::Consul;
 pub(crate) use copy::{CopyFrom, ExistingRows};
 pub(crate) use endpoint::{Address, ClientTls, Endpoint, SslMode};
 pub(crate) use filter::{FilterRules, LoopTags, TablePattern};
+pub(crate) use hosts::ClientHost;
 pub(crate) use pipeline::{MysqlOutput, OnConflict, Output, Pipeline};
 pub(crate) use redis::{KeyPiece, KeyTemplate, RedisMode, RedisOutput};
 pub(crate) use secret::Secret;
@@ -69,10 +73,10 @@ pub(crate) struct KeyPair {
 }
 
 impl Config {
-    /// What `run` means with flags alone: one channel, and an admin who logs in as at the source.
+    /// What `run` means with flags alone: one channel, and a user who logs in as at the source.
     pub fn for_source(source: Endpoint, start: Start, listen: Address, data_dir: PathBuf) -> Self {
         let channel = Channel { start, ..Channel::new("main", vec![source.clone()]) };
-        let user = User::admin(&source.user, &source.password, &channel.name);
+        let user = User::for_flags(&source.user, &source.password, &channel.name);
         Self {
             data_dir,
             listen,

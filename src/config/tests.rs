@@ -115,7 +115,7 @@ fn a_mistake_is_refused_with_its_line_and_cause_and_without_the_password() {
         ("retain_for = '1M 2d'", "minutes or months"),
         ("retain_fro = '7d'", "the nearest here is `retain_for`"),
         ("ssl_mode = 'on'", "is not one of disabled, preferred"),
-        ("semi_sync = 'ON'", "expected a boolean"),
+        ("semi_sync = 'ON'", "`semi_sync` takes true or false, without quotes"),
         ("start = '3e11fa47:1-5'", "is not a server UUID"),
         ("source = 'mysql://repl:hunter2@::1:3306'", "in brackets"),
         ("source = 'mysql://repl:hunter2@db1:3306/shop'", "no database"),
@@ -123,10 +123,75 @@ fn a_mistake_is_refused_with_its_line_and_cause_and_without_the_password() {
         ("source = 'repl:hunter2@db1'", "does not start with mysql://"),
         ("source = mysql://repl:hunter2@db1", "quoted"),
         ("source = \"mysql://repl:hunter2\\x@db1\"", "hex"),
-        ("semi_sync = 'mysql://repl:hunter2@db1'", "expected a boolean"),
+        ("semi_sync = 'mysql://repl:hunter2@db1'", "takes true or false"),
+        ("retain_for\u{a0}= '7d'", "column 11 has a non-breaking space (U+00A0)"),
+        ("\u{a0}\u{a0}retain_for = '7d'", "column 1 has a non-breaking space"),
+        ("retain_for = '7d'\u{200b}", "column 18 has an invisible character (U+200B)"),
+        ("retain_for = “7d”", "column 14 has a curly quote (U+201C)"),
+        ("retain_for ＝ '7d'", "type a plain = in its place"),
+        ("ssl_ca = 'a\u{a0}b'\u{a0}# c\u{a0}", "column 15 has a non-breaking space"),
+        ("ssl_ca = 'a\u{a0}b", "expected `'`"),
+        ("'retain_for\u{a0}' = '7d'", "It holds a non-breaking space"),
+        ("ssl_mode = 'required\u{200b}'", "It holds an invisible character"),
+        ("```toml", "Markdown code fence"),
+        ("ssl_ca = 7", "`ssl_ca` takes one string, in quotes"),
+        ("ssl_mode = ['required']", "`ssl_mode` takes one string, not a list"),
+        ("skip_origins = [7]", "`skip_origins` takes one string, in quotes"),
     ] {
         let error = load(file(keys).replace('\n', "\r\n")).unwrap_err();
         assert!(error.contains("line 3: ") && error.contains(cause), "{keys} gives: {error}");
         assert!(!error.contains("hunter2"), "{error}");
+    }
+}
+
+#[test]
+fn a_value_of_the_wrong_type_is_refused_with_its_key_and_what_that_takes() {
+    let copy = "[[pipeline]]\nname = 'p'\noutput = { type = 'mysql', url = 'mysql://u@db2' }\n[pipeline.copy]";
+    let redis = "[[pipeline]]\nname = 'p'\n[pipeline.output]\ntype = 'redis'\nurl = 'redis://r'";
+    for (top, cause) in [
+        (
+            "max_connections = '2000'",
+            "`max_connections` takes a whole number from 1 up, without quotes",
+        ),
+        ("max_connections = 0", "`max_connections` takes a whole number from 1 up"),
+        ("max_connections = 2.5", "`max_connections` takes a whole number from 1 up"),
+        ("server_id = -1", "`server_id` takes a whole number from 1 to 4294967295"),
+        ("server_uuid = 7", "`server_uuid` takes one string, in quotes"),
+        ("listen = 3307", "`listen` takes one string, in quotes"),
+        ("tls = true", "with the brackets that the manual shows"),
+        ("[[tls]]\nrequired = true", "with single brackets"),
+        ("[tls]\nrequired = 1", "`required` takes true or false"),
+        ("[pipeline]\nname = 'p'", "write [[pipeline]], with double brackets"),
+        (&format!("{copy}\nthreads = 300"), "`threads` takes a whole number from 1 to 255"),
+        (
+            &format!("{redis}\nmax_length = '9'"),
+            "`max_length` takes a whole number from 0 up, without quotes",
+        ),
+        ("site = 'east'\rhttp = 'a:1'", "save the file with LF or CRLF line endings"),
+    ] {
+        let error = load(format!("{top}\n{}", file(""))).unwrap_err();
+        assert!(error.ends_with(cause), "{top} gives: {error}");
+    }
+}
+
+#[test]
+fn a_mistake_in_a_user_is_refused_with_its_cause() {
+    let (sha256, native) = ("ab".repeat(32), format!("*{}", "AB".repeat(20)));
+    let unlike = format!("password_hash = '{sha256}'\nsecond_password_hash = '{native}'");
+    for (keys, cause) in [
+        ("name = 'v\u{a0}'\npassword = 'p'", "`name` holds a non-breaking space"),
+        (
+            "name = 'v'\npassword = 'p'\nexclude_tables = 'shop.cards\u{200b}'",
+            "an invisible character",
+        ),
+        ("name = 'v'\npassword = 'p'\nhosts = []", "`hosts` is empty"),
+        ("name = 'v'\npassword = 'p'\nhosts = ['10.1.%']", "no % patterns"),
+        ("name = 'v'\npassword = 'p'\nhosts = 'db1.example'", "no host names"),
+        ("name = 'v'\npassword = 'p'\nsecond_password = ''", "the second password is empty"),
+        ("name = 'v'\nsecond_password = 'p'", "exactly one of `password`,"),
+        (&format!("name = 'v'\n{unlike}"), "for different plugins"),
+    ] {
+        let error = load(format!("{}[[user]]\n{keys}", file(""))).unwrap_err();
+        assert!(error.contains(cause), "{keys} gives: {error}");
     }
 }

@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use binrelay_protocol::wire::auth::PasswordHash;
 use serde::Deserialize;
 
+use super::hosts::{ClientHost, Network};
+use super::password::{PasswordKeys, Passwords};
 use super::values::{self, List, choice};
 use super::{FilterRules, LoopTags, Secret, TablePattern};
 
@@ -28,23 +29,53 @@ choice! {
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct User {
     pub name: String,
-    pub password: PasswordHash,
+    pub passwords: Passwords,
+    /// `None` means any.
+    hosts: Option<Vec<Network>>,
     pub role: Role,
+    /// From any machine but the hub's own, its role is `Replica`.
+    pub is_local_admin: bool,
     pub channel: String,
+    /// Otherwise `channel` is the first, until the hub has looked up which one the user had before.
+    pub names_channel: bool,
     pub filter: FilterRules,
     pub positions: Option<Positions>,
 }
 
 impl User {
-    pub(super) fn admin(name: &str, password: &Secret, channel: &str) -> Self {
+    /// Every replica stores this password, so it must not control the hub from their machines.
+    pub(super) fn for_flags(name: &str, password: &Secret, channel: &str) -> Self {
         Self {
             name: name.into(),
-            password: PasswordHash::of(password.expose().as_bytes()),
+            passwords: Passwords::only(password),
+            hosts: None,
             role: Role::Admin,
+            is_local_admin: true,
             channel: channel.into(),
+            names_channel: true,
             filter: FilterRules::default(),
             positions: None,
         }
+    }
+
+    /// The user as it is when it logs in from `client`, or `None` if it may not.
+    pub fn on_host(&self, client: ClientHost) -> Option<Self> {
+        if self.hosts.as_ref().is_some_and(|hosts| !hosts.iter().any(|it| it.contains(client))) {
+            return None;
+        }
+        let role = if self.is_local_admin && !client.is_local { Role::Replica } else { self.role };
+        Some(Self { role, ..self.clone() })
+    }
+
+    /// Says which role it has, to explain a refusal.
+    pub fn describe_role(&self) -> String {
+        let has = format!("user '{}' has \"{}\"", self.name, self.role);
+        if self.is_local_admin && self.role < Role::Admin {
+            return has
+                + " here. A hub that runs from flags takes an admin only from its own machine: \
+                   connect from there, or run it from a file with an admin [[user]]";
+        }
+        has
     }
 }
 
@@ -56,6 +87,11 @@ pub(super) struct UserTable {
     password_file: Option<PathBuf>,
     password_env: Option<String>,
     password_hash: Option<Secret>,
+    second_password: Option<Secret>,
+    second_password_file: Option<PathBuf>,
+    second_password_env: Option<String>,
+    second_password_hash: Option<Secret>,
+    hosts: Option<List<Network>>,
     role: Option<Role>,
     channel: Option<String>,
     positions: Option<Positions>,
@@ -72,16 +108,27 @@ impl UserTable {
         if self.name.is_empty() {
             return Err("`name` is empty".into());
         }
-        let indirect = Secret::indirect("password", folder, self.password_file, self.password_env)?;
-        let password = match (self.password, indirect, self.password_hash) {
-            (Some(plain), None, None) | (None, Some(plain), None) if plain.is_empty() => {
-                return Err("the password is empty, and nobody may log in without one".into());
-            }
-            (Some(plain), None, None) | (None, Some(plain), None) => PasswordHash::of(plain.expose().as_bytes()),
-            (None, None, Some(hash)) => PasswordHash::parse(hash.expose())
-                .ok_or("`password_hash` is not what `binrelay hash-password` prints for a password")?,
-            _ => return Err("give exactly one of `password`, `password_file`, `password_env` and `password_hash`".into()),
+        if let Some(character) = values::invisible_character(&self.name) {
+            return Err(format!("`name` holds {character}: type it anew"));
+        }
+        let first = PasswordKeys {
+            plain: self.password,
+            file: self.password_file,
+            env: self.password_env,
+            hash: self.password_hash,
         };
+        let second = PasswordKeys {
+            plain: self.second_password,
+            file: self.second_password_file,
+            env: self.second_password_env,
+            hash: self.second_password_hash,
+        };
+        let passwords = Passwords::read(folder, first, second)?;
+        let hosts = self.hosts.map(|list| list.0);
+        if hosts.as_ref().is_some_and(Vec::is_empty) {
+            return Err("`hosts` is empty; list some addresses, or remove it to allow all".into());
+        }
+        let names_channel = self.channel.is_some();
         let channel = self.channel.or(channels.first().cloned()).unwrap_or_default();
         values::known_name("channel", &channel, channels)?;
         let filter = FilterRules::new(
@@ -92,9 +139,12 @@ impl UserTable {
         )?;
         Ok(User {
             name: self.name,
-            password,
+            passwords,
+            hosts,
             role: self.role.unwrap_or(Role::Replica),
+            is_local_admin: false,
             channel,
+            names_channel,
             filter,
             positions: self.positions,
         })

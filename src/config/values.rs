@@ -197,11 +197,28 @@ pub(crate) fn nearest<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> 
     names.max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
 }
 
+/// Names the first character in `text` that shows as a plain space, or not at all.
+pub(crate) fn invisible_character(text: &str) -> Option<String> {
+    text.chars().find_map(|c| {
+        let name = match c {
+            '\u{a0}' | '\u{2007}' | '\u{202f}' => "a non-breaking space",
+            '\u{ad}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2060}' | '\u{feff}' => {
+                "an invisible character"
+            }
+            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => "an invisible character",
+            _ if c.is_whitespace() && !c.is_ascii() => "an unusual space",
+            _ => return None,
+        };
+        Some(format!("{name} (U+{:04X})", c as u32))
+    })
+}
+
 /// Checks that a reference to a `kind` of thing names one that exists.
 pub(crate) fn known_name(kind: &str, name: &str, names: &[String]) -> Result<(), String> {
     if names.iter().any(|known| known == name) {
         return Ok(());
     }
+    let name = name.escape_debug();
     Err(format!("there is no {kind} named '{name}'; the names are {}", names.join(", ")))
 }
 

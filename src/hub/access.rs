@@ -1,27 +1,43 @@
 //! Turns the configuration into what the listener needs to let readers in.
 
 use anyhow::Context;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::config::{Config, KeyPair};
 use crate::disk::{self, OsDisk};
-use crate::net::tls;
+use crate::net::{certificates, descriptors, tls};
 use crate::server::Access;
+use crate::status;
 
 const SELF_SIGNED: &str = "self-signed.pem";
-/// Descriptors that readers may never take from the logs and the links upstream.
-const RESERVED_FILES: u64 = 128;
 
 pub(super) fn of(config: &Config, hostname: &str) -> anyhow::Result<Access> {
+    let mut certificates = certificates::named_in(config);
     let identity = match &config.tls.identity {
         Some(named) => named.clone(),
-        None => self_signed(config, hostname)?,
+        None => {
+            let own = self_signed(config, hostname)?;
+            certificates.extend(certificates::chain("listener", &own.cert));
+            own
+        }
     };
+    // Not a reason to stop: peers that do not check the certificate still connect.
+    for problem in certificates.iter().filter_map(|it| it.problem(status::now())) {
+        tracing::warn!("{problem}");
+    }
+    let files = descriptors::limit();
+    let max_connections = config.max_connections.min(descriptors::sql_connections(files, config));
+    if max_connections < config.max_connections {
+        tracing::warn!(
+            "taking only {max_connections} connections, since the process may open only {files} files; raise ulimit -n"
+        );
+    }
     Ok(Access {
         users: config.users.clone(),
         tls: tls::server_config(&identity)?,
+        certificates,
         requires_tls: config.tls.required,
-        max_connections: connections_within_file_limit(config.max_connections),
+        max_connections,
+        room_for_logins: descriptors::logins(files),
     })
 }
 
@@ -34,19 +50,4 @@ fn self_signed(config: &Config, hostname: &str) -> anyhow::Result<KeyPair> {
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(KeyPair { cert: path.clone(), key: path })
-}
-
-fn connections_within_file_limit(wanted: usize) -> usize {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    // If the limit cannot be raised, the one in force is used.
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    let possible = files.saturating_sub(RESERVED_FILES).max(files / 2);
-    if possible < wanted as u64 {
-        tracing::warn!(
-            "taking only {possible} connections, since the process may open only {files} files; raise ulimit -n"
-        );
-        return possible as usize;
-    }
-    wanted
 }

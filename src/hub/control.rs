@@ -13,8 +13,8 @@ use crate::source::{self, Link};
 use crate::status::pipeline::{Conflict, PipelineStatus};
 use crate::status::subscription::SubscriptionStatus;
 use crate::status::{
-    ChannelAction, ChannelStatus, Command, ConnectionStatus, Control, Counters, Identity,
-    LinkState, Purge, ReaderStatus, Refusal,
+    CertificateStatus, ChannelAction, ChannelStatus, Command, ConnectionStatus, Control, Counters,
+    Identity, LinkState, Purge, ReaderStatus, Refusal,
 };
 
 impl Control for Hub {
@@ -57,6 +57,10 @@ impl Control for Hub {
 
     fn counters(&self) -> Counters {
         self.server.counters()
+    }
+
+    fn certificates(&self) -> Vec<CertificateStatus> {
+        self.server.access().certificates.clone()
     }
 
     fn pipelines(&self) -> Vec<PipelineStatus> {

@@ -2,6 +2,7 @@
 
 mod access;
 mod control;
+mod user_channels;
 
 use std::net::TcpListener;
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use crate::source::{self, Link, Links};
 use crate::sql;
 use crate::status::{self, Identity};
 use crate::subscription::Subscriptions;
+pub(crate) use user_channels::UserChannels;
 
 pub(crate) struct Hub {
     /// Held throughout a reload or an admin's action, so that they happen one at a time.
@@ -37,12 +39,15 @@ pub(crate) struct Hub {
 
 impl Hub {
     /// Returns once every log is recovered and being served.
-    pub fn start(config: Config) -> anyhow::Result<Arc<Self>> {
+    pub fn start(mut config: Config) -> anyhow::Result<Arc<Self>> {
         let (lock, stored) =
             data_dir::claim(&config.data_dir, config.server_id, config.server_uuid)?;
         let listen = &config.listen;
         let listener = TcpListener::bind((listen.host.as_str(), listen.port))
             .with_context(|| format!("cannot listen on {listen} (free that port, or choose another with `listen` or --listen)"))?;
+        check_stored_channels(&OsDisk, &config)?;
+        // Before any new channel has a folder, which would make it look like one that users have read.
+        UserChannels::bind(&mut config)?.save()?;
         let hostname = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let access = access::of(&config, &hostname)?;
         let address = listener.local_addr()?;
@@ -93,24 +98,24 @@ impl Hub {
 
     /// A link for each channel in `config`: the running one, or a new one that is still stopped.
     fn open_links(&self, config: &Config) -> anyhow::Result<Vec<Arc<Link>>> {
-        for channel in &config.channels {
-            source::check_none_removed(&*self.disk, &config.data_dir, channel)?;
-        }
         let mut links: Vec<Arc<Link>> = Vec::new();
         for channel in &config.channels {
             match self.links.get(&channel.name).map_or_else(|| self.open_link(config, channel), Ok)
             {
                 Ok(link) => links.push(link),
                 Err(error) => {
-                    links
-                        .iter()
-                        .filter(|link| self.links.get(&link.name).is_none())
-                        .for_each(|link| link.close());
+                    self.close_unused(&links);
                     return Err(error);
                 }
             }
         }
         Ok(links)
+    }
+
+    /// Closes those that were opened for a configuration which then failed.
+    fn close_unused(&self, links: &[Arc<Link>]) {
+        let unused = links.iter().filter(|link| self.links.get(&link.name).is_none());
+        unused.for_each(|link| link.close());
     }
 
     fn open_link(&self, config: &Config, channel: &config::Channel) -> anyhow::Result<Arc<Link>> {
@@ -148,8 +153,11 @@ impl Hub {
             needs_restart.push("two-way pipelines");
         }
         keep!(data_dir, listen, report_host, http, site, server_id, server_uuid, consul);
+        check_stored_channels(&*self.disk, &new)?;
+        let user_channels = UserChannels::bind(&mut new)?;
         let access = access::of(&new, &self.identity.hostname)?;
         let (before, links) = (self.links.all(), self.open_links(&new)?);
+        user_channels.save().inspect_err(|_| self.close_unused(&links))?;
 
         self.install(&links);
         self.links.set_users(&new.users);
@@ -206,6 +214,12 @@ impl Hub {
         self.links.all().iter().for_each(|link| link.close());
         self.server.stop();
     }
+}
+
+/// Refuses a configuration that the data directory cannot serve, before anything in it is changed.
+fn check_stored_channels(disk: &dyn Disk, config: &Config) -> anyhow::Result<()> {
+    let check = |channel| source::check_none_removed(disk, &config.data_dir, channel);
+    config.channels.iter().try_for_each(check)
 }
 
 /// A two-way pipeline's settings hold the `site`, so while that waits for a restart, they do too.

@@ -53,6 +53,13 @@ pub(super) fn problems(hub: &Snapshot) -> Vec<Problem> {
     let mut add = |subject: String, (severity, message)| {
         problems.push(Problem { severity, subject, message });
     };
+    for certificate in &hub.certificates {
+        if let Some(message) = certificate.problem(hub.time) {
+            let is_refused = certificate.is_refused(hub.time);
+            let severity = if is_refused { Severity::Error } else { Severity::Warning };
+            add(certificate.used_by.clone(), (severity, message));
+        }
+    }
     for channel in &hub.channels {
         let warnings = channel.log.warnings.iter().chain(&channel.link.encryption_problem);
         let warnings = warnings.map(|text| (Severity::Warning, text.clone()));

@@ -17,9 +17,9 @@ use super::listener::Listener;
 use super::snapshot::Snapshot;
 use super::{api, health, metrics};
 use crate::config::Address;
+use crate::net::descriptors;
 use crate::status::Control;
 
-const MAX_CONNECTIONS: usize = 128;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The status page's files: path, media type and content.
@@ -71,7 +71,8 @@ impl Server {
             .build()?;
         let listener = {
             let _inside = runtime.enter();
-            Listener::new(tokio::net::TcpListener::from_std(socket)?, MAX_CONNECTIONS, IDLE_TIMEOUT)
+            let places = descriptors::http_connections(descriptors::limit());
+            Listener::new(tokio::net::TcpListener::from_std(socket)?, places, IDLE_TIMEOUT)
         };
         let (stop, stopped) = oneshot::channel();
         thread::Builder::new().name("http".into()).spawn(move || {

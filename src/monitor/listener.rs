@@ -12,23 +12,31 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, Sleep};
 
+/// While every place is taken, a connection with no request under way keeps its place this long.
+const IDLE_WHEN_FULL: Duration = Duration::from_millis(250);
+/// And one that has begun a request, or is slow to read the answer, this long.
+const BUSY_WHEN_FULL: Duration = Duration::from_secs(3);
+
 pub(super) struct Listener {
     socket: TcpListener,
     places: Arc<Semaphore>,
-    patience: Duration,
+    timeout: Duration,
 }
 
 pub(super) struct Connection {
     stream: TcpStream,
-    patience: Duration,
-    deadline: Pin<Box<Sleep>>,
-    _place: Option<OwnedSemaphorePermit>,
+    timeout: Duration,
+    /// When it was accepted, or last sent anything.
+    since: Instant,
+    is_busy: bool,
+    next_look: Pin<Box<Sleep>>,
+    place: Option<OwnedSemaphorePermit>,
 }
 
 impl Listener {
-    /// A connection is closed when it has been sent nothing for as long as `patience`.
-    pub fn new(socket: TcpListener, max_connections: usize, patience: Duration) -> Self {
-        Self { socket, places: Arc::new(Semaphore::new(max_connections)), patience }
+    /// A connection is closed when it has been sent nothing for `timeout`, or sooner to make room.
+    pub fn new(socket: TcpListener, max_connections: usize, timeout: Duration) -> Self {
+        Self { socket, places: Arc::new(Semaphore::new(max_connections)), timeout }
     }
 }
 
@@ -39,8 +47,15 @@ impl axum::serve::Listener for Listener {
     async fn accept(&mut self) -> (Connection, SocketAddr) {
         let place = self.places.clone().acquire_owned().await.ok();
         let (stream, address) = axum::serve::Listener::accept(&mut self.socket).await;
-        let deadline = Box::pin(tokio::time::sleep(self.patience));
-        (Connection { stream, patience: self.patience, deadline, _place: place }, address)
+        let connection = Connection {
+            stream,
+            timeout: self.timeout,
+            since: Instant::now(),
+            is_busy: false,
+            next_look: Box::pin(tokio::time::sleep(IDLE_WHEN_FULL)),
+            place,
+        };
+        (connection, address)
     }
 
     fn local_addr(&self) -> io::Result<SocketAddr> {
@@ -49,9 +64,19 @@ impl axum::serve::Listener for Listener {
 }
 
 impl Connection {
+    fn has_overstayed(&self) -> bool {
+        let is_full = self.place.as_ref().is_some_and(|it| it.semaphore().available_permits() == 0);
+        let when_full = if self.is_busy { BUSY_WHEN_FULL } else { IDLE_WHEN_FULL };
+        let waited = self.since.elapsed();
+        waited >= self.timeout || (is_full && waited >= when_full)
+    }
+
     fn or_time_out<T>(&mut self, cx: &mut Context, io: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
-        if io.is_pending() && self.deadline.as_mut().poll(cx).is_ready() {
-            return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
+        while io.is_pending() && self.next_look.as_mut().poll(cx).is_ready() {
+            if self.has_overstayed() {
+                return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
+            }
+            self.next_look.as_mut().reset(Instant::now() + IDLE_WHEN_FULL);
         }
         io
     }
@@ -64,6 +89,7 @@ impl AsyncRead for Connection {
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
         let read = Pin::new(&mut self.stream).poll_read(cx, buffer);
+        self.is_busy |= read.is_ready();
         self.or_time_out(cx, read)
     }
 }
@@ -75,9 +101,9 @@ impl AsyncWrite for Connection {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.stream).poll_write(cx, bytes);
+        self.is_busy = written.is_pending();
         if written.is_ready() {
-            let deadline = Instant::now() + self.patience;
-            self.deadline.as_mut().reset(deadline);
+            self.since = Instant::now();
         }
         self.or_time_out(cx, written)
     }

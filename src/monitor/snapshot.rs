@@ -4,13 +4,15 @@ use crate::config::Address;
 use crate::status::pipeline::PipelineStatus;
 use crate::status::subscription::SubscriptionStatus;
 use crate::status::{
-    self, ChannelStatus, ConnectionStatus, Control, Counters, Filtered, Identity, ReaderStatus,
+    self, CertificateStatus, ChannelStatus, ConnectionStatus, Control, Counters, Filtered,
+    Identity, ReaderStatus,
 };
 
 pub(super) struct Snapshot {
     pub time: u64,
     pub identity: Identity,
     pub counters: Counters,
+    pub certificates: Vec<CertificateStatus>,
     pub channels: Vec<ChannelStatus>,
     pub readers: Vec<ReaderStatus>,
     pub pipelines: Vec<PipelineStatus>,
@@ -25,6 +27,7 @@ impl Snapshot {
             time: status::now(),
             identity: control.identity(),
             counters: control.counters(),
+            certificates: control.certificates(),
             channels: control.channels(),
             readers: control.readers(),
             pipelines: control.pipelines(),

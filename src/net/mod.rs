@@ -3,8 +3,10 @@
 //! Everything here blocks. Each connection has its own thread, so a stalled peer, a slow disk or a
 //! page fault holds up that connection alone.
 
+pub(crate) mod certificates;
 mod compress;
 mod connection;
+pub(crate) mod descriptors;
 mod stream;
 pub(crate) mod tls;
 

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use binrelay_protocol::ServerVersion;
 use binrelay_protocol::wire::auth::{self, NONCE_LEN, Plugin};
 use binrelay_protocol::wire::handshake::{AuthSwitch, Greeting, Login, capability};
 use binrelay_protocol::wire::reply::{OK, ServerError};
+use binrelay_protocol::{ServerVersion, code};
 
 use super::sessions::Entry;
 use super::{Access, Server};
@@ -43,6 +43,8 @@ pub(super) struct Peer {
 /// Why a login failed.
 enum Failure {
     Refused(ServerError),
+    /// `max_connections`, which is this, has been reached.
+    Full(usize),
     Tls(io::Error),
     Io(io::Error),
 }
@@ -81,6 +83,14 @@ pub(super) fn log_in(
             tracing::warn!("refused a login from {address}: {}", error.message);
             drop(connection.write_packet(&error.encode()));
             connection.linger(Duration::from_secs(1));
+        }
+        Err(Failure::Full(limit)) => {
+            let message = format!(
+                "Too many connections: the hub takes {limit}; close some, or raise max_connections"
+            );
+            drop(connection.send(
+                &ServerError::new(code::CON_COUNT_ERROR, message).with_state(b"08004").encode(),
+            ));
         }
         Err(Failure::Tls(error)) => {
             server.sessions.logins_refused.fetch_add(1, Relaxed);
@@ -130,9 +140,11 @@ fn exchange(
     let login = Login::parse(&packet)
         .map_err(|_| refuse(1043, b"08S01", "Bad handshake: the hub needs MySQL's 4.1 protocol"))?;
     let user = authenticate(connection, &access, &login, &nonce, session)?;
-    session.set_user(user.clone());
+    if !server.sessions.take_place(session, &user, access.max_connections) {
+        return Err(Failure::Full(access.max_connections));
+    }
     // A reload in the meantime could not have seen this session's user.
-    if !server.access().still_allows(&user) {
+    if !server.access().still_allows(&user, session.host) {
         return Err(Failure::Io(io::Error::other("its user has just changed")));
     }
     connection.send(&OK)?;
@@ -171,13 +183,13 @@ fn authenticate(
     // An unknown name always goes through the same steps as some known one, whose hash may lack a
     // plugin, and is then refused whatever the outcome.
     let stand_in = crc32fast::hash(login.user) as usize % access.users.len();
-    let password = &user.unwrap_or(&access.users[stand_in]).password;
+    let passwords = &user.unwrap_or(&access.users[stand_in]).passwords;
 
     let named = login.plugin.map_or(Some(Plugin::Native), Plugin::from_name);
     let usable = named
         .into_iter()
         .chain([Plugin::CachingSha2, Plugin::Native])
-        .find(|&plugin| password.supports(plugin));
+        .find(|&plugin| passwords.supports(plugin));
     let plugin = usable.unwrap_or(Plugin::CachingSha2);
     // A client that did not expect the greeting's plugin names its own, with no proof.
     let scramble = if named == Some(plugin) && !login.scramble.is_empty() {
@@ -187,9 +199,17 @@ fn authenticate(
         connection.read_packet(MAX_LOGIN_PACKET)?
     };
 
-    let is_proved = password.accepts(plugin, nonce, &scramble);
-    let Some(user) = user.filter(|_| is_proved) else {
-        std::thread::sleep(WRONG_PASSWORD_DELAY);
+    let is_first = passwords.first.accepts(plugin, nonce, &scramble);
+    let is_second =
+        passwords.second.as_ref().is_some_and(|it| it.accepts(plugin, nonce, &scramble));
+    let proved = user.filter(|_| is_first || is_second);
+    let Some(user) = proved.and_then(|user| user.on_host(session.host)) else {
+        // Only the log says so, or a stolen password could be tried out from anywhere.
+        if let Some(user) = proved {
+            let (name, ip) = (&user.name, session.address.ip());
+            tracing::warn!("user '{name}' gave the right password, but {ip} is not in its `hosts`");
+        }
+        session.socket.sleep(WRONG_PASSWORD_DELAY);
         let name = String::from_utf8_lossy(&login.user[..login.user.len().min(64)]);
         let (host, given) = (session.address.ip(), if scramble.len() > 1 { "YES" } else { "NO" });
         let message = format!(
@@ -198,10 +218,13 @@ fn authenticate(
         );
         return Err(refuse(1045, b"28000", message));
     };
+    if !is_first {
+        tracing::info!("user '{}' at {} uses its second password", user.name, session.address);
+    }
     if plugin == Plugin::CachingSha2 {
         connection.write_packet(&[auth::MORE_DATA, auth::FAST_AUTH_OK])?;
     }
-    Ok(user.clone())
+    Ok(Arc::new(user))
 }
 
 /// Printable, as clients take it for a C string.

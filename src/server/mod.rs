@@ -12,25 +12,29 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use binrelay_protocol::wire::reply::ServerError;
 use parking_lot::RwLock;
 
-use crate::config::User;
+use crate::config::{ClientHost, User};
 use crate::net::Connection;
 use crate::source::Links;
 use crate::sql;
-use crate::status::{ConnectionStatus, Counters, ReaderStatus};
+use crate::status::{CertificateStatus, ConnectionStatus, Counters, ReaderStatus};
 use sessions::Sessions;
 
 /// How long readers get to be told that the hub is stopping.
 const FAREWELL: Duration = Duration::from_millis(500);
+const WARN_EVERY: Duration = Duration::from_secs(10);
 
 /// Who may connect, and how. Replaced whole at a reload.
 pub(crate) struct Access {
     pub users: Vec<Arc<User>>,
     pub tls: Arc<rustls::ServerConfig>,
+    pub certificates: Vec<CertificateStatus>,
     pub requires_tls: bool,
+    /// Of those that have logged in. An admin may make one more.
     pub max_connections: usize,
+    /// How many may be logging in when `max_connections` is reached.
+    pub room_for_logins: usize,
 }
 
 impl Access {
@@ -39,8 +43,8 @@ impl Access {
     }
 
     /// Whether a session that logged in as `user` still sees what it should. A new password is for new logins.
-    fn still_allows(&self, user: &User) -> bool {
-        self.user(user.name.as_bytes()).is_some_and(|now| {
+    fn still_allows(&self, user: &User, client: ClientHost) -> bool {
+        self.user(user.name.as_bytes()).and_then(|now| now.on_host(client)).is_some_and(|now| {
             now.role == user.role && now.channel == user.channel && now.filter == user.filter
         })
     }
@@ -72,12 +76,15 @@ impl Server {
         self.access.read().clone()
     }
 
-    /// Closes only the connections whose user is gone or has another role, channel or filter.
+    /// Closes only the connections whose user is gone, has another role, channel or filter, or
+    /// may no longer connect from there.
     pub fn set_access(&self, access: Access) {
         let access = Arc::new(access);
         *self.access.write() = access.clone();
         for session in self.sessions.all() {
-            if let Some(user) = session.user().filter(|user| !access.still_allows(user)) {
+            if let Some(user) =
+                session.user().filter(|user| !access.still_allows(user, session.host))
+            {
                 tracing::info!(
                     "closing the connection from {}, since user '{}' has changed",
                     session.address,
@@ -90,14 +97,17 @@ impl Server {
 
     /// Accepts connections for as long as the process lives.
     pub fn listen(self: &Arc<Self>, listener: &TcpListener, context: &sql::Context) {
+        let mut last_warning: Option<Instant> = None;
         loop {
-            if let Err(error) =
-                listener.accept().and_then(|(tcp, address)| self.admit(tcp, address, context))
-            {
+            let taken =
+                listener.accept().and_then(|(tcp, address)| self.admit(tcp, address, context));
+            let Err(error) = taken else { continue };
+            if last_warning.is_none_or(|when| when.elapsed() > WARN_EVERY) {
                 tracing::warn!("cannot take a connection: {error}");
-                // Out of descriptors or threads, most likely, and spinning frees neither.
-                std::thread::sleep(Duration::from_millis(20));
+                last_warning = Some(Instant::now());
             }
+            // Out of descriptors or threads, most likely, and spinning frees neither.
+            std::thread::sleep(Duration::from_millis(20));
         }
     }
 
@@ -107,19 +117,14 @@ impl Server {
         address: SocketAddr,
         context: &sql::Context,
     ) -> std::io::Result<()> {
+        let host = ClientHost::new(address.ip(), tcp.local_addr()?.ip());
         // This fails only if the peer has already gone.
-        let Ok(mut connection) = Connection::new(tcp) else { return Ok(()) };
+        let Ok(connection) = Connection::new(tcp) else { return Ok(()) };
         if self.stopping.load(Relaxed) {
             return Ok(());
         }
-        let limit = self.access().max_connections;
-        let Some(session) = self.sessions.open(address, connection.closer(), limit) else {
-            let message = format!(
-                "Too many connections: the hub takes {limit}; close some, or raise max_connections"
-            );
-            drop(connection.send(&ServerError::new(1040, message).encode_as_greeting()));
-            return Ok(());
-        };
+        self.sessions.make_room(&self.access());
+        let session = self.sessions.open(address, host, connection.closer());
         let (server, context) = (self.clone(), context.clone());
         let serve = move || session::serve(&server, connection, &session, context);
         std::thread::Builder::new().name("session".into()).spawn(serve).map(drop)

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::pipeline::{Conflict, PipelineAction, PipelineStatus};
 use super::subscription::SubscriptionStatus;
-use super::{ChannelStatus, ConnectionStatus, Counters, Lag, ReaderStatus};
+use super::{CertificateStatus, ChannelStatus, ConnectionStatus, Counters, Lag, ReaderStatus};
 use crate::config::{Role, Secret, SslMode, User};
 
 /// Every method may block briefly; none is for an async thread.
@@ -25,6 +25,8 @@ pub(crate) trait Control: Send + Sync {
     fn readers(&self) -> Vec<ReaderStatus>;
     fn connections(&self) -> Vec<ConnectionStatus>;
     fn counters(&self) -> Counters;
+    /// As they were at the start or the last reload.
+    fn certificates(&self) -> Vec<CertificateStatus>;
     fn pipelines(&self) -> Vec<PipelineStatus>;
     fn conflicts(&self) -> Result<Vec<Conflict>, Refusal>;
     fn subscriptions(&self) -> Vec<SubscriptionStatus>;
@@ -149,8 +151,8 @@ impl Refusal {
             return Ok(());
         }
         let message = format!(
-            "Access denied; this statement needs role = \"{needed}\", and user '{}' has \"{}\"",
-            user.name, user.role
+            "Access denied; this statement needs role = \"{needed}\", and {}",
+            user.describe_role()
         );
         Err(Self::new(code::SPECIFIC_ACCESS_DENIED_ERROR, message))
     }

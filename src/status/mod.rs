@@ -2,6 +2,7 @@
 //!
 //! Times are Unix microseconds.
 
+mod certificate;
 mod channel;
 mod control;
 mod downstream;
@@ -11,6 +12,7 @@ pub(crate) mod subscription;
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+pub(crate) use certificate::CertificateStatus;
 pub(crate) use channel::{
     ChannelStatus, Fault, Lag, LinkState, LinkStatus, LogStatus, SourcePosition, SyncLatency,
 };

@@ -7,7 +7,7 @@ use binrelay_sandbox::{Hub, Mysql, Redis, Version, free_port, wait_for_some, wai
 
 use crate::{BINRELAY, binrelay, config, tree};
 
-const EXECUTED: &str = "1df72ca2-0072-11f2-88b5-02fc00000001:1-8:batch:1";
+pub const EXECUTED: &str = "1df72ca2-0072-11f2-88b5-02fc00000001:1-8:batch:1";
 
 pub fn path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/formats").join(name)
@@ -18,7 +18,7 @@ pub fn hub(top: &str) -> Hub {
     hub_on("1", &format!("{top}\n{}", config(free_port(), "")))
 }
 
-fn hub_on(fixture: &str, whole_config: &str) -> Hub {
+pub fn hub_on(fixture: &str, whole_config: &str) -> Hub {
     let mut hub = Hub::with_config(BINRELAY, &config(free_port(), ""));
     hub.set_config(whole_config);
     hub.kill();

@@ -8,9 +8,9 @@ use binrelay_protocol::wire::auth::PasswordHash;
 use binrelay_protocol::wire::command::{self, Dump};
 use binrelay_protocol::wire::handshake::capability;
 use binrelay_protocol::wire::packet::{self, FrameHeader, MAX_LEN};
-use binrelay_protocol::wire::reply::{self, ServerError};
+use binrelay_protocol::wire::reply;
 use binrelay_sandbox::Version::V8_4;
-use binrelay_sandbox::{Hub, Mysql, free_port, wait_for_some};
+use binrelay_sandbox::{Hub, Mysql, free_port};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::raw::Raw;
@@ -83,20 +83,6 @@ fn a_frame_that_unpacks_to_more_than_it_states_ends_the_connection() {
     raw.write(&[&header.encode()[..], &bomb].concat());
     assert_eq!((&raw.0).read(&mut [0; 64]).unwrap(), 0);
     assert_eq!(hub.value("SELECT 1"), "1");
-}
-
-#[test]
-fn connections_over_the_limit_are_refused_until_one_closes() {
-    let hub = fixture::hub("max_connections = 3");
-    let admitted = || {
-        wait_for_some("a connection is admitted", || {
-            Some(Raw::connect(&hub)).filter(|raw| ServerError::parse(&raw.read()).is_none())
-        })
-    };
-    let open = [admitted(), admitted(), admitted()];
-    Raw::connect(&hub).expect_error(1040, "the hub takes 3");
-    drop(open);
-    admitted();
 }
 
 #[test]

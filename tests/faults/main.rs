@@ -2,9 +2,11 @@
 //!
 //! Loss of power is simulated, in the unit tests of `log`.
 
+mod connections;
 mod damage;
 mod fixture;
 mod history;
+mod key_update;
 mod limits;
 mod links;
 mod old_names;
@@ -12,6 +14,8 @@ mod raw;
 mod redial;
 mod saboteur;
 mod secrets;
+mod user_channels;
+mod users;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

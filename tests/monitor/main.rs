@@ -1,6 +1,7 @@
 //! The hub as its operators' tools see it.
 
 mod browser;
+mod certificates;
 mod command;
 mod consul;
 mod consumers;

@@ -43,20 +43,12 @@ impl ServerError {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        let mut out = self.start();
+        let mut out = vec![ERROR];
+        out.put_u16_le(self.code);
         out.put_u8(b'#');
         out.put_slice(&self.state);
         out.put_slice(self.message.as_bytes());
         out
-    }
-
-    /// In place of a greeting, an error has no SQL state.
-    pub fn encode_as_greeting(&self) -> Vec<u8> {
-        [&self.start(), self.message.as_bytes()].concat()
-    }
-
-    fn start(&self) -> Vec<u8> {
-        [&[ERROR][..], &self.code.to_le_bytes()].concat()
     }
 
     /// Returns `None` for any other packet.

@@ -34,6 +34,15 @@ fn process(scrape: &mut Scrape, hub: &Snapshot) {
     scrape.single("ready", "1 if /readyz answers 200.", health::is_ready(&hub.channels));
     scrape.single("connections_open", "Connections to the SQL port.", hub.connections.len());
     scrape.single("connections_limit", "The max_connections setting.", identity.max_connections);
+    let expiries = hub.certificates.iter().map(|it| {
+        let labels = Labels::of("used_by", &it.used_by).and("file", it.file.display());
+        (labels, Duration::from_micros(it.expires))
+    });
+    scrape.family(
+        "certificate_expiry_timestamp_seconds",
+        "When it expires, in Unix time.",
+        expiries,
+    );
     for (name, help, count) in [
         ("connections_total", "Connections made to the SQL port.", counters.connections),
         ("connections_refused_total", "Turned away at the limit.", counters.connections_refused),

@@ -1,0 +1,2 @@
+#!/bin/sh
+ulimit -n 512 && exec "$BINRELAY" "$@"
