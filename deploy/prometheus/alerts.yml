@@ -18,6 +18,20 @@ groups:
           summary: The lag and disk alerts cannot fire
           description: Add binrelay's thresholds.yml to Prometheus's rule_files.
 
+      - alert: BinrelayCertificateExpiring
+        expr: binrelay_certificate_expiry_timestamp_seconds - time() > 0 < 14 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate in {{ $labels.file }} expires in {{ $value | humanizeDuration }}"
+          description: Renew it, then reload the hub.
+
+      - alert: BinrelayCertificateExpired
+        expr: binrelay_certificate_expiry_timestamp_seconds <= time()
+        labels: {severity: critical}
+        annotations:
+          summary: "The certificate in {{ $labels.file }} has expired"
+          description: Peers that check it cannot connect again. Renew it, then reload the hub.
+
       - alert: BinrelayLoginsRefused
         expr: rate(binrelay_logins_refused_total[5m]) > 0
         for: 15m

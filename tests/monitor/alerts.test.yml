@@ -36,6 +36,30 @@ tests:
               summary: Channel east cannot follow its source
               description: SHOW REPLICA STATUS has the cause. The hub keeps trying, and serves what it has.
 
+  - name: a certificate warns 14 days before it expires, and pages when it has
+    interval: 1m
+    input_series:
+      - {series: 'binrelay_certificate_expiry_timestamp_seconds{file="far.pem"}', values: 1209660x3}
+      - {series: 'binrelay_certificate_expiry_timestamp_seconds{file="near.pem"}', values: _ _ 120 120}
+      - {series: 'binrelay_certificate_expiry_timestamp_seconds{file="renewed.pem"}', values: 9000000x3}
+    alert_rule_test:
+      - {alertname: BinrelayCertificateExpiring, eval_time: 1m}
+      - {alertname: BinrelayCertificateExpired, eval_time: 1m}
+      - alertname: BinrelayCertificateExpiring
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, file: far.pem}
+            exp_annotations:
+              summary: The certificate in far.pem expires in 13d 23h 59m 0s
+              description: Renew it, then reload the hub.
+      - alertname: BinrelayCertificateExpired
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, file: near.pem}
+            exp_annotations:
+              summary: The certificate in near.pem has expired
+              description: Peers that check it cannot connect again. Renew it, then reload the hub.
+
   - name: a halt pages at once
     interval: 1m
     input_series:
