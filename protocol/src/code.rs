@@ -70,6 +70,11 @@ pub const LOCK_NOWAIT: u16 = 3572;
 pub const CLIENT_INTERACTION_TIMEOUT: u16 = 4031;
 pub const FK_NO_UNIQUE_INDEX_PARENT: u16 = 6125;
 
+// A client's own errors keep their prefix.
+pub const CR_CONN_HOST_ERROR: u16 = 2003;
+pub const CR_SERVER_LOST: u16 = 2013;
+pub const CR_SSL_CONNECTION_ERROR: u16 = 2026;
+
 /// Whether the same statement may succeed later, with nothing done about it here.
 pub fn is_transient(code: u16) -> bool {
     let of_capacity = [DISK_FULL, RECORD_FILE_FULL, OUT_OF_RESOURCES, USER_LIMIT_REACHED];

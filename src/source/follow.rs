@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use binrelay_protocol::ServerVersion;
+use binrelay_protocol::code;
 use binrelay_protocol::gtid::GtidSet;
 use binrelay_protocol::wire::command::{self, Dump, Register};
 
@@ -11,7 +12,7 @@ use super::facts::{Rank, Source, is_before};
 use super::failover::Candidate;
 use super::intake::{Intake, Plan};
 use super::token::Token;
-use super::trouble::{self, Trouble, code};
+use super::trouble::{self, Trouble};
 use super::{Link, history, origins, spawn, watch};
 use crate::client::ClientError;
 use crate::net::{self, Connection};
@@ -174,7 +175,7 @@ impl Link {
         }
         for witness in &large {
             self.probe(&source, witness, &request, run, pace.patience).map_err(|trouble| {
-                if trouble.code == code::CONNECTION_LOST {
+                if trouble.code == code::CR_SERVER_LOST {
                     pace.lengthen_patience();
                 }
                 trouble.at(&source.endpoint)
@@ -218,8 +219,8 @@ impl Link {
         };
         client.command(&register.encode()).map_err(|error| match error {
             // The login worked, so this denial is for want of a privilege.
-            ClientError::Server(refusal) if refusal.code == code::ACCESS_DENIED => {
-                Trouble::retry(code::PRIVILEGE_NEEDED, trouble::grant(&endpoint.user))
+            ClientError::Server(refusal) if refusal.code == code::ACCESS_DENIED_ERROR => {
+                Trouble::retry(code::SPECIFIC_ACCESS_DENIED_ERROR, trouble::grant(&endpoint.user))
             }
             _ => lost(error),
         })?;
@@ -356,7 +357,7 @@ fn fell_silent(pace: &mut Pace) -> Trouble {
     let silence = pace.patience.as_secs();
     pace.lengthen_patience();
     Trouble::retry(
-        code::CONNECTION_LOST,
+        code::CR_SERVER_LOST,
         format!("nothing has come for {silence} s, not even a heartbeat; dialling again"),
     )
 }

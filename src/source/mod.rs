@@ -31,6 +31,7 @@ use std::path::Path;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use binrelay_protocol::code;
 use binrelay_protocol::gtid::GtidSet;
 use parking_lot::{Condvar, Mutex};
 use uuid::Uuid;
@@ -191,26 +192,7 @@ impl Link {
     pub fn configure(self: &Arc<Self>, settings: config::Channel) {
         self.log.set_options(log::Options::of(&settings, self.me.server_id));
         let before = std::mem::replace(&mut *self.settings.lock(), Arc::new(settings.clone()));
-        let config::Channel {
-            sync,
-            segment_size,
-            retain_for,
-            retain_size,
-            hold_for,
-            encrypted_disk,
-            ..
-        } = *before;
-        if *before
-            != (config::Channel {
-                sync,
-                segment_size,
-                retain_for,
-                retain_size,
-                hold_for,
-                encrypted_disk,
-                ..settings
-            })
-        {
+        if !dials_alike(&before, &settings) {
             self.restart_if_running();
         }
     }
@@ -283,8 +265,14 @@ impl Link {
     }
 }
 
+/// Whether a dump that was begun under the first settings may go on under the second.
+fn dials_alike(a: &config::Channel, b: &config::Channel) -> bool {
+    (&a.sources, &a.tls, a.compression) == (&b.sources, &b.tls, b.compression)
+        && (&a.start, a.semi_sync, &a.skip_origins) == (&b.start, b.semi_sync, &b.skip_origins)
+}
+
 fn cannot_store(error: io::Error) -> Refusal {
-    Refusal::new(trouble::code::CANNOT_WRITE, error.to_string())
+    Refusal::new(code::ERROR_ON_WRITE, error.to_string())
 }
 
 fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {

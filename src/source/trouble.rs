@@ -2,26 +2,13 @@
 
 use std::io;
 
+use binrelay_protocol::code;
 use binrelay_protocol::gtid::GtidSet;
 
 use crate::client::ClientError;
 use crate::config::Endpoint;
 use crate::status::LinkState;
 use crate::{disk, log};
-
-/// MySQL's error numbers, for `Last_IO_Errno`.
-pub(super) mod code {
-    pub const CANNOT_WRITE: u16 = 1026;
-    pub const ACCESS_DENIED: u16 = 1045;
-    pub const PRIVILEGE_NEEDED: u16 = 1227;
-    pub const CANNOT_READ_BINLOG: u16 = 1236;
-    pub const FATAL: u16 = 1593;
-    pub const RELAY_LOG_WRITE: u16 = 1595;
-    pub const DAMAGED_EVENT: u16 = 1743;
-    pub const CANNOT_CONNECT: u16 = 2003;
-    pub const CONNECTION_LOST: u16 = 2013;
-    pub const TLS: u16 = 2026;
-}
 
 #[derive(Debug, Clone)]
 pub(super) struct Trouble {
@@ -45,7 +32,7 @@ impl Trouble {
 
     /// The source is set up in a way that cannot work. It is tried again, so that mending it is enough.
     pub fn unusable(message: impl Into<String>) -> Self {
-        Self::retry(code::FATAL, message)
+        Self::retry(code::REPLICA_FATAL_ERROR, message)
     }
 
     pub fn wait(message: impl Into<String>) -> Self {
@@ -53,7 +40,10 @@ impl Trouble {
     }
 
     pub fn halt(message: impl Into<String>) -> Self {
-        Self { state: LinkState::Halted, ..Self::retry(code::CANNOT_READ_BINLOG, message) }
+        Self {
+            state: LinkState::Halted,
+            ..Self::retry(code::SOURCE_FATAL_ERROR_READING_BINLOG, message)
+        }
     }
 
     #[must_use]
@@ -73,7 +63,7 @@ impl Trouble {
             "it sent {what}, which was not stored; if this repeats, check the network, and the source's file with \
              mysqlbinlog --verify-binlog-checksum"
         );
-        Self::retry(code::DAMAGED_EVENT, message)
+        Self::retry(code::NETWORK_READ_EVENT_CHECKSUM_FAILURE, message)
     }
 
     pub fn of_client(error: ClientError, source: &Endpoint) -> Self {
@@ -88,18 +78,18 @@ impl Trouble {
         };
         let user = &source.user;
         let (code, fix) = match &error {
-            ClientError::Connect(_) => (code::CANNOT_CONNECT, "check that MySQL is running there, and the host and port in `source`".into()),
-            ClientError::NotMysql => (code::FATAL, "this is not a MySQL server: check the host and port in `source` (33060 is the X protocol's)".into()),
-            ClientError::Io(_) | ClientError::Malformed(_) => (code::CONNECTION_LOST, "dialling again".into()),
-            ClientError::Tls(_) => (code::TLS, "check `ssl_mode`, `ssl_ca` and the names in the server's certificate, and that it has TLS 1.2 or later".into()),
+            ClientError::Connect(_) => (code::CR_CONN_HOST_ERROR, "check that MySQL is running there, and the host and port in `source`".into()),
+            ClientError::NotMysql => (code::REPLICA_FATAL_ERROR, "this is not a MySQL server: check the host and port in `source` (33060 is the X protocol's)".into()),
+            ClientError::Io(_) | ClientError::Malformed(_) => (code::CR_SERVER_LOST, "dialling again".into()),
+            ClientError::Tls(_) => (code::CR_SSL_CONNECTION_ERROR, "check `ssl_mode`, `ssl_ca` and the names in the server's certificate, and that it has TLS 1.2 or later".into()),
             ClientError::Unsupported(problem) => return Self::unusable(problem),
             ClientError::Server(refusal) => (refusal.code, match refusal.code {
-                code::ACCESS_DENIED => format!("check the user and password in `source`, and any TLS that the account '{user}' requires"),
-                code::PRIVILEGE_NEEDED => grant(user),
-                code::CANNOT_READ_BINLOG => "mend that at the source; the hub keeps trying".into(),
-                1129 => "run TRUNCATE performance_schema.host_cache at the source".into(),
-                1130 => format!("create the account '{user}' for the hub's host"),
-                3159 => "set ssl_mode = \"required\"".into(),
+                code::ACCESS_DENIED_ERROR => format!("check the user and password in `source`, and any TLS that the account '{user}' requires"),
+                code::SPECIFIC_ACCESS_DENIED_ERROR => grant(user),
+                code::SOURCE_FATAL_ERROR_READING_BINLOG => "mend that at the source; the hub keeps trying".into(),
+                code::HOST_IS_BLOCKED => "run TRUNCATE performance_schema.host_cache at the source".into(),
+                code::HOST_NOT_PRIVILEGED => format!("create the account '{user}' for the hub's host"),
+                code::SECURE_TRANSPORT_REQUIRED => "set ssl_mode = \"required\"".into(),
                 _ => "dialling again".into(),
             }),
         };
@@ -115,7 +105,7 @@ impl Trouble {
     }
 
     fn out_of_descriptors(error: &dyn std::fmt::Display) -> Self {
-        Self::retry(code::RELAY_LOG_WRITE, format!("{error}. The hub keeps trying"))
+        Self::retry(code::REPLICA_RELAY_LOG_WRITE_FAILURE, format!("{error}. The hub keeps trying"))
     }
 
     fn of_disk(is_full: bool, error: &dyn std::fmt::Display) -> Self {
@@ -132,7 +122,7 @@ impl Trouble {
                 format!("{error}. Check the disk, then run START REPLICA or restart the hub"),
             ),
         };
-        Self { state, ..Self::retry(code::RELAY_LOG_WRITE, message) }
+        Self { state, ..Self::retry(code::REPLICA_RELAY_LOG_WRITE_FAILURE, message) }
     }
 }
 

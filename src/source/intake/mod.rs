@@ -13,6 +13,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use binrelay_protocol::Malformed;
+use binrelay_protocol::code;
 use binrelay_protocol::event::{
     self, CHECKSUM_LEN, Event, EventType, FormatDescription, GtidEvent, HEADER_LEN, Header, Rotate,
 };
@@ -26,7 +27,7 @@ use uuid::Uuid;
 use super::facts::not_mysql;
 use super::history::{Content, Witness};
 use super::progress::{Mark, Place};
-use super::trouble::{Trouble, code};
+use super::trouble::Trouble;
 use crate::client::ClientError;
 use crate::config::Endpoint;
 use crate::log::Appender;
@@ -211,7 +212,7 @@ impl<'a> Intake<'a> {
                 not_mysql(&"it answered the request with something that is no event")
             }
             None if reply::is_eof(payload) => Trouble::retry(
-                code::CONNECTION_LOST,
+                code::CR_SERVER_LOST,
                 "it ended the dump, as at a shutdown; dialling again",
             ),
             None => Malformed("packet").into(),
