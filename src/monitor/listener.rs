@@ -123,20 +123,35 @@ mod tests {
 
     use super::*;
 
-    #[tokio::test]
-    async fn client_that_never_finishes_its_request_loses_its_place_to_the_next() {
+    /// Sends `start` on the only connection that the listener takes, and then a request on another.
+    async fn request_behind(start: &[u8], timeout: Duration) -> String {
         let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (address, patience) = (socket.local_addr().unwrap(), Duration::from_millis(200));
-        let (mut stuck, start) = (TcpStream::connect(address).await.unwrap(), Instant::now());
-        stuck.write_all(b"GET / HT").await.unwrap();
+        let address = socket.local_addr().unwrap();
+        let mut stuck = TcpStream::connect(address).await.unwrap();
+        stuck.write_all(start).await.unwrap();
         let mut next = TcpStream::connect(address).await.unwrap();
         next.write_all(b"GET / HTTP/1.0\r\n\r\n").await.unwrap();
 
         let routes = axum::Router::new().fallback("served");
-        tokio::spawn(axum::serve(Listener::new(socket, 1, patience), routes).into_future());
+        tokio::spawn(axum::serve(Listener::new(socket, 1, timeout), routes).into_future());
         let mut answer = String::new();
         let read = tokio::time::timeout(Duration::from_secs(120), next.read_to_string(&mut answer));
         read.await.unwrap().unwrap();
-        assert!(answer.ends_with("served") && start.elapsed() >= patience, "{answer}");
+        answer
+    }
+
+    #[tokio::test]
+    async fn client_that_never_finishes_its_request_loses_its_place_to_the_next() {
+        let (start, timeout) = (Instant::now(), Duration::from_millis(200));
+        let answer = request_behind(b"GET / HT", timeout).await;
+        assert!(answer.ends_with("served") && start.elapsed() >= timeout, "{answer}");
+    }
+
+    #[tokio::test]
+    async fn idle_client_gives_way_before_its_timeout_when_every_place_is_taken() {
+        for start in [&b""[..], b"GET / HTTP/1.1\r\nHost: hub\r\n\r\n"] {
+            let answer = request_behind(start, Duration::from_hours(1)).await;
+            assert!(answer.ends_with("served"), "{answer}");
+        }
     }
 }

@@ -48,7 +48,7 @@ impl Rekeyer {
         let (announce, links) = mpsc::channel();
         thread::spawn(move || {
             for near in listener.incoming().flatten() {
-                let far = TcpStream::connect(("127.0.0.1", target_port)).unwrap();
+                let Ok(far) = TcpStream::connect(("127.0.0.1", target_port)) else { return };
                 let name = "localhost".try_into().unwrap();
                 let sides = [
                     (near, ServerConnection::new(server.clone()).unwrap().into()),
