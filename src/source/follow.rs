@@ -185,6 +185,7 @@ impl Link {
             source: source.endpoint.clone(),
             source_uuid: source.uuid,
             source_is_hub: source.variables.is_hub(),
+            source_purged: source.purged.clone(),
             semi_sync: self.settings().semi_sync && source.variables.semi_sync_plugin().is_some(),
             start: is_new.then_some(had),
             skipped,

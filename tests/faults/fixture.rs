@@ -46,6 +46,19 @@ fn a_directory_in_format_1_is_served_to_a_replica() {
     assert_eq!(binrelay(&["inspect", "--check"], &hub.data_dir()).0, 0);
 }
 
+/// Its source wrote one file with checksums, and then two rows in a file without.
+#[test]
+fn the_sources_positions_in_format_1_are_still_found() {
+    let hub = hub_on("1-positions", &config(free_port(), ""));
+    for (position, executed) in [("'binlog.000001', 826", "1-3"), ("'binlog.000002', 454", "1-4")] {
+        assert_eq!(
+            hub.value(&format!("SELECT GTID_SET_AT_POSITION({position})")),
+            format!("b093bf14-0391-11f2-bbce-02fc00000001:{executed}")
+        );
+    }
+    assert_eq!(binrelay(&["inspect", "--check"], &hub.data_dir()).0, 0);
+}
+
 /// Each was stopped with an XA transaction prepared. The log goes on to commit that, and to insert
 /// the rows 3 and 4. `apply` is to skip row 3, and `move` has copied 4 rows of 30.
 #[test]

@@ -7,6 +7,7 @@ use binrelay_sandbox::Version::{self, V5_7, V8_0, V8_4};
 use binrelay_sandbox::{Hub, Mysql, Proxy, run, scratch_dir, tool, wait_until};
 
 use crate::clients::mysqlbinlog;
+use crate::positions_refused::read_from;
 use crate::{assert_replicated, hub_with};
 
 pub type Place = (String, u64);
@@ -162,6 +163,42 @@ fn hubs_serve_the_sources_files_byte_for_byte_across_restarts() {
 
     assert_serves_the_files_of(&source, &near);
     assert_serves_the_files_of(&source, &far);
+}
+
+#[test]
+fn positions_in_empty_files_that_the_hub_never_saw_lead_on() {
+    let source = Mysql::start(V8_4);
+    // As after a restore, so that Previous_gtids says less than the hub has.
+    let other = "aaaaaaaa-aaaa-aaaa-aaaa-aaaaaaaaaaaa";
+    source.exec(&format!("SET GLOBAL gtid_purged = '{other}:1'"));
+    // Enough gaps that Previous_gtids comes in pieces.
+    let empty = |half| format!("SET gtid_next = '{other}:{}'; BEGIN; COMMIT;", 2 * half + 1);
+    source.exec(&(1..8400).map(empty).collect::<String>());
+    create_table(&source);
+    let near = hub_with(&source.repl_url(), "");
+    let far = hub_with(&near.url(), "");
+    let (after_last, executed) = insert(&source);
+    far.wait_for(&executed);
+
+    near.exec("STOP REPLICA");
+    source.exec("FLUSH BINARY LOGS");
+    let in_empty_file = end_of(&source);
+    let closed = source.query("SHOW BINARY LOGS").into_iter().nth_back(1).unwrap();
+    let after_rotate = (closed["Log_name"].to_owned(), closed.number("File_size"));
+    source.exec("FLUSH BINARY LOGS");
+    wait_until("the source has only its last file", || {
+        source.exec(&format!("PURGE BINARY LOGS TO '{}'", end_of(&source).0));
+        source.query("SHOW BINARY LOGS").len() == 1
+    });
+    near.exec("START REPLICA");
+    far.wait_for(&insert(&source).1);
+
+    for hub in [&near, &far] {
+        for place in [&after_last, &after_rotate, &in_empty_file] {
+            let only_the_last = vec![format!("{}:4", source.uuid())];
+            assert_eq!(read_from(hub, place), (only_the_last, String::new()), "from {place:?}");
+        }
+    }
 }
 
 #[test]

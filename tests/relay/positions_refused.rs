@@ -8,7 +8,7 @@ use crate::positions::{Place, create_table, end_of, gtids_at, insert, point_at};
 use crate::{BINRELAY, assert_replicated, config, gtids_in, hub_with};
 
 /// The GTIDs that `mysqlbinlog` gets from there on, and what it says at their end.
-fn read_from(hub: &Hub, (file, offset): &Place) -> (Vec<String>, String) {
+pub fn read_from(hub: &Hub, (file, offset): &Place) -> (Vec<String>, String) {
     let arguments = ["--to-last-log", &format!("--start-position={offset}"), file];
     let output = mysqlbinlog(V8_4, hub.port(), &arguments).output().unwrap();
     let said = String::from_utf8_lossy(&output.stderr);

@@ -138,7 +138,7 @@ impl Log {
     ) -> Result<Found, Miss> {
         let (Extent { segment, index, span, end }, later) = (&extents[0], &extents[1..]);
         let (file, wanted) = (&start.file, offset.saturating_sub(start.offset));
-        let (reached, len) = self.measure(segment, file, span.at..*end, wanted)?;
+        let (reached, len) = self.measure(segment, span, file, *end, wanted)?;
         let (mut cursor, before) =
             self.locate(Position { segment: segment.number, offset: reached })?;
         let place = start.after(len - (reached - cursor.position().offset));

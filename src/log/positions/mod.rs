@@ -13,9 +13,9 @@ mod names;
 mod store;
 mod trail;
 
-use std::ops::Range;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use file::{SourceFile, SourcePlace, opening_without_checksums, transactions};
@@ -27,7 +27,7 @@ pub(crate) use trail::Trail;
 use super::scan::Flaw;
 use super::{Log, Result, Segment};
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Span {
     /// The offset in the segment.
     at: u64,
@@ -37,6 +37,9 @@ pub(crate) struct Span {
     pub closing: Option<Closing>,
     /// The file names that the channel's sources have used, up to and including this span's.
     pub names: Names,
+    /// The furthest that it has been read, in the hub's bytes and in the source's.
+    #[serde(skip)]
+    measured: Mutex<(u64, u64)>,
 }
 
 /// The Rotate or Stop event that ended a source's file, or nothing if the hub saw none.
@@ -45,7 +48,7 @@ pub(crate) struct Closing(#[serde(with = "store::bytes")] pub Vec<u8>);
 
 impl Span {
     pub fn new(place: Option<SourcePlace>, closing: Option<Closing>, names: Names) -> Self {
-        Self { at: 0, place, closing, names }
+        Self { place, closing, names, ..Self::default() }
     }
 }
 
@@ -82,40 +85,41 @@ impl Log {
     /// Gives a new segment its first span, so that purging the older ones loses nothing that it needs.
     pub(super) fn carry_span_over(&self, segment: &Segment) -> Result<()> {
         let place = self.source_end()?;
-        let span = (self.last_span()).map(|last| Span {
-            at: segment.start,
-            place,
-            closing: None,
-            names: last.names.clone(),
-        });
+        let span = (self.last_span())
+            .map(|last| Span { at: segment.start, ..Span::new(place, None, last.names.clone()) });
         segment.spans.create(&*self.disk, segment, self.last_low_number(), span)
     }
 
     /// The source's place for an offset between two transactions of a span.
     fn place_in(&self, segment: &Segment, span: &Span, offset: u64) -> Result<Option<SourcePlace>> {
         let Some(start) = &span.place else { return Ok(None) };
-        let (_, len) = self.measure(segment, &start.file, span.at..offset, u64::MAX)?;
+        let (_, len) = self.measure(segment, span, &start.file, offset, u64::MAX)?;
         Ok(Some(start.after(len)))
     }
 
-    /// Passes over the transactions in `range` for as long as they fit in `most` of the source's
-    /// bytes. Returns the offset reached, and the source's bytes up to there.
+    /// Passes over a span's transactions up to `end`, for as long as they fit in `most` of the
+    /// source's bytes. Returns the offset reached, and the source's bytes up to there.
     ///
     /// Where both sides have checksums nothing is read, and the offset may be inside a transaction.
     fn measure(
         &self,
         segment: &Segment,
+        span: &Span,
         file: &SourceFile,
-        range: Range<u64>,
+        end: u64,
         most: u64,
     ) -> Result<(u64, u64)> {
-        if file.has_checksums() || range.is_empty() {
-            let len = range.end.saturating_sub(range.start).min(most);
-            return Ok((range.start + len, len));
+        if file.has_checksums() || end <= span.at {
+            let len = end.saturating_sub(span.at).min(most);
+            return Ok((span.at + len, len));
         }
-        let mapping = segment.map(&*self.disk, range.end)?;
-        let run = mapping.prefix(range.end).and_then(|all| all.get(range.start as usize..));
-        let (mut offset, mut len) = (range.start, 0);
+        // A reader that waits for its position asks again and again.
+        let (stored_len, len) = *span.measured.lock();
+        let is_on_the_way = span.at + stored_len <= end && len <= most;
+        let (mut offset, mut len) =
+            if is_on_the_way { (span.at + stored_len, len) } else { (span.at, 0) };
+        let mapping = segment.map(&*self.disk, end)?;
+        let run = mapping.prefix(end).and_then(|all| all.get(offset as usize..));
         for transaction in transactions(run.unwrap_or_default()) {
             let longer = len + file.len_of(transaction);
             if longer > most {
@@ -123,9 +127,11 @@ impl Log {
             }
             (offset, len) = (offset + transaction.len() as u64, longer);
         }
-        if offset < range.end {
+        if offset < end {
             return Err(segment.damaged(Flaw { offset, problem: "an event is cut short" }));
         }
+        let mut measured = span.measured.lock();
+        *measured = (offset - span.at, len).max(*measured);
         Ok((offset, len))
     }
 }

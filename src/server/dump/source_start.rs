@@ -101,10 +101,9 @@ pub(super) fn find(link: &Link, out: &mut Out<'_>) -> Result<Found, End> {
     Err(End::Refused(match miss {
         Miss::Log(error) => return Err(error.into()),
         Miss::UnknownFile => UNKNOWN_FILE.into(),
-        Miss::Ambiguous(servers) => format!(
+        Miss::Ambiguous(_) => format!(
             "{problem}. Use auto-position (SOURCE_AUTO_POSITION=1). For the GTID set to go on from, run SELECT \
-             GTID_SET_AT_POSITION('{name}', {offset}, '{}') on the hub, with the UUID of the server that it is from",
-            servers[0]
+             GTID_SET_AT_POSITION('{name}', {offset}, 'UUID') on the hub, with the UUID of the server that it is from"
         ),
         Miss::NotYet(Some(end)) if end.file.name == name => {
             format!("{from} position > file size. {problem}")

@@ -45,6 +45,7 @@ pub(super) struct Plan {
     pub source: Endpoint,
     pub source_uuid: Uuid,
     pub source_is_hub: bool,
+    pub source_purged: GtidSet,
     pub semi_sync: bool,
     /// What the first segment is to start after, if the log has none yet.
     pub start: Option<GtidSet>,
@@ -110,7 +111,7 @@ impl<'a> Intake<'a> {
             Upstream::Server(plan.source_uuid)
         };
         Self {
-            positions: Tracker::new(upstream),
+            positions: Tracker::new(upstream, plan.source_purged.clone()),
             plan,
             last_file,
             checksums: true,

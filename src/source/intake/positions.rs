@@ -10,6 +10,7 @@
 use std::sync::Arc;
 
 use binrelay_protocol::event::{EventType, Header};
+use binrelay_protocol::gtid::GtidSet;
 use uuid::Uuid;
 
 use super::Taken;
@@ -31,6 +32,8 @@ pub(super) enum Upstream {
 
 pub(super) struct Tracker {
     upstream: Upstream,
+    /// What is in none of the source's files.
+    purged: GtidSet,
     /// Where the next transaction starts.
     place: Option<SourcePlace>,
     /// The log knows that it ends at `place`.
@@ -49,9 +52,10 @@ pub(super) struct Tracker {
 }
 
 impl Tracker {
-    pub fn new(upstream: Upstream) -> Self {
+    pub fn new(upstream: Upstream, purged: GtidSet) -> Self {
         Self {
             upstream,
+            purged,
             place: None,
             in_step: false,
             names: Names::default(),
@@ -204,7 +208,7 @@ impl Tracker {
         let closing = match left {
             _ if end.as_ref() == Some(&top) || is_past(&top) => return Ok(()),
             Some((left, closing)) if end.as_ref() == Some(&left) => Some(closing),
-            _ if top.file.previous().as_ref() != Some(log.received()) => return Ok(()),
+            _ if !self.begins_after(&top.file, log.received()) => return Ok(()),
             Some((left, closing)) if !is_past(&left) => {
                 log.begin_span(Span::new(Some(left), None, Names::default()))?;
                 Some(closing)
@@ -215,6 +219,14 @@ impl Tracker {
         log.begin_span(Span::new(Some(top), closing, self.names.clone()))?;
         self.in_step = true;
         Ok(())
+    }
+
+    /// Whether `file` begins just after `received`. Its Previous_gtids leaves out what the server
+    /// was given as `gtid_purged` when it was restored from a backup.
+    fn begins_after(&self, file: &SourceFile, received: &GtidSet) -> bool {
+        file.previous().is_some_and(|previous| {
+            previous.is_subset(received) && received.difference(&previous).is_subset(&self.purged)
+        })
     }
 
     /// Tells the log that it ends at the present place, unless it knows.

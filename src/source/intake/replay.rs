@@ -28,6 +28,7 @@ pub(crate) fn dump<'a>(
         source: "mysql://repl@source".parse()?,
         source_uuid: samples::ORIGIN,
         source_is_hub: false,
+        source_purged: GtidSet::new(),
         semi_sync,
         start: (!log.is_started()).then(GtidSet::new),
         skipped: Default::default(),
