@@ -225,17 +225,13 @@ fn python_mysql_replication_keeps_its_offset() {
     assert_eq!(read(&(without.0, inside_last.number("Pos"))), "4 ");
 }
 
-#[test]
-fn a_replica_that_is_ahead_of_the_hub_waits() {
-    let [source, replica] = Mysql::start_all([V8_4, V8_4]);
+fn wait_ahead(version: Version, checksum: &str) {
+    let source = Mysql::builder(version).option(format!("--binlog-checksum={checksum}"));
+    let [source, replica] = Mysql::start_all([source, Mysql::builder(version)]);
     create_table(&source);
     let hub = hub_with(&source.repl_url(), "");
     hub.wait_for(&source.gtid_executed());
-    let heartbeats = || -> u64 {
-        let column = "COUNT_RECEIVED_HEARTBEATS";
-        let table = "performance_schema.replication_connection_status";
-        replica.row(&format!("SELECT {column} FROM {table}")).number(column)
-    };
+    let link = Proxy::to(hub.port());
 
     for in_between in ["DO 1", "FLUSH BINARY LOGS"] {
         hub.exec("STOP REPLICA");
@@ -243,16 +239,31 @@ fn a_replica_that_is_ahead_of_the_hub_waits() {
         let (ahead, _) = insert(&source);
         replica.follow(&source);
         assert_replicated(&source, &replica);
-        point_at(&replica, hub.port(), &ahead);
-        let before = heartbeats();
-        wait_until("it is kept waiting", || heartbeats() > before + 3);
+        point_at(&replica, link.port(), &ahead);
+        wait_until("it has asked", || {
+            let status = replica.replica_status();
+            assert_eq!(&status["Last_IO_Error"], "");
+            status["Replica_IO_State"].contains("to send event")
+        });
+        let before = link.bytes_to_client();
+        wait_until("heartbeats come", || link.bytes_to_client() > before + 200);
 
         let (end, _) = insert(&source);
         hub.exec("START REPLICA");
         assert_replicated(&source, &replica);
         wait_until("it is at the source's position", || applied_by(&replica) == end);
     }
-    assert_eq!(hub.log().matches("serving the reader").count(), 2, "it had to ask again");
+    assert_eq!(link.connections(), 2, "it had to ask again");
+}
+
+#[test]
+fn a_replica_that_is_ahead_of_the_hub_waits() {
+    wait_ahead(V8_4, "CRC32");
+}
+
+#[test]
+fn a_5_7_replica_that_is_ahead_of_a_hub_without_checksums_waits() {
+    wait_ahead(V5_7, "NONE");
 }
 
 #[test]

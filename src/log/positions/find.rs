@@ -141,7 +141,9 @@ impl Log {
         let (reached, len) = self.measure(segment, span, file, *end, wanted)?;
         let (mut cursor, before) =
             self.locate(Position { segment: segment.number, offset: reached })?;
-        let place = start.after(len - (reached - cursor.position().offset));
+        // The cursor is before its span only if the segment has been cut short.
+        let len = len.checked_sub(reached - cursor.position().offset).ok_or(Miss::NotKept)?;
+        let place = start.after(len);
 
         if offset < place.offset {
             let top = MAGIC.len() as u64;

@@ -14,7 +14,7 @@ use parking_lot::RwLock;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::Span;
+use super::{SourcePlace, Span};
 use crate::disk::{self, Disk};
 use crate::log::{Error, Result, Segment};
 
@@ -147,7 +147,10 @@ impl Span {
     }
 
     pub fn from_event(body: &[u8]) -> std::result::Result<Self, Malformed> {
-        decode(body).ok_or(Malformed("source position"))
+        let is_in_file =
+            |place: &SourcePlace| (place.file.start()..1 << 62).contains(&place.offset);
+        let span = decode(body).filter(|span: &Self| span.place.as_ref().is_none_or(is_in_file));
+        span.ok_or(Malformed("source position"))
     }
 }
 
