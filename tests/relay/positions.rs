@@ -166,6 +166,27 @@ fn hubs_serve_the_sources_files_byte_for_byte_across_restarts() {
 }
 
 #[test]
+fn a_replica_keeps_the_sources_position_while_hubs_are_killed() {
+    let [source, replica] = Mysql::start_all([V8_4, V8_4]);
+    let mut near = hub_with(&source.repl_url(), "segment_size = '32KiB'");
+    let mut far = hub_with(&near.url(), "segment_size = '50KiB'");
+    let load = source.load();
+    point_at(&replica, far.port(), &("binlog.000001".into(), 4));
+
+    for round in 0..6 {
+        load.wait_for_more(40);
+        let hub = if round % 2 == 0 { &mut near } else { &mut far };
+        hub.kill();
+        source.exec(&"FLUSH BINARY LOGS;".repeat(1 + round % 3));
+        hub.restart();
+    }
+    load.stop();
+
+    assert_replicated(&source, &replica);
+    assert_serves_the_files_of(&source, &far);
+}
+
+#[test]
 fn positions_in_empty_files_that_the_hub_never_saw_lead_on() {
     let source = Mysql::start(V8_4);
     // As after a restore, so that Previous_gtids says less than the hub has.

@@ -8,7 +8,7 @@ use binrelay_protocol::event::{self, CHECKSUM_LEN, Event, Events, HEADER_LEN, He
 
 use super::{End, LOOK_UP_EVERY, check_wanted};
 use crate::filter::EventSink;
-use crate::log::Position;
+use crate::log::{Log, Position};
 use crate::net::Connection;
 use crate::server::Server;
 use crate::server::reader::{Reader, Sent};
@@ -30,6 +30,8 @@ pub(super) struct Out<'a> {
     pub offset: u64,
     /// Whether the reader expects checksums: as it asked, and later as the file's description says.
     pub checksums: bool,
+    /// It has been sent a heartbeat before its dump could begin.
+    is_held: bool,
     bytes: u64,
     pub sent: Sent,
 }
@@ -44,6 +46,7 @@ impl<'a> Out<'a> {
             file: reader.request.file.clone(),
             offset: reader.request.offset,
             checksums: asked.is_some_and(|name| name.eq_ignore_ascii_case("CRC32")),
+            is_held: false,
             bytes: 0,
             sent: Sent::default(),
         }
@@ -114,22 +117,24 @@ impl<'a> Out<'a> {
         period.map(|period| period.saturating_sub(self.connection.written().elapsed()))
     }
 
-    fn beat_if_due(&mut self, offset: u64) -> io::Result<()> {
-        if self.until_heartbeat() == Some(Duration::ZERO) {
-            self.heartbeat(offset)?;
-            self.connection.flush()?;
-        }
-        Ok(())
-    }
-
     /// How long the thread may sleep before it must look after the connection.
     fn nap(&self) -> Duration {
         self.until_heartbeat().map_or(LOOK_UP_EVERY, |until| until.min(LOOK_UP_EVERY))
     }
 
     /// Keeps a reader whose dump cannot begin yet, for a moment.
-    pub fn hold(&mut self) -> Result<(), End> {
-        self.beat_if_due(self.offset)?;
+    pub fn hold(&mut self, log: &Log) -> Result<(), End> {
+        if self.until_heartbeat() == Some(Duration::ZERO) {
+            // Until it has a description, a replica reads heartbeats by that of its last source.
+            if !std::mem::replace(&mut self.is_held, true) {
+                let newest = log.segments().pop().ok_or(End::Closed)?;
+                self.announce(self.file.clone(), self.offset)?;
+                self.connection.write_event(&newest.format.mid_file())?;
+                self.checksums = true;
+            }
+            self.heartbeat(self.offset)?;
+            self.connection.flush()?;
+        }
         std::thread::sleep(self.nap());
         check_wanted(self.connection, self.reader)
     }
@@ -142,7 +147,10 @@ impl<'a> Out<'a> {
         }
         (self.sent.position, self.sent.bytes) = (Some(position), self.bytes);
         *self.reader.sent.lock() = self.sent;
-        self.beat_if_due(offset)?;
+        if self.until_heartbeat() == Some(Duration::ZERO) {
+            self.heartbeat(offset)?;
+            self.connection.flush()?;
+        }
         if self.reader.evicted().is_some() {
             check_wanted(self.connection, self.reader)?;
         }

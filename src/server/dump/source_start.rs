@@ -59,7 +59,7 @@ pub(super) fn is_meant(link: &Link, out: &mut Out<'_>) -> Result<bool, End> {
                 reader.user.name
             )));
         }
-        out.hold()?;
+        out.hold(log)?;
     }
 }
 
@@ -93,7 +93,7 @@ pub(super) fn find(link: &Link, out: &mut Out<'_>) -> Result<Found, End> {
         if source_lacks_it || (request.non_blocking && started.elapsed() > SHORT_WAIT) {
             break miss;
         }
-        out.hold()?;
+        out.hold(log)?;
     };
 
     let problem = format!("The source's position {name:.100}:{offset} {miss}");
