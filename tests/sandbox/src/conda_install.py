@@ -1,6 +1,7 @@
 """Installs conda-forge packages. Arguments: a download folder, the prefix, and the packages."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -29,4 +30,7 @@ async def main(downloads: Path, prefix: Path, packages: list[str]) -> None:
 try:
     asyncio.run(main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:]))
 except Exception as error:  # noqa: BLE001 - rattler's errors share no base class
-    sys.exit(str(error))
+    print(error, file=sys.stderr, flush=True)
+    os._exit(1)
+# Now and then rattler's threads crash an interpreter that is shutting down.
+os._exit(0)

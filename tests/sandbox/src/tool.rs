@@ -147,6 +147,6 @@ fn install(what: &str, command: &mut Command) {
         .or_fail(format!("run {program}"));
     assert!(
         status.success(),
-        "cannot install {what}, for the reason above. Installing needs the network; the next run tries again"
+        "cannot install {what} ({status}), for the reason above. Installing needs the network; the next run tries again"
     );
 }
