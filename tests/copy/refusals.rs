@@ -56,7 +56,7 @@ fn target_with_rows_is_refused_until_the_user_says_what_to_do() {
 
     for (keys, output, problem) in [
         ("start = 'now'", &*output, "remove `start`"),
-        ("[pipeline.copy]\nthreads = 0", &*output, "nonzero"),
+        ("[pipeline.copy]\nthreads = 0", &*output, "from 1 to 255"),
         ("", "type = 'redis'\nurl = 'redis://127.0.0.1:1'\nmode = 'invalidate'", "stores no rows"),
     ] {
         let config = config_from(&source, &source.admin_url(), keys, output);
