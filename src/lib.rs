@@ -4,6 +4,7 @@ mod change;
 mod cli;
 mod client;
 mod config;
+mod ddl;
 mod disk;
 mod filter;
 #[cfg(any(test, fuzzing))]
@@ -12,12 +13,16 @@ mod hub;
 mod log;
 mod monitor;
 mod net;
+mod output;
 mod pipeline;
+mod schema;
 mod server;
 mod source;
 mod sql;
 mod status;
 mod subscription;
 mod tables;
+mod verify;
+mod xa;
 
 pub use cli::main;

@@ -3,16 +3,19 @@
 //! Nothing here touches a socket, a file or a clock. No parser panics, and none allocates by a
 //! length that its input merely claims.
 
+mod charset;
 pub mod code;
 pub mod event;
 pub mod gtid;
 pub mod link;
 pub mod quote;
 pub mod read;
+pub mod sql_mode;
 pub mod transaction;
 mod version;
 pub mod wire;
-mod write;
+pub mod write;
 
+pub use charset::Charset;
 pub use read::Malformed;
 pub use version::ServerVersion;

@@ -52,6 +52,22 @@ pub fn uint<const N: usize>(input: &[u8]) -> Parsed<'_, u64> {
     Ok((rest, u64::from_le_bytes(wide)))
 }
 
+#[inline]
+pub fn little_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
+}
+
+#[inline]
+pub fn big_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().fold(0, |value, &byte| value << 8 | u64::from(byte))
+}
+
+/// False past the end.
+#[inline]
+pub fn bit(bitmap: &[u8], index: usize) -> bool {
+    bitmap.get(index / 8).is_some_and(|byte| byte & (1 << (index % 8)) != 0)
+}
+
 /// MySQL's length-encoded integer.
 #[inline]
 pub fn lenenc(input: &[u8]) -> Parsed<'_, u64> {

@@ -2,7 +2,7 @@
 
 use bytes::BufMut;
 
-pub(crate) trait PutMysql: BufMut {
+pub trait PutMysql: BufMut {
     fn put_lenenc(&mut self, value: u64) {
         let (marker, width) = match value {
             ..=0xfa => return self.put_u8(value as u8),
@@ -36,3 +36,10 @@ pub(crate) trait PutMysql: BufMut {
 }
 
 impl PutMysql for Vec<u8> {}
+
+/// A bitmap of `len` bits, in which those in `set` are.
+pub fn bitmap(len: usize, set: impl IntoIterator<Item = usize>) -> Vec<u8> {
+    let mut bitmap = vec![0; len.div_ceil(8)];
+    set.into_iter().for_each(|index| bitmap[index / 8] |= 1 << (index % 8));
+    bitmap
+}

@@ -2,17 +2,11 @@
 //! The first bit is set for a positive number; a negative one has every bit inverted.
 
 use binrelay_protocol::Malformed;
+use binrelay_protocol::event::{DECIMAL_BYTES, decimal_size};
 
 use super::text::write_padded;
 
 const GROUP: u8 = 9;
-const BYTES_FOR_DIGITS: [u8; 10] = [0, 1, 1, 2, 2, 3, 3, 4, 4, 4];
-
-pub(super) fn size(precision: u8, scale: u8) -> u8 {
-    let part = |digits: u8| digits / GROUP * 4 + BYTES_FOR_DIGITS[usize::from(digits % GROUP)];
-    part(precision.saturating_sub(scale)) + part(scale)
-}
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Decimal<'a> {
     whole_digits: u8,
@@ -24,7 +18,7 @@ impl<'a> Decimal<'a> {
     pub(super) fn new(precision: u8, scale: u8, bytes: &'a [u8]) -> Result<Self, Malformed> {
         match precision.checked_sub(scale) {
             Some(whole_digits)
-                if precision > 0 && bytes.len() == usize::from(size(precision, scale)) =>
+                if precision > 0 && bytes.len() == usize::from(decimal_size(precision, scale)) =>
             {
                 Ok(Self { whole_digits, scale, bytes })
             }
@@ -47,7 +41,7 @@ impl<'a> Decimal<'a> {
         let mut sign_bit = 0x80;
         let mut bytes = self.bytes.iter().map(|byte| byte ^ mask ^ std::mem::take(&mut sign_bit));
         let mut group = |digits: u8| {
-            let group = bytes.by_ref().take(BYTES_FOR_DIGITS[usize::from(digits)].into());
+            let group = bytes.by_ref().take(DECIMAL_BYTES[usize::from(digits)].into());
             group.fold(0, |value, byte| value << 8 | u32::from(byte))
         };
         let full_groups = |digits: u8| std::iter::repeat_n(GROUP, (digits / GROUP).into());

@@ -3,33 +3,31 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use binrelay_protocol::Malformed;
-use binrelay_protocol::event::{EventType, Header, Query, Rows};
-use binrelay_protocol::read;
+use binrelay_protocol::event::{EventType, Header, Query, Rows, StatusVariables};
+use binrelay_protocol::{Malformed, read};
 
-use super::table::Tables;
+use super::context::Context;
+use super::mapped::{MappedTable, Tables};
 use super::undone::{self, ROLLBACK, ROLLBACK_TO, SAVEPOINT};
-use super::{Context, Error, RowChanges, Session, Table};
+use super::{Error, RowChanges};
 use crate::log::unpack::{Unpacked, Unpacker};
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Item<'a> {
     Rows(TableRows<'a>),
     /// DDL, or a change in statement format.
-    Statement(Statement<'a>),
+    Statement(Logged<'a>),
     /// Something that the next statement reads.
     Context(Context<'a>),
     /// `SAVEPOINT`, `ROLLBACK TO` or a closing `ROLLBACK`. The rows that they undid are left out
     /// already, so they matter only to changes in statement format.
-    Savepoint(Statement<'a>),
-    /// `LOAD DATA` in statement format.
-    LoadData(Statement<'a>),
+    Savepoint(Logged<'a>),
 }
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct TableRows<'a> {
     /// The same allocation for as long as the source maps the table with the same bytes.
-    pub table: &'a Arc<Table>,
+    pub table: &'a Arc<MappedTable>,
     pub rows: Rows<'a>,
     pub event: Unpacked<'a>,
     /// Those of the statement that began the transaction.
@@ -42,13 +40,13 @@ impl<'a> TableRows<'a> {
     }
 
     /// The writer's, as it was when the transaction began.
-    pub fn session(&self) -> Result<Session<'a>, Malformed> {
-        Session::parse(self.status_variables)
+    pub fn status(&self) -> Result<StatusVariables<'a>, Malformed> {
+        StatusVariables::parse(self.status_variables)
     }
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Statement<'a> {
+pub(crate) struct Logged<'a> {
     pub query: Query<'a>,
     pub header: Header,
 }
@@ -75,7 +73,7 @@ impl Decoder {
         self.look_ahead_now = undone::may_end_in_rollback(bytes);
     }
 
-    #[inline]
+    #[cfg(any(test, fuzzing))]
     pub fn next<'a>(&'a mut self, bytes: &'a [u8]) -> Result<Option<Item<'a>>, Error> {
         self.advance(bytes)?;
         self.current(bytes)
@@ -154,26 +152,14 @@ impl Decoder {
                     || query.text.starts_with(ROLLBACK_TO)
                     || query.text == ROLLBACK;
                 let item = if is_savepoint { Item::Savepoint } else { Item::Statement };
-                Some(item(Statement { query, header }))
+                Some(item(Logged { query, header }))
             }
             EventType::EXECUTE_LOAD_QUERY => {
-                Some(Item::LoadData(Statement { query: load_query(body)?, header }))
+                Some(Item::Statement(Logged { query: Query::parse_load(body)?, header }))
             }
             kind => Context::parse(kind, body)?.map(Item::Context),
         })
     }
-}
-
-/// An Execute_load_query is a Query with 13 more bytes before the status variables.
-fn load_query(body: &[u8]) -> Result<Query<'_>, Malformed> {
-    use nom::combinator::rest;
-    const WHAT: &str = "Execute_load_query event";
-    let Query { thread_id, error_code, status_variables, database, .. } = Query::parse(body)?;
-    let take = |bytes: &[u8]| nom::bytes::complete::take(bytes.len());
-    let layout =
-        (read::array::<26>, take(status_variables), take(database), read::array::<1>, rest);
-    let (_, status_variables, database, _, text) = read::parse(WHAT, body, layout)?;
-    Ok(Query { thread_id, error_code, status_variables, database, text })
 }
 
 fn incident(body: &[u8]) -> Error {
@@ -186,7 +172,7 @@ mod tests {
     use binrelay_protocol::event::append;
     use proptest::prelude::*;
 
-    use super::super::{Cell, Envelope, TableFormat};
+    use super::super::{Cell, Cells, Envelope, TableFormat};
     use super::*;
 
     const TABLE_MAP: &[u8] = b"\x01\0\0\0\0\0\0\0\x01d\0\x01t\0\x01\x01\x00\x00";
@@ -250,7 +236,7 @@ mod tests {
         ) {
             let front = &TABLE_MAP[..14];
             let map = [front, &[1, type_code, 2], &metadata, b"\x00\x04\x02\x01c"].concat();
-            let table = Arc::new(Table::parse(&map).unwrap());
+            let table = Arc::new(MappedTable::parse(&map).unwrap());
             let event = [INSERT, &value].concat();
             let rows = Rows::parse(EventType::WRITE_ROWS, &event).unwrap();
             let Ok(format) = TableFormat::new(&table) else { return Ok(()) };

@@ -7,8 +7,9 @@ use binrelay_protocol::event::Query;
 use binrelay_protocol::gtid::Gtid;
 
 use super::format::{write_diffs, write_list, write_text};
+use super::image::Cells;
 use super::text::{write_int, write_quoted};
-use super::{Cell, Charset, Image, Row, Session, TableFormat};
+use super::{Cell, Row, TableFormat};
 
 /// A buffer that has grown past this is given back when the next transaction starts.
 const KEPT_CAPACITY: usize = 1 << 20;
@@ -68,11 +69,11 @@ impl Envelope {
         &self.gtid
     }
 
-    pub fn write_row(
+    pub fn write_row<'a>(
         &mut self,
         out: &mut Vec<u8>,
         format: &TableFormat,
-        row: &Row<'_>,
+        row: &Row<impl Cells<'a>>,
     ) -> Result<(), Malformed> {
         out.extend_from_slice(match (&row.before, &row.after) {
             _ if self.gtid.is_empty() => b"{\"op\":\"r\",\"before\":",
@@ -83,16 +84,16 @@ impl Envelope {
         self.write_image(out, format, row.before.as_ref(), None)?;
         out.extend_from_slice(b",\"after\":");
         self.write_image(out, format, row.after.as_ref(), row.before.as_ref())?;
-        self.write_source(out, &format.table.database, Some(&format.table.name));
+        self.write_source(out, &format.table.name.database, Some(&format.table.name.table));
         Ok(())
     }
 
-    fn write_image(
+    fn write_image<'a, I: Cells<'a>>(
         &mut self,
         out: &mut Vec<u8>,
         format: &TableFormat,
-        image: Option<&Image<'_>>,
-        earlier: Option<&Image<'_>>,
+        image: Option<&I>,
+        earlier: Option<&I>,
     ) -> Result<(), Malformed> {
         let Some(image) = image else {
             out.extend_from_slice(b"null");
@@ -135,7 +136,7 @@ impl Envelope {
     ) -> Result<(), Malformed> {
         out.extend_from_slice(b"{\"op\":\"ddl\",\"before\":null,\"after\":null,\"ddl\":");
         match statement {
-            Some(query) => write_text(out, charset_of(query)?, query.text),
+            Some(query) => write_text(out, query.status()?.client_charset(), query.text),
             None => out.extend_from_slice(b"null"),
         }
         out.extend_from_slice(b",\"default_db\":");
@@ -171,12 +172,4 @@ fn write_names(out: &mut Vec<u8>, database: &str, table: Option<&str>) {
         Some(table) => write_quoted(out, table.as_bytes()),
         None => out.extend_from_slice(b"null"),
     }
-}
-
-/// That of the client that sent the statement. A binary client's names are taken as UTF-8.
-fn charset_of(query: &Query<'_>) -> Result<Charset, Malformed> {
-    const UTF8MB4_COLLATION: u16 = 45;
-    let client = Session::parse(query.status_variables)?.charsets.map(|[client, ..]| client);
-    let known = client.and_then(Charset::of_collation).filter(|charset| !charset.is_binary());
-    known.or_else(|| Charset::of_collation(UTF8MB4_COLLATION)).ok_or(Malformed("Query event"))
 }

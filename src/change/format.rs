@@ -1,22 +1,18 @@
 //! Values for those who know no MySQL: as JSON, and as plain text.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
-use std::sync::Arc;
+use binrelay_protocol::event::ColumnType;
+use binrelay_protocol::read::little_endian;
+use binrelay_protocol::{Charset, Malformed};
 
-use binrelay_protocol::Malformed;
-
-use super::json::Edit;
+use super::json::{Edit, JsonDiffs};
+use super::mapped::MappedTable;
 use super::text::{write_base64, write_double, write_int, write_json_double, write_quoted};
-use super::value::little_endian;
-use super::{Cell, Charset, Column, ColumnType, Error, Json, JsonDiffs, Table, Value};
-
-/// How MySQL names the column behind a functional index.
-const HIDDEN_PREFIX: &str = "!hidden!";
+use super::{Cell, Error, Json, Value};
+use crate::schema::{Column, Table};
 
 /// A table whose metadata is enough to write its rows.
 pub(crate) struct TableFormat {
-    pub table: Arc<Table>,
+    pub table: Table,
     pub columns: Vec<ColumnFormat>,
 }
 
@@ -31,46 +27,69 @@ pub(crate) struct ColumnFormat {
     /// In UTF-8, or as they are stored if one of them has no such form.
     members: Vec<Vec<u8>>,
     members_are_text: bool,
+    is_selected: bool,
 }
 
 impl TableFormat {
-    pub fn new(table: &Arc<Table>) -> Result<Self, Error> {
-        if let Some(problem) = &table.problem {
-            return Err(problem.clone());
+    /// For rows from the log.
+    pub fn new(mapped: &MappedTable) -> Result<Self, Error> {
+        if let Some(problem) = mapped.problem {
+            return Err(problem.into());
         }
-        if !table.has_names {
-            return Err(Error::NoColumnNames(table.to_string()));
+        if !mapped.has_names {
+            return Err(Error::NoColumnNames(mapped.to_string()));
         }
-        let columns = table.columns.iter().map(ColumnFormat::new).collect::<Result<_, _>>()?;
+        let columns = mapped.columns.iter().map(ColumnFormat::new).collect::<Result<_, _>>()?;
+        Ok(Self { table: mapped.table.clone(), columns })
+    }
+
+    /// For [`Selected`](super::Selected) rows.
+    pub fn of_selected(table: &Table) -> Result<Self, Error> {
+        let format = |column| Ok(ColumnFormat { is_selected: true, ..ColumnFormat::new(column)? });
+        let columns = table.columns.iter().map(format).collect::<Result<_, Error>>()?;
         Ok(Self { table: table.clone(), columns })
     }
 }
 
 impl ColumnFormat {
-    fn new(column: &Column) -> Result<Self, Error> {
+    pub fn new(column: &Column) -> Result<Self, Error> {
         let collation = column.collation.unwrap_or(Charset::BINARY_COLLATION);
-        let charset = Charset::of_collation(collation).ok_or(Error::UnknownCollation(collation))?;
-        let as_text = |member: &Vec<u8>| Some(charset.decode(member)?.as_bytes().to_vec());
+        let charset = column.charset.or_else(|| Charset::of_collation(collation));
+        let charset = charset.ok_or(Error::UnknownCollation(collation))?;
+        let as_text = |member: &Vec<u8>| Some(column.member_text(member)?.as_bytes().to_vec());
         let members: Option<Vec<_>> = column.members.iter().map(as_text).collect();
         let mut key = Vec::new();
         write_quoted(&mut key, column.name.as_bytes());
         key.push(b':');
         Ok(Self {
-            hidden: column.kind == ColumnType::TypedArray || column.name.starts_with(HIDDEN_PREFIX),
+            hidden: column.is_hidden(),
             key,
             kind: column.kind,
             unsigned: column.unsigned == Some(true),
             charset,
             members_are_text: members.is_some(),
             members: members.unwrap_or_else(|| column.members.clone()),
+            is_selected: false,
         })
+    }
+
+    #[inline]
+    fn value<'a>(&self, raw: &'a [u8]) -> Result<Value<'a>, Malformed> {
+        if self.is_selected {
+            return Value::selected(self.kind, raw).ok_or(Malformed("selected value"));
+        }
+        Value::decode(self.kind, raw, self.unsigned)
+    }
+
+    fn holds_bytes(&self) -> bool {
+        self.charset.is_binary() && !self.kind.has_members()
     }
 
     /// As `SELECT` gives it to a UTF-8 client in UTC, but for BIT, which is a number.
     ///
     /// Returns false if it is text that has no exact UTF-8 form, and so was written as stored.
     pub fn write_plain(&self, out: &mut Vec<u8>, raw: &[u8]) -> Result<bool, Malformed> {
-        self.write_value(out, self.kind.decode(raw, self.unsigned)?)
+        self.write_value(out, self.value(raw)?)
     }
 
     #[inline]
@@ -87,8 +106,10 @@ impl ColumnFormat {
             Value::DateTime(time) => time.write(out),
             Value::Timestamp(instant) => instant.utc().write(out),
             Value::Json(json) => json.write_text(out)?,
-            Value::Geometry(bytes) | Value::Vector(bytes) => out.extend_from_slice(bytes),
-            Value::Bytes(bytes) if self.charset.is_binary() => {
+            Value::Geometry(bytes) | Value::Vector(bytes) | Value::Printed(bytes) => {
+                out.extend_from_slice(bytes)
+            }
+            Value::Bytes(bytes) if self.holds_bytes() => {
                 let start = out.len();
                 out.extend_from_slice(bytes);
                 if let ColumnType::Char { max_bytes } = self.kind {
@@ -125,25 +146,24 @@ impl ColumnFormat {
 
     /// `scratch` is room to work in.
     #[inline]
-    pub(super) fn write_json(
+    pub fn write_json(
         &self,
         out: &mut Vec<u8>,
         raw: &[u8],
         scratch: &mut Vec<u8>,
     ) -> Result<(), Malformed> {
         scratch.clear();
-        match self.kind.decode(raw, self.unsigned)? {
-            Value::Bytes(bytes) if !self.charset.is_binary() => {
-                write_text(out, self.charset, bytes)
-            }
+        match self.value(raw)? {
+            Value::Bytes(bytes) if !self.holds_bytes() => write_text(out, self.charset, bytes),
             value @ Value::Bytes(_) => {
                 self.write_value(scratch, value)?;
                 write_binary(out, scratch);
             }
             value @ (Value::Json(_) | Value::Enum(_) | Value::Set(_)) => {
-                match self.write_value(scratch, value)? {
-                    true => write_quoted(out, scratch),
-                    false => write_unconverted(out, self.charset, scratch),
+                if self.write_value(scratch, value)? {
+                    write_quoted(out, scratch)
+                } else {
+                    write_unconverted(out, self.charset, scratch)
                 }
             }
             value @ (Value::Decimal(_) | Value::Date(_) | Value::Time(_) | Value::DateTime(_)) => {
@@ -151,6 +171,7 @@ impl ColumnFormat {
                 self.write_value(out, value)?;
                 out.push(b'"');
             }
+            Value::Printed(text) => write_quoted(out, text),
             Value::Timestamp(instant) => {
                 let utc = instant.utc();
                 out.push(b'"');
@@ -183,9 +204,10 @@ impl ColumnFormat {
 
 /// JSON has no NaN or infinity, which a VECTOR that was set from bytes may hold.
 fn write_number(out: &mut Vec<u8>, number: f32) {
-    match number.is_finite() {
-        true => write_json_double(out, number),
-        false => write_quoted(out, number.to_string().as_bytes()),
+    if number.is_finite() {
+        write_json_double(out, number)
+    } else {
+        write_quoted(out, number.to_string().as_bytes())
     }
 }
 
@@ -262,33 +284,4 @@ pub(super) fn write_diffs(
     })?;
     out.push(b'}');
     Ok(())
-}
-
-/// What has been worked out for each table, kept for as long as the table stays as it is.
-pub(crate) struct PerTable<T>(HashMap<u64, (Arc<Table>, T)>);
-
-impl<T> Default for PerTable<T> {
-    fn default() -> Self {
-        Self(HashMap::new())
-    }
-}
-
-impl<T> PerTable<T> {
-    const MOST_KEPT: usize = 4096;
-
-    #[inline]
-    pub fn get_or_try<E>(
-        &mut self,
-        table: &Arc<Table>,
-        work_out: impl FnOnce() -> Result<T, E>,
-    ) -> Result<&T, E> {
-        if self.0.len() > Self::MOST_KEPT {
-            self.0.clear();
-        }
-        let entry = match self.0.entry(table.id) {
-            Entry::Occupied(kept) if Arc::ptr_eq(&kept.get().0, table) => kept,
-            other => other.insert_entry((table.clone(), work_out()?)),
-        };
-        Ok(&entry.into_mut().1)
-    }
 }

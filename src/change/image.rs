@@ -1,25 +1,33 @@
 //! Rows events, split into row images and those into cells. Nothing is copied or decoded.
 
 use binrelay_protocol::Malformed;
-use binrelay_protocol::event::{Rows, RowsKind};
-use binrelay_protocol::read;
+use binrelay_protocol::event::{ColumnType, Rows, RowsKind};
+use binrelay_protocol::read::{self, bit};
 
-use super::{ColumnType, Error, JsonDiffs, Table};
+use super::Error;
+use super::json::JsonDiffs;
+use super::mapped::MappedTable;
 
 const MALFORMED: Malformed = Malformed("row image");
 /// In the options of a partial update's after image: a bitmap of the JSON columns follows.
 const PARTIAL_JSON: u64 = 1;
 
-#[inline]
-pub(super) fn bit(bitmap: &[u8], index: usize) -> bool {
-    bitmap.get(index / 8).is_some_and(|byte| byte & (1 << (index % 8)) != 0)
-}
-
 /// An insert has only `after`, and a delete only `before`.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Row<'a> {
-    pub before: Option<Image<'a>>,
-    pub after: Option<Image<'a>>,
+pub(crate) struct Row<I> {
+    pub before: Option<I>,
+    pub after: Option<I>,
+}
+
+/// The values of one row, from the log or from a SELECT.
+pub(crate) trait Cells<'a>: Copy {
+    /// One cell for each column of the table, in order.
+    fn cells(&self) -> impl Iterator<Item = Cell<'a>>;
+
+    /// Walks the columns before it, so use [`Self::cells`] for more than a few.
+    fn cell(&self, column: usize) -> Cell<'a> {
+        self.cells().nth(column).unwrap_or(Cell::Absent)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,7 +35,7 @@ pub(crate) enum Cell<'a> {
     /// `binlog_row_image` left the column out.
     Absent,
     Null,
-    /// As stored, without its length. [`ColumnType::decode`] reads it.
+    /// As stored, without its length, or as it was selected.
     Value(&'a [u8]),
     JsonDiff(JsonDiffs<'a>),
 }
@@ -40,7 +48,7 @@ struct Present<'a> {
 }
 
 impl<'a> Present<'a> {
-    fn new(table: &Table, bitmap: &'a [u8]) -> Self {
+    fn new(table: &MappedTable, bitmap: &'a [u8]) -> Self {
         // The bits past the last column may be set.
         Self { bitmap, count: (0..table.columns.len()).filter(|&at| bit(bitmap, at)).count() }
     }
@@ -49,7 +57,7 @@ impl<'a> Present<'a> {
 /// A row before or after a change, whose lengths have been checked.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Image<'a> {
-    table: &'a Table,
+    table: &'a MappedTable,
     present: Present<'a>,
     /// A bit for each JSON column of the table, set if it holds diffs. Usually empty.
     partial: &'a [u8],
@@ -59,13 +67,17 @@ pub(crate) struct Image<'a> {
 
 impl<'a> Image<'a> {
     /// An image from copies of [`Self::present`] and [`Self::bytes`]. It can hold no JSON diff.
-    pub fn stored(table: &'a Table, present: &'a [u8], bytes: &'a [u8]) -> Result<Self, Malformed> {
+    pub fn stored(
+        table: &'a MappedTable,
+        present: &'a [u8],
+        bytes: &'a [u8],
+    ) -> Result<Self, Malformed> {
         Self::first(table, Present::new(table, present), &[], bytes)
     }
 
     #[inline]
     fn first(
-        table: &'a Table,
+        table: &'a MappedTable,
         present: Present<'a>,
         partial: &'a [u8],
         data: &'a [u8],
@@ -85,9 +97,22 @@ impl<'a> Image<'a> {
         Ok(Self { table, present, partial, bytes: &data[..data.len() - rest.len()] })
     }
 
-    /// One cell for each column of the table, in order.
+    pub fn is_full(&self) -> bool {
+        self.present.count == self.table.columns.len()
+    }
+
+    pub fn present(&self) -> &'a [u8] {
+        self.present.bitmap
+    }
+
+    pub fn bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+}
+
+impl<'a> Cells<'a> for Image<'a> {
     #[inline]
-    pub fn cells(&self) -> impl Iterator<Item = Cell<'a>> + use<'a> {
+    fn cells(&self) -> impl Iterator<Item = Cell<'a>> {
         let Self { table, present, partial, bytes } = *self;
         let (nulls, mut values) = bytes.split_at(present.count.div_ceil(8));
         let (mut held, mut documents) = (0, 0);
@@ -109,29 +134,12 @@ impl<'a> Image<'a> {
             if is_diff { Cell::JsonDiff(JsonDiffs(value)) } else { Cell::Value(value) }
         })
     }
-
-    /// Walks the columns before it, so use [`Self::cells`] for more than a few.
-    pub fn cell(&self, column: usize) -> Cell<'a> {
-        self.cells().nth(column).unwrap_or(Cell::Absent)
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.present.count == self.table.columns.len()
-    }
-
-    pub fn present(&self) -> &'a [u8] {
-        self.present.bitmap
-    }
-
-    pub fn bytes(&self) -> &'a [u8] {
-        self.bytes
-    }
 }
 
 /// The rows of one event. It ends after an error.
 #[derive(Debug, Clone)]
 pub(crate) struct RowChanges<'a> {
-    table: &'a Table,
+    table: &'a MappedTable,
     kind: RowsKind,
     before: Option<Present<'a>>,
     after: Option<Present<'a>>,
@@ -140,9 +148,9 @@ pub(crate) struct RowChanges<'a> {
 }
 
 impl<'a> RowChanges<'a> {
-    pub fn new(table: &'a Table, rows: &Rows<'a>) -> Result<Self, Error> {
+    pub fn new(table: &'a MappedTable, rows: &Rows<'a>) -> Result<Self, Error> {
         if let Some(problem) = &table.problem {
-            return Err(problem.clone());
+            return Err((*problem).into());
         }
         let (mut images, columns) = read::lenenc(rows.data).map_err(|_| MALFORMED)?;
         if columns != table.columns.len() as u64 {
@@ -175,7 +183,7 @@ impl<'a> RowChanges<'a> {
     }
 
     #[inline]
-    fn read(&mut self, mut data: &'a [u8]) -> Result<Row<'a>, Malformed> {
+    fn read(&mut self, mut data: &'a [u8]) -> Result<Row<Image<'a>>, Malformed> {
         let mut row = Row { before: None, after: None };
         if let Some(present) = self.before {
             let image = row.before.insert(Image::first(self.table, present, &[], data)?);
@@ -212,7 +220,7 @@ impl<'a> RowChanges<'a> {
 }
 
 impl<'a> Iterator for RowChanges<'a> {
-    type Item = Result<Row<'a>, Error>;
+    type Item = Result<Row<Image<'a>>, Error>;
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {

@@ -1,40 +1,59 @@
-//! Events decoded to typed row changes.
+//! From the log to changes.
 //!
-//! A [`Decoder`] walks a transaction. Its rows events split into [`Row`]s, their [`Image`]s into
-//! [`Cell`]s, and a cell's bytes decode to a [`Value`]. Each step borrows from the event and is
-//! taken only by those who need it.
+//! A [`Reader`] walks the log and hands on each [`Change`] that is wanted. Rows events split into
+//! [`Row`]s, their [`Image`]s into [`Cell`]s, and a cell's bytes decode to a [`Value`]. Each step
+//! borrows from the event and is taken only by those who need it. A value is written as text or
+//! JSON by a [`ColumnFormat`], and as SQL by [`write_literal`].
 
-mod charset;
-mod column;
+mod context;
 mod decimal;
 mod decoder;
 mod envelope;
 mod format;
 mod image;
 mod json;
-mod session;
-mod table;
+mod mapped;
+mod reader;
+mod scope;
+mod selected;
+mod selection;
+mod sql;
+mod statement;
 mod temporal;
 mod text;
 mod undone;
 mod value;
-mod xa;
 
 use binrelay_protocol::Malformed;
-
-pub(crate) use charset::Charset;
-pub(crate) use column::{Column, ColumnType};
-pub(crate) use decoder::{Decoder, Item, Statement, TableRows};
-pub(crate) use envelope::{Envelope, Place};
-pub(crate) use format::{PerTable, TableFormat};
-pub(crate) use image::{Cell, Image, Row, RowChanges};
-pub(crate) use json::{Json, JsonDiffs};
-pub(crate) use session::{Context, Session};
-pub(crate) use table::{KeyPart, Table};
-pub(crate) use value::Value;
-pub(crate) use xa::{Effect, PrepareError, Undecided, find_prepare};
+use binrelay_protocol::event::ColumnError;
 
 use crate::log::unpack::UnpackError;
+
+pub(crate) use decoder::TableRows;
+#[cfg(any(test, fuzzing))]
+pub(crate) use decoder::{Decoder, Item};
+pub(crate) use envelope::Envelope;
+pub(crate) use format::{ColumnFormat, TableFormat};
+pub(crate) use image::{Cell, Cells, Image, Row, RowChanges};
+pub(crate) use json::Json;
+pub(crate) use mapped::{MappedTable, PerTable};
+pub(crate) use reader::{Found, Position, ReadError, Reader};
+pub(crate) use scope::Scope;
+pub(crate) use selected::{Selected, float_in_point};
+pub(crate) use selection::Selection;
+pub(crate) use sql::write_literal;
+pub(crate) use statement::Statement;
+pub(crate) use value::Value;
+
+/// Something that happened to a wanted table.
+#[derive(Clone, Copy)]
+pub(crate) enum Change<'a> {
+    Rows(TableRows<'a>),
+    /// It defines something, or looks after it.
+    Ddl(Statement<'a>),
+    /// A change in statement format, whose rows the log does not have.
+    Statement(Statement<'a>),
+}
 
 /// Why a transaction cannot be decoded. Whoever reports it adds the GTID.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -43,8 +62,8 @@ pub(crate) enum Error {
     Malformed(#[from] Malformed),
     #[error(transparent)]
     Unpack(#[from] UnpackError),
-    #[error("it has a column of type {0}, which this binrelay does not know; upgrade it")]
-    UnknownColumnType(u8),
+    #[error(transparent)]
+    Columns(#[from] ColumnError),
     #[error("it has text in collation {0}, which this binrelay does not know; upgrade it")]
     UnknownCollation(u16),
     #[error(

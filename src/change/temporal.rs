@@ -3,8 +3,9 @@
 //! The "packed" form is MySQL's own in-memory one: the fields in the high bits of a signed number
 //! and the microseconds in its low 24.
 
+use binrelay_protocol::read::{big_endian, little_endian};
+
 use super::text::write_padded;
-use super::value::{big_endian, little_endian};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Date {
@@ -172,14 +173,16 @@ impl Timestamp {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{ColumnType, Value};
+    use binrelay_protocol::event::ColumnType;
+
+    use super::super::Value;
 
     /// No supported server can create these columns any more, so the bytes are made by hand.
     #[test]
     fn the_formats_from_before_5_6_are_read() {
         let text = |kind: ColumnType, raw: &[u8]| {
             let mut out = Vec::new();
-            match kind.decode(raw, false).unwrap() {
+            match Value::decode(kind, raw, false).unwrap() {
                 Value::Time(time) => time.write(&mut out),
                 Value::DateTime(time) => time.write(&mut out),
                 Value::Timestamp(time) => time.utc().write(&mut out),

@@ -1,11 +1,13 @@
 //! A cell's bytes as a typed value.
 
 use binrelay_protocol::Malformed;
+use binrelay_protocol::event::{ColumnType, Width};
+use binrelay_protocol::read::{big_endian, little_endian};
 
-use super::column::Width;
+use super::Json;
 use super::decimal::Decimal;
 use super::temporal::{Date, DateTime, Time, Timestamp};
-use super::{ColumnType, Json};
+use crate::schema::Column;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Value<'a> {
@@ -31,16 +33,8 @@ pub(crate) enum Value<'a> {
     Geometry(&'a [u8]),
     /// Little-endian 32-bit floats.
     Vector(&'a [u8]),
-}
-
-#[inline]
-pub(super) fn little_endian(bytes: &[u8]) -> u64 {
-    bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
-}
-
-#[inline]
-pub(super) fn big_endian(bytes: &[u8]) -> u64 {
-    bytes.iter().fold(0, |value, &byte| value << 8 | u64::from(byte))
+    /// A DECIMAL, a date, a time or JSON that was selected, and so is text already.
+    Printed(&'a [u8]),
 }
 
 /// A little-endian two's complement number of 1 to 8 bytes.
@@ -50,40 +44,47 @@ pub(super) fn signed(bytes: &[u8]) -> i64 {
     (little_endian(bytes) << unused) as i64 >> unused
 }
 
-impl ColumnType {
+impl Column {
+    /// Reads a logged value.
+    #[inline]
+    pub fn decode<'a>(&self, raw: &'a [u8]) -> Result<Value<'a>, Malformed> {
+        Value::decode(self.kind, raw, self.unsigned == Some(true))
+    }
+}
+
+impl<'a> Value<'a> {
     /// The bytes do not say whether an integer is `unsigned`; the Table_map or the schema does.
     #[inline]
-    pub fn decode(self, raw: &[u8], unsigned: bool) -> Result<Value<'_>, Malformed> {
-        if matches!(self.width(), Width::Fixed(bytes) if raw.len() != usize::from(bytes)) {
+    pub fn decode(kind: ColumnType, raw: &'a [u8], unsigned: bool) -> Result<Self, Malformed> {
+        use ColumnType as T;
+        if matches!(kind.width(), Width::Fixed(bytes) if raw.len() != usize::from(bytes)) {
             return Err(Malformed("value"));
         }
-        Ok(match self {
-            Self::Int { .. } if unsigned => Value::UInt(little_endian(raw)),
-            Self::Int { .. } => Value::Int(signed(raw)),
-            Self::Float => Value::Float(f32::from_bits(little_endian(raw) as u32)),
-            Self::Double => Value::Double(f64::from_bits(little_endian(raw))),
-            Self::Decimal { precision, scale } => {
-                Value::Decimal(Decimal::new(precision, scale, raw)?)
-            }
-            Self::Bit { .. } => Value::Bit(big_endian(raw)),
-            Self::Year => Value::Year(match little_endian(raw) as u16 {
+        Ok(match kind {
+            T::Int { .. } if unsigned => Value::UInt(little_endian(raw)),
+            T::Int { .. } => Value::Int(signed(raw)),
+            T::Float => Value::Float(f32::from_bits(little_endian(raw) as u32)),
+            T::Double => Value::Double(f64::from_bits(little_endian(raw))),
+            T::Decimal { precision, scale } => Value::Decimal(Decimal::new(precision, scale, raw)?),
+            T::Bit { .. } => Value::Bit(big_endian(raw)),
+            T::Year => Value::Year(match little_endian(raw) as u16 {
                 0 => 0,
                 since_1900 => 1900 + since_1900,
             }),
-            Self::Date => Value::Date(Date::from_stored(raw)),
-            Self::Time { digits } => Value::Time(Time::from_stored(raw, digits)),
-            Self::DateTime { digits } => Value::DateTime(DateTime::from_stored(raw, digits)),
-            Self::Timestamp { digits } => Value::Timestamp(Timestamp::from_stored(raw, digits)),
-            Self::OldTime => Value::Time(Time::from_digits(signed(raw))),
-            Self::OldDateTime => Value::DateTime(DateTime::from_digits(little_endian(raw))),
-            Self::OldTimestamp => Value::Timestamp(Timestamp::whole(little_endian(raw) as u32)),
-            Self::Char { .. } | Self::VarChar { .. } | Self::Blob { .. } => Value::Bytes(raw),
-            Self::Enum { .. } => Value::Enum(little_endian(raw) as u16),
-            Self::Set { .. } => Value::Set(little_endian(raw)),
-            Self::Json | Self::TypedArray => Value::Json(Json::document(raw)),
-            Self::Geometry => Value::Geometry(raw),
-            Self::Vector if raw.len().is_multiple_of(4) => Value::Vector(raw),
-            Self::Vector => return Err(Malformed("VECTOR value")),
+            T::Date => Value::Date(Date::from_stored(raw)),
+            T::Time { digits } => Value::Time(Time::from_stored(raw, digits)),
+            T::DateTime { digits } => Value::DateTime(DateTime::from_stored(raw, digits)),
+            T::Timestamp { digits } => Value::Timestamp(Timestamp::from_stored(raw, digits)),
+            T::OldTime => Value::Time(Time::from_digits(signed(raw))),
+            T::OldDateTime => Value::DateTime(DateTime::from_digits(little_endian(raw))),
+            T::OldTimestamp => Value::Timestamp(Timestamp::whole(little_endian(raw) as u32)),
+            T::Char { .. } | T::VarChar { .. } | T::Blob { .. } => Value::Bytes(raw),
+            T::Enum { .. } => Value::Enum(little_endian(raw) as u16),
+            T::Set { .. } => Value::Set(little_endian(raw)),
+            T::Json | T::TypedArray => Value::Json(Json::document(raw)),
+            T::Geometry => Value::Geometry(raw),
+            T::Vector if raw.len().is_multiple_of(4) => Value::Vector(raw),
+            T::Vector => return Err(Malformed("VECTOR value")),
         })
     }
 }

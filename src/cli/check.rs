@@ -11,7 +11,8 @@ use crate::config::{Channel, Config, Pipeline};
 use crate::disk::{OsDisk, data_dir};
 use crate::hub::UserChannels;
 use crate::net::{certificates, tls};
-use crate::{monitor, pipeline, source, status};
+use crate::status::{self, Finding};
+use crate::{monitor, pipeline, source};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -29,17 +30,8 @@ struct Subject {
     findings: Vec<Finding>,
 }
 
-struct Finding {
-    /// Otherwise it is a warning, and the hub can run.
-    is_error: bool,
-    /// The cause, then the fix.
-    message: String,
-}
-
-impl Finding {
-    fn error(error: impl Into<anyhow::Error>) -> Self {
-        Self { is_error: true, message: format!("{:#}", error.into()) }
-    }
+fn failed(error: impl Into<anyhow::Error>) -> Finding {
+    Finding { is_error: true, message: format!("{:#}", error.into()) }
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -48,7 +40,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         .with_context(|| format!("cannot read {}", args.config.display()))?;
     let of_file = |findings| Subject { name: "configuration".into(), findings };
     let subjects = match Config::load(&args.config) {
-        Err(mistake) => vec![of_file(vec![Finding::error(mistake)])],
+        Err(mistake) => vec![of_file(vec![failed(mistake)])],
         Ok(config) => {
             let mut subjects = vec![of_file(check_files(&config))];
             if !args.offline {
@@ -83,7 +75,7 @@ fn check_files(config: &Config) -> Vec<Finding> {
         data,
         users,
     ]);
-    outcomes.filter_map(Result::err).map(Finding::error).chain(check_dates(config)).collect()
+    outcomes.filter_map(Result::err).map(failed).chain(check_dates(config)).collect()
 }
 
 fn check_dates(config: &Config) -> impl Iterator<Item = Finding> {
@@ -114,21 +106,14 @@ fn check_channel(config: &Config, channel: &Channel) -> Subject {
     // What is not settled yet will be made at random, and so clashes with nothing.
     let hub = (id.is_some() || uuid.is_some())
         .then(|| (id.unwrap_or(u32::MAX), uuid.unwrap_or_default()));
-    let findings =
-        source::check(channel, hub, &config.data_dir).into_iter().map(|finding| Finding {
-            is_error: finding.is_error,
-            message: format!("{}: {}", finding.address, finding.message),
-        });
-    Subject { name: format!("channel {}", channel.name), findings: findings.collect() }
+    let findings = source::check(channel, hub, &config.data_dir);
+    Subject { name: format!("channel {}", channel.name), findings }
 }
 
 fn check_pipeline(config: &Config, pipeline: &Pipeline) -> Subject {
     let (_, target) = pipeline.output.describe();
-    let findings = pipeline::check(config, pipeline).into_iter().map(|finding| Finding {
-        is_error: finding.fatal,
-        message: format!("{}; {}", finding.problem, finding.fix),
-    });
-    Subject { name: format!("pipeline {} ({target})", pipeline.name), findings: findings.collect() }
+    let findings = pipeline::check(config, pipeline);
+    Subject { name: format!("pipeline {} ({target})", pipeline.name), findings }
 }
 
 impl Subject {

@@ -7,18 +7,16 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use binrelay_protocol::gtid::GtidSet;
-use binrelay_protocol::wire::{command, reply};
-use binrelay_protocol::{Malformed, read};
-use nom::Parser;
+use binrelay_protocol::wire::reply;
+use binrelay_protocol::{Malformed, code};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::client::{Client, ClientError};
 use crate::config::{ClientTls, Compression, Endpoint, SslMode, TablePattern};
 
-const SYNTAX_ERROR: u16 = 1064;
 const CHANGES_PER_FETCH: u32 = 50_000;
 /// A hub may search a long log for the next wanted change before it answers.
-const PATIENCE: Duration = Duration::from_secs(3600);
+const LONGEST_SILENCE: Duration = Duration::from_secs(3600);
 const WRITE_SIZE: usize = 64 << 10;
 
 /// Print a hub's row changes as lines of JSON.
@@ -60,6 +58,7 @@ fn start_clause(text: &str) -> Result<String, &'static str> {
     }
 }
 
+/// A hub always takes backslash escapes, and no hexadecimal.
 fn quote(text: &str) -> String {
     format!("'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
 }
@@ -70,13 +69,13 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         ClientTls::new(args.ssl_mode, args.ssl_ca, None).map_err(|problem| anyhow!(problem))?;
     let mut client =
         Client::connect(&hub, &tls, Compression::None).with_context(|| hub.to_string())?;
-    client.set_timeout(PATIENCE)?;
+    client.set_silence_limit(Some(LONGEST_SILENCE))?;
 
     let tables: Vec<_> = args.tables.iter().map(|pattern| quote(&pattern.to_string())).collect();
     let tables =
         if tables.is_empty() { String::new() } else { format!("TABLES {}", tables.join(", ")) };
     match client.query(&format!("CREATE TEMPORARY SUBSCRIPTION tail {tables} FROM {}", args.from)) {
-        Err(ClientError::Server(error)) if error.code == SYNTAX_ERROR => {
+        Err(ClientError::Server(error)) if error.code == code::PARSE_ERROR => {
             bail!(
                 "{hub} is not a binrelay hub; start one with `binrelay run --source URL`, and tail that"
             )
@@ -123,21 +122,13 @@ fn print_batch(
     fetch: &str,
     out: &mut impl Write,
 ) -> Result<Option<String>, Stop> {
-    client.command(&[&[command::QUERY], fetch.as_bytes()].concat())?;
-    // Writing blocks for as long as a pager is left open.
-    client.connection.set_deadline(None);
-    let mut next_before_eof = || {
-        client
-            .read_answer(usize::MAX)
-            .map(|packet| Some(packet).filter(|packet| !reply::is_eof(packet)))
-    };
-    while next_before_eof()?.is_some() {}
+    client.send(fetch.as_bytes())?;
+    client.receive()?;
     let mut number = None;
-    while let Some(row) = next_before_eof()? {
-        let (_, (batch, _gtid, change)) =
-            (read::lenenc_bytes, read::lenenc_bytes, read::lenenc_bytes)
-                .parse(&row)
-                .map_err(|_| ClientError::Malformed(Malformed("row")))?;
+    while let Some(packet) = client.next_packet()? {
+        let Ok(&[Some(batch), _gtid, Some(change)]) = reply::text_row(&packet).as_deref() else {
+            return Err(ClientError::Malformed(Malformed("row")).into());
+        };
         number.get_or_insert_with(|| String::from_utf8_lossy(batch).into_owned());
         out.write_all(change)?;
         out.write_all(b"\n")?;

@@ -1,6 +1,5 @@
 //! `binrelay verify`.
 
-use std::cell::RefCell;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -10,11 +9,12 @@ use anyhow::{Context, Result, ensure};
 use clap::value_parser;
 use humantime::parse_duration;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use parking_lot::Mutex;
 use serde::Serialize;
 
+use crate::client::Server;
 use crate::config::{ClientTls, Endpoint, KeyPair, SslMode, TablePattern};
-use crate::tables::Server;
-use crate::tables::verify::{self, Observer, Options, Repair, Report, Status};
+use crate::verify::{self, Observer, Options, Repair, Report, Status};
 
 const BAR: &str = "{bar:30} {percent:>3}%  {human_pos} rows, {eta} left  {wide_msg}";
 
@@ -103,8 +103,14 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let (json, dry_run) = (args.json, args.dry_run);
     let options = args.into_options()?;
     let terminal = Terminal::new(json)?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let report = runtime.block_on(verify::verify(&options, &terminal))?;
+    // A login may have a warning, such as that it had to go without TLS.
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .without_time()
+        .with_target(false)
+        .with_ansi(false)
+        .init();
+    let report = verify::verify(&options, &terminal)?;
     terminal.finish(&report, dry_run).context("cannot print the result")?;
     Ok(ExitCode::from(match report.status {
         Status::Equal | Status::Repaired => 0,
@@ -126,7 +132,7 @@ impl Args {
         let server = |role, url: &str, password_env| {
             let endpoint =
                 Endpoint::from_flag(url, password_env).with_context(|| format!("--{role}"))?;
-            anyhow::Ok(Server { role, endpoint, tls: tls.clone() })
+            anyhow::Ok(Server::new(role, &endpoint, &tls))
         };
         let repair = (self.repair || self.dry_run).then_some(Repair {
             dry_run: self.dry_run,
@@ -158,9 +164,9 @@ impl Args {
 struct Terminal {
     bar: ProgressBar,
     /// With `--json`, the statements of a dry run, which go in the report.
-    held_sql: Option<RefCell<Vec<String>>>,
+    held_sql: Option<Mutex<Vec<String>>>,
     /// A script with a statement missing must not look whole.
-    printed: RefCell<io::Result<()>>,
+    printed: Mutex<io::Result<()>>,
 }
 
 #[derive(Serialize)]
@@ -176,7 +182,7 @@ impl Terminal {
         let bar = ProgressBar::new(0)
             .with_style(ProgressStyle::with_template(BAR)?)
             .with_finish(ProgressFinish::AndClear);
-        Ok(Self { bar, held_sql: json.then(RefCell::default), printed: RefCell::new(Ok(())) })
+        Ok(Self { bar, held_sql: json.then(Mutex::default), printed: Mutex::new(Ok(())) })
     }
 
     fn finish(self, report: &Report, dry_run: bool) -> io::Result<()> {
@@ -209,11 +215,9 @@ impl Observer for Terminal {
 
     fn statement(&self, sql: &str) {
         match &self.held_sql {
-            Some(held) => held.borrow_mut().push(sql.to_owned()),
-            None if self.printed.borrow().is_err() => {}
-            None => {
-                *self.printed.borrow_mut() = self.bar.suspend(|| writeln!(io::stdout(), "{sql};"))
-            }
+            Some(held) => held.lock().push(sql.to_owned()),
+            None if self.printed.lock().is_err() => {}
+            None => *self.printed.lock() = self.bar.suspend(|| writeln!(io::stdout(), "{sql};")),
         }
     }
 }

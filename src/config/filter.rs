@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use binrelay_protocol::quote;
 use serde::{Deserialize, Deserializer, de};
 use wildmatch::WildMatch;
 
@@ -129,7 +130,7 @@ impl fmt::Display for TablePattern {
             name if name.contains(['.', '`', '%', ',', ' '])
                 || values::invisible_character(&name).is_some() =>
             {
-                format!("`{}`", name.replace('`', "``"))
+                quote::name(&name)
             }
             name => name,
         };

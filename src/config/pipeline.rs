@@ -30,6 +30,14 @@ impl Pipeline {
             Output::Redis(_) => None,
         }
     }
+
+    /// Those whose logs it reads.
+    pub fn channels(&self) -> impl Iterator<Item = &str> {
+        [&self.channel]
+            .into_iter()
+            .chain(self.two_way().map(|it| &it.local_channel))
+            .map(String::as_str)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -2,10 +2,10 @@
 
 use binrelay_protocol::event::Query;
 
-use super::statement::{Kind, classify};
 use super::walk::{Content, Walk};
 use super::{Problem, Reach, Reason, Rule};
 use crate::config::{FilterRules, TablePattern};
+use crate::ddl::{Kind, Statement};
 
 struct SkipMarkerTables(Vec<TablePattern>);
 
@@ -41,7 +41,7 @@ impl SkipMarkerTables {
                 }
                 Content::Rows(rows) => return Ok(marker_ids.contains(&rows.table_id)),
                 Content::Statement(body) => {
-                    match classify(&Query::parse(&body)?).in_case(name_case) {
+                    match Statement::logged(&Query::parse(&body)?, name_case) {
                         frame
                             if matches!(
                                 frame.kind,

@@ -9,7 +9,6 @@ mod loop_tags;
 mod marker_tables;
 mod plan;
 mod rewrite;
-pub(crate) mod statement;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -22,16 +21,18 @@ use std::sync::Arc;
 use binrelay_protocol::gtid::Gtid;
 use binrelay_protocol::transaction::Transaction;
 
+use plan::Plan;
+use tables::Selection;
+use walk::Walk;
+
 use crate::config::FilterRules;
+use crate::ddl::NameCase;
 use crate::log::Log;
 use crate::log::unpack::Unpacker;
 use crate::status::Filtered;
+
 pub(crate) use fingerprint::fingerprint;
-use plan::Plan;
-use statement::NameCase;
-use tables::Selection;
-pub(crate) use tables::{Verdict, judge};
-use walk::Walk;
+pub(crate) use tables::{CHECKPOINT, Verdict, judge, wants_database};
 
 /// One kind of filter.
 trait Rule: Send + Sync {

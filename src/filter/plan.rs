@@ -3,9 +3,9 @@
 use binrelay_protocol::event::{self, Query, Rows};
 
 use super::Problem;
-use super::statement::{Kind, NameCase, classify};
 use super::tables::{Selection, Verdict};
 use super::walk::{Content, Walk};
+use crate::ddl::{Kind, NameCase, Statement};
 use crate::log::unpack::Unpacked;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -176,7 +176,7 @@ impl Plan {
         selection: Selection<'_>,
     ) -> Result<(), Problem> {
         let query = &Query::parse(body)?;
-        let statement = classify(query).in_case(self.name_case);
+        let statement = Statement::logged(query, self.name_case);
         let context = self.waiting_context.take();
         match selection.judge(query, &statement).map_err(Problem)? {
             Verdict::Remove => {

@@ -14,8 +14,6 @@ use super::plan::{Fate, Plan};
 use super::walk::Walk;
 use crate::log::unpack::Unpacked;
 
-/// On a Query event: it needs no default database.
-const SUPPRESS_USE: u16 = 0x08;
 /// A Query event's body up to its text, with no session settings and no database.
 const BARE_QUERY: [u8; 14] = [0; 14];
 
@@ -37,7 +35,7 @@ pub(super) fn write(mut walk: Walk<'_>, plan: &Plan, sink: &mut dyn EventSink) -
         let header = Header {
             kind: EventType::QUERY,
             log_pos: end,
-            flags: SUPPRESS_USE,
+            flags: Header::SUPPRESS_USE,
             ..opening.header()
         };
         return texts.iter().try_for_each(|text| write_event(sink, header, &[&BARE_QUERY, text]));

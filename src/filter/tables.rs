@@ -2,12 +2,13 @@
 
 use binrelay_protocol::event::Query;
 
-use super::statement::{Kind, Object, Statement, TableName, Tokens, Verb};
 use super::walk::Walk;
 use super::{Audience, Problem, Reach, Reason, Rule};
 use crate::config::{FilterRules, TablePattern};
+use crate::ddl::{Detail, Kind, Object, Statement, TableName, Verb};
 
-const CHECKPOINT: (&str, &str) = ("binrelay", "checkpoint");
+/// Where a MySQL output keeps its position.
+pub(crate) const CHECKPOINT: (&str, &str) = ("binrelay", "checkpoint");
 /// Account statements go where this table goes.
 const ACCOUNTS: (&str, &str) = ("mysql", "user");
 
@@ -51,6 +52,11 @@ pub(crate) fn judge(
         return Ok(Verdict::Pass);
     }
     Selection::new(Some(rules), Audience::Replica).judge(query, statement)
+}
+
+/// Whether `rules` let through the statement that creates the database.
+pub(crate) fn wants_database(rules: &FilterRules, name: &str) -> bool {
+    Selection::new(Some(rules), Audience::Replica).share_of(name) != Share::None
 }
 
 /// How many of the tables that a database may ever have are wanted.
@@ -124,9 +130,9 @@ impl<'a> Selection<'a> {
                     && share != Some(Share::None)
                     && statement.changes.iter().all(|name| self.wants_name(name)),
             ),
-            Kind::Ddl(Verb::Drop, Object::Trigger) if share == Some(Share::Some) => {
-                Ok(self.rules.map_or(Verdict::Remove, |_| drop_trigger_if_it_exists(query)))
-            }
+            Kind::Ddl(Verb::Drop, Object::Trigger) if share == Some(Share::Some) => Ok(self
+                .rules
+                .map_or(Verdict::Remove, |_| drop_trigger_if_it_exists(query.text, statement))),
             _ if share.is_some() => pass_if(share != Some(Share::None)),
             Kind::Unknown if self.removes_the_unknown() => Ok(Verdict::Remove),
             Kind::Unknown => Err("its statement does not say which tables it changes; a stored \
@@ -191,11 +197,12 @@ impl<'a> Selection<'a> {
 }
 
 /// The statement does not name the trigger's table, but only one on a wanted table can exist.
-fn drop_trigger_if_it_exists(query: &Query<'_>) -> Verdict {
-    let mut tokens = Tokens::of(query);
-    if !tokens.eat("DROP TRIGGER") || tokens.eat("IF EXISTS") {
-        return Verdict::Pass;
+fn drop_trigger_if_it_exists(text: &[u8], statement: &Statement) -> Verdict {
+    match statement.detail {
+        Detail::DropTrigger { after_object } if !statement.is_conditional => {
+            let (before, after) = text.split_at(after_object);
+            Verdict::Replace([before, b" IF EXISTS", after].concat())
+        }
+        _ => Verdict::Pass,
     }
-    let (before, after) = query.text.split_at(tokens.offset());
-    Verdict::Replace([before, b" IF EXISTS", after].concat())
 }

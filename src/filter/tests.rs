@@ -128,7 +128,7 @@ fn a_statement_goes_where_its_tables_go_or_is_refused() {
         DROP DATABASE shop => kept
         CREATE USER u => BEGIN; COMMIT
         FLUSH PRIVILEGES => kept
-        XA COMMIT 'x' => kept";
+        XA COMMIT X'78' => kept";
     check(&shop(), Audience::Replica, Uuid::nil(), cases);
     let cases = "
         CREATE USER u => kept
@@ -169,8 +169,8 @@ fn the_checkpoint_reaches_a_hub_through_every_filter_and_a_replica_through_none(
         RENAME TABLE a.b TO binrelay.checkpoint => BEGIN; COMMIT
         CREATE GADGET g => BEGIN; COMMIT
         type 26 => kept
-        XA START 'x'; map 0; last 0; XA END 'x'; type 38 => BEGIN; COMMIT
-        XA COMMIT 'x' => kept";
+        XA START X'78'; map 0; last 0; XA END X'78'; type 38 => BEGIN; COMMIT
+        XA COMMIT X'78' => kept";
     check(&sites("east"), Audience::Hub, east, cases);
 }
 

@@ -6,7 +6,7 @@ use binrelay_protocol::Malformed;
 use binrelay_protocol::event::{EventType, Header, Rows, TableMap};
 use binrelay_protocol::transaction::Transaction;
 
-use super::statement::NameCase;
+use crate::ddl::NameCase;
 use crate::log::unpack::{UnpackError, Unpacked, Unpacker};
 
 /// Execute_load_query is a Query event with these bytes of its body put in.

@@ -4,45 +4,18 @@
 //! emptied prepare must become an ordinary empty transaction. Its decision, which comes later under
 //! another GTID and names no table, would then fail, and has to be emptied too.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use binrelay_protocol::event::{EventType, Query};
 use binrelay_protocol::transaction::Transaction;
 
-use super::walk::Walk;
 use super::{Filter, FilterError, Outcome, Problem, Reason};
 use crate::log::{self, Log};
+use crate::xa::{Role, Xid};
 
-/// For each prepare that is not decided yet, by the text of its XID, why it is emptied if it is.
-pub(super) type Undecided = HashMap<Vec<u8>, Option<Reason>>;
-
-enum Role {
-    Prepare(Vec<u8>),
-    Decision(Vec<u8>),
-    Other,
-}
-
-fn role(walk: &mut Walk<'_>) -> Result<Role, Problem> {
-    walk.start()?;
-    let Some(first) = walk.next()?.filter(|first| first.header.kind == EventType::QUERY) else {
-        return Ok(Role::Other);
-    };
-    // The server writes these itself, and spells an XID the same way in each.
-    let text = Query::parse(first.body)?.text;
-    if let Some(xid) = text.strip_prefix(b"XA COMMIT ").or(text.strip_prefix(b"XA ROLLBACK ")) {
-        return Ok(Role::Decision(xid.into()));
-    }
-    let Some(xid) = text.strip_prefix(b"XA START ").map(Vec::from) else { return Ok(Role::Other) };
-    while let Some(event) = walk.next()? {
-        // Its first byte is set if the transaction commits in one phase.
-        if event.header.kind == EventType::XA_PREPARE && event.body.first() == Some(&0) {
-            return Ok(Role::Prepare(xid));
-        }
-    }
-    Ok(Role::Other)
-}
+/// For each prepare that is not decided yet, why it is emptied if it is.
+pub(super) type Undecided = BTreeMap<Xid, Option<Reason>>;
 
 impl Filter {
     /// As [`Self::decide`], but in the light of the transactions before this one.
@@ -52,16 +25,17 @@ impl Filter {
     ) -> Result<Outcome, FilterError> {
         let refuse = |problem: Problem| problem.with(transaction);
         match self.role_of(transaction).map_err(refuse)? {
-            Role::Other => self.decide(transaction).map_err(refuse),
+            Role::Plain => self.decide(transaction).map_err(refuse),
             Role::Prepare(xid) => {
                 let outcome = self.decide(transaction).map_err(refuse)?;
                 self.undecided.insert(xid, self.emptied_by(outcome));
                 Ok(outcome)
             }
-            Role::Decision(xid) => {
+            Role::Commit(xid) | Role::Rollback(xid) => {
                 if let Some(log) = self.log.clone().filter(|_| !self.undecided.contains_key(&xid)) {
                     self.look_back(&log, transaction, &xid).map_err(|error| match error {
                         log::Error::Closed => io::Error::other(error).into(),
+                        _ if error.is_out_of_descriptors() => io::Error::other(error).into(),
                         _ => refuse(error.into()),
                     })?;
                 }
@@ -74,7 +48,7 @@ impl Filter {
     }
 
     fn role_of(&mut self, transaction: &Transaction<'_>) -> Result<Role, Problem> {
-        role(&mut Walk::new(transaction, self.name_case, &mut self.unpacker))
+        Ok(Role::of(transaction, &mut self.unpacker)?)
     }
 
     fn emptied_by(&self, outcome: Outcome) -> Option<Reason> {
@@ -90,12 +64,13 @@ impl Filter {
         &mut self,
         log: &Arc<Log>,
         decision: &Transaction<'_>,
-        xid: &[u8],
+        xid: &Xid,
     ) -> log::Result<()> {
         let Some(end) = log.find(decision.gtid())?.map(|cursor| cursor.position()) else {
             return Ok(());
         };
-        for segment in (1..=end.segment).rev() {
+        let segments = log.segments().into_iter().rev().map(|segment| segment.number);
+        for segment in segments.filter(|&number| number <= end.segment) {
             let mut cursor = match log.cursor_at_top(segment) {
                 Err(log::Error::NoSuchSegment(_)) => break,
                 cursor => cursor?,
@@ -109,7 +84,7 @@ impl Filter {
                 cursor.advance(length);
             }
             // An XID can be used again, and its latest use is the one that counts.
-            found.extend(self.undecided.drain());
+            found.append(&mut self.undecided);
             self.undecided = found;
             if self.undecided.contains_key(xid) {
                 break;
@@ -125,8 +100,8 @@ impl Filter {
                 let outcome = self.decide(transaction).unwrap_or(Outcome::Keep);
                 found.insert(xid, self.emptied_by(outcome));
             }
-            Ok(Role::Decision(xid)) => drop(found.remove(&xid)),
-            Ok(Role::Other) | Err(_) => {}
+            Ok(Role::Commit(xid) | Role::Rollback(xid)) => drop(found.remove(&xid)),
+            Ok(Role::Plain) | Err(_) => {}
         }
     }
 }

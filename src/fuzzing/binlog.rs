@@ -10,7 +10,7 @@ use binrelay_protocol::event::{
 use binrelay_protocol::gtid::GtidSet;
 use binrelay_protocol::transaction::Transaction;
 
-use crate::change::{Decoder, Envelope, Item, Session, TableFormat};
+use crate::change::{Decoder, Envelope, Item, TableFormat};
 use crate::config::FilterRules;
 use crate::disk::simulated::SimulatedDisk;
 use crate::disk::{self, Disk};
@@ -39,7 +39,7 @@ pub fn events(input: &[u8]) {
         let (kind, body) = (event.kind(), event.body());
         let _ = (Rotate::parse(body), Payload::parse(body), TableMap::parse(body));
         let _ = Rows::parse(kind, body);
-        let _ = Query::parse(body).map(|query| Session::parse(query.status_variables).is_ok());
+        let _ = Query::parse(body).map(|query| query.status().is_ok());
         if let Ok(format) = FormatDescription::parse(event) {
             let _ = (format.server_version(), format.created(), format.mid_file());
         }

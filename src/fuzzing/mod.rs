@@ -7,12 +7,13 @@ mod binlog;
 mod tests;
 mod wire;
 
-pub use binlog::{events, index, intake, rows, segment};
-pub use wire::{commands, gtid_sets, handshake};
-
 use binrelay_protocol::event::Query;
 
 use crate::config::{Address, Endpoint, SkipOrigin, Start, SyncPolicy, TablePattern};
+use crate::ddl::{self, NameCase};
+
+pub use binlog::{events, index, intake, rows, segment};
+pub use wire::{commands, gtid_sets, handshake};
 
 /// Statements, as a client sends them to the hub and as a filter finds them in the log.
 pub fn sql(input: &[u8]) {
@@ -20,7 +21,8 @@ pub fn sql(input: &[u8]) {
         let _ = crate::sql::parse(text, Vec::new());
         let (status_variables, database) = (&[][..], &b"shop"[..]);
         let query = Query { thread_id: 0, error_code: 0, status_variables, database, text };
-        crate::filter::statement::classify(&query);
+        let statement = ddl::Statement::logged(&query, NameCase::Lower);
+        statement.with_event_disabled(text, "REPLICA");
     }
 }
 

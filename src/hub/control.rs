@@ -10,7 +10,7 @@ use crate::config::{Config, Role, User};
 use crate::disk;
 use crate::log::{self, segment_number};
 use crate::source::{self, Link};
-use crate::status::pipeline::{Conflict, PipelineStatus};
+use crate::status::pipeline::{Conflict, Freshness, PipelineStatus};
 use crate::status::subscription::SubscriptionStatus;
 use crate::status::{
     CertificateStatus, ChannelAction, ChannelStatus, Command, ConnectionStatus, Control, Counters,
@@ -67,8 +67,8 @@ impl Control for Hub {
         self.pipelines.status()
     }
 
-    fn conflicts(&self) -> Result<Vec<Conflict>, Refusal> {
-        self.pipelines.conflicts()
+    fn conflicts(&self, freshness: Freshness) -> Result<Vec<Conflict>, Refusal> {
+        self.pipelines.conflicts(freshness)
     }
 
     fn subscriptions(&self) -> Vec<SubscriptionStatus> {

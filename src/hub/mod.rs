@@ -21,6 +21,7 @@ use crate::source::{self, Link, Links};
 use crate::sql;
 use crate::status::{self, Identity};
 use crate::subscription::Subscriptions;
+
 pub(crate) use user_channels::UserChannels;
 
 pub(crate) struct Hub {
@@ -83,7 +84,7 @@ impl Hub {
         let opened = hub.open_links(&config)?;
         hub.install(&opened);
         hub.links.set_users(&config.users);
-        hub.pipelines.configure(&config)?;
+        hub.pipelines.configure(&config.pipelines)?;
         *hub.monitor.lock() = Some(Monitor::start(&config, hub.clone())?);
         opened.iter().for_each(Link::start);
 
@@ -184,7 +185,7 @@ impl Hub {
             );
         }
         // The rest is in force by now, so a pipeline that cannot start does not fail the reload.
-        if let Err(error) = self.pipelines.configure(&new) {
+        if let Err(error) = self.pipelines.configure(&new.pipelines) {
             tracing::error!("{error:#}");
         }
         *config = new;

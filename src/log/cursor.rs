@@ -24,14 +24,6 @@ pub(crate) struct Cursor {
     pin: Pin,
 }
 
-/// A transaction where it lies in the log.
-#[derive(Clone, Copy)]
-pub(crate) struct Stored<'a> {
-    pub position: Position,
-    pub transaction: Transaction<'a>,
-    pub segment: &'a Segment,
-}
-
 impl Cursor {
     /// A cursor before the first transaction of `segment`.
     pub(super) fn new(log: &Arc<Log>, segment: Arc<Segment>, pin: Pin) -> Result<Self> {
@@ -93,20 +85,19 @@ impl Cursor {
     }
 
     /// The next transaction, in this segment or a later one. `None` means caught up.
-    pub fn next(&mut self) -> Result<Option<Stored<'_>>> {
+    pub fn next(&mut self) -> Result<Option<Transaction<'_>>> {
         while self.available()?.is_empty() {
             if !self.next_segment()? {
                 return Ok(None);
             }
         }
-        let position = self.position();
         let transaction = first_of(
             &self.segment,
             self.offset,
             window(&*self.mapping, self.offset, self.verified),
         )?;
         self.offset += transaction.bytes().len() as u64;
-        Ok(Some(Stored { position, transaction, segment: &self.segment }))
+        Ok(Some(transaction))
     }
 
     /// The next transaction in this segment, without moving.

@@ -48,8 +48,12 @@ use std::time::{Duration, Instant};
 use binrelay_protocol::gtid::GtidSet;
 use parking_lot::Mutex;
 
+use crate::config::{self, SyncPolicy};
+use crate::disk::Disk;
+use crate::status::{LogStatus, SyncLatency};
+
 pub(crate) use commit::Appended;
-pub(crate) use cursor::{Cursor, Stored};
+pub(crate) use cursor::Cursor;
 pub(crate) use error::Error;
 pub(crate) use head::Head;
 pub(crate) use known::Attendance;
@@ -58,10 +62,6 @@ pub(crate) use registry::Logs;
 pub(crate) use retention::Pin;
 pub(crate) use segment::{Segment, segment_name, segment_number};
 pub(crate) use writer::Appender;
-
-use crate::config::{self, SyncPolicy};
-use crate::disk::Disk;
-use crate::status::{LogStatus, SyncLatency};
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 

@@ -100,9 +100,12 @@ pub(crate) fn append(log: &Log, number: u64, row_len: usize) -> Result<()> {
 pub(crate) fn read_all(log: &Arc<Log>) -> (Vec<(Gtid, Position, Content)>, Result<()>) {
     let mut read = Vec::new();
     let end = log.cursor_at_oldest().and_then(|mut cursor| {
-        while let Some(stored) = cursor.next()? {
-            let events = stored.transaction.events().map(|each| (each.kind(), each.body().into()));
-            read.push((stored.transaction.gtid(), stored.position, events.collect()));
+        while let Some(transaction) = cursor.next()? {
+            let (gtid, len) = (transaction.gtid(), transaction.bytes().len() as u64);
+            let events =
+                transaction.events().map(|each| (each.kind(), each.body().into())).collect();
+            let end = cursor.position();
+            read.push((gtid, Position { offset: end.offset - len, ..end }, events));
         }
         Ok(())
     });

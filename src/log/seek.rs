@@ -121,9 +121,8 @@ impl Log {
         let block = cursor.index().last_where(|block| block.latest_commit <= time);
         let mut gtids = cursor.segment().previous.union(&block.gtids);
         cursor.jump(block.end);
-        while let Some(next) = cursor.next()?.filter(|next| next.transaction.commit_time() <= time)
-        {
-            gtids.insert(next.transaction.gtid());
+        while let Some(next) = cursor.next()?.filter(|next| next.commit_time() <= time) {
+            gtids.insert(next.gtid());
         }
         Ok(gtids)
     }

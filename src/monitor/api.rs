@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::snapshot::{Snapshot, by_reason, reader_name};
 use super::{VERSION, health};
-use crate::status::pipeline::{Conflict, ConflictSide, PipelineStatus};
+use crate::status::pipeline::{Conflict, ConflictSide, Freshness, PipelineStatus};
 use crate::status::subscription::SubscriptionStatus;
 use crate::status::{
     ChannelStatus, ConnectionStatus, Control, Fault, KnownReplica, Lag, LinkStatus, LogStatus,
@@ -44,7 +44,7 @@ pub(super) fn status(control: &dyn Control) -> Value {
         "readers": Value::from_iter(hub.readers.iter().map(reader)),
         "connections": Value::from_iter(hub.connections.iter().map(connection)),
         "pipelines": Value::from_iter(hub.pipelines.iter().map(pipeline)),
-        "conflicts": control.conflicts().ok().map(recent_conflicts),
+        "conflicts": control.conflicts(Freshness::LastKnown).ok().map(recent_conflicts),
         "subscriptions": Value::from_iter(hub.subscriptions.iter().map(subscription)),
     })
 }

@@ -3,18 +3,13 @@
 //! A batch ends when the output is full or the log has run dry, never on a timer. While the output
 //! stores one batch the next is built, so batches grow with the load and add no delay without it.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use binrelay_protocol::gtid::GtidSet;
-use binrelay_protocol::link::link_site;
+use binrelay_protocol::gtid::{Gtid, GtidSet};
 
 use super::handle::Handle;
-use super::output::{Origin, Output};
-use super::reader::{Found, Reader};
-use super::two_way::{Pairing, Peer};
-use super::{Checkpoint, Failure};
-use crate::log::{Log, Position, Stored};
+use crate::change::{Found, Reader, Selection};
+use crate::output::{Checkpoint, Failure, LoggedRow, Origin, Output, Pairing};
 
 /// How often work that applies nothing is written down, and how long a batch may stay open.
 const TICK: Duration = Duration::from_secs(1);
@@ -34,11 +29,9 @@ struct Batch {
 pub(super) struct Follower<'a> {
     handle: &'a Handle,
     output: &'a mut dyn Output,
-    log: Arc<Log>,
-    reader: Reader,
-    pairing: Option<Pairing>,
+    reader: Reader<Selection>,
+    pairing: Option<Box<dyn Pairing>>,
     skip: GtidSet,
-    barrier: Option<&'a Failure>,
     /// What the output is known to hold.
     stored: Checkpoint,
     /// A commit that the output has not confirmed yet.
@@ -53,53 +46,53 @@ impl<'a> Follower<'a> {
     pub fn new(
         handle: &'a Handle,
         output: &'a mut dyn Output,
-        log: Arc<Log>,
+        pairing: Option<Box<dyn Pairing>>,
         stored: Checkpoint,
-        barrier: Option<&'a Failure>,
-    ) -> Self {
+    ) -> Result<Self, Failure> {
         let skip = {
-            let mut state = handle.state();
-            (state.saved.applied, state.saved.conflicts) =
-                (stored.applied.clone(), output.conflicts());
-            state.saved.skip.clone()
+            let mut saved = handle.file.get();
+            (saved.applied, saved.conflicts) = (stored.applied.clone(), output.conflicts());
+            saved.skip.clone()
         };
-        Self {
+        let (channel, selection) =
+            (&handle.config.channel, Selection::new(&handle.config.filter).with_checkpoints());
+        let reader = handle.output_context().reader(
+            channel,
+            &stored.applied,
+            &stored.details.undecided,
+            selection,
+        )?;
+        reader.cursor().set_holder(&handle.logs.holder);
+        Ok(Self {
             handle,
             output,
-            log,
-            reader: Reader::new(&handle.config.filter, handle.name_case()),
-            pairing: stored.details.terms.clone().map(Pairing::new),
+            reader,
+            pairing,
             skip,
-            barrier,
             position: stored.clone(),
             stored,
             sent: None,
             open: Batch::default(),
             next_tick: Instant::now() + TICK,
-        }
+        })
     }
 
-    /// Runs until the pipeline is to stop.
-    pub fn run(mut self) -> Result<(), Failure> {
-        let blamed = self.barrier.and_then(|halt| match halt {
-            Failure::Halt { blamed, .. } => Some((halt, (*blamed)?)),
-            _ => None,
-        });
-        let mut cursor = self.log.cursor_after(&self.position.applied)?;
-        cursor.set_holder(format!("pipeline {}", self.handle.config.name));
+    /// Runs until the pipeline is to stop, or comes to the transaction that `barrier` blames.
+    pub fn run(mut self, barrier: Option<&Failure>) -> Result<(), Failure> {
+        let blamed = barrier.and_then(Failure::blamed);
         self.release_logs();
-        self.confirm_peer(cursor.position())?;
+        self.confirm_peer()?;
         while !self.handle.should_leave() {
-            match (cursor.next()?, blamed) {
-                (Some(stored), _) if self.position.applied.contains(&stored.transaction.gtid()) => {
-                }
-                (Some(stored), Some((halt, gtid))) if stored.transaction.gtid() == gtid => {
+            let next =
+                self.reader.begin(|gtid| self.skip.contains(gtid) || blamed == Some(*gtid))?;
+            match (next, barrier) {
+                (Some(gtid), _) if self.position.applied.contains(&gtid) => {}
+                (Some(_), Some(halt)) if next == blamed => {
                     return self.flush().and(Err(halt.clone()));
                 }
-                (Some(stored), _) => {
-                    let gtid = stored.transaction.gtid();
-                    self.take(&stored).map_err(|failure| failure.blaming(gtid))?;
-                    self.confirm_peer(stored.position)?;
+                (Some(gtid), _) => {
+                    self.take(gtid).map_err(|failure| failure.blaming(gtid))?;
+                    self.confirm_peer()?;
                     if self.output.is_full() {
                         self.commit()?;
                     }
@@ -108,7 +101,7 @@ impl<'a> Follower<'a> {
                 (None, _) if self.open.written > 0 => self.commit()?,
                 (None, _) => {
                     self.show(&self.position, None);
-                    cursor.wait(POLL);
+                    self.reader.cursor().wait(POLL);
                 }
             }
             if Instant::now() >= self.next_tick {
@@ -118,66 +111,45 @@ impl<'a> Follower<'a> {
         self.flush()
     }
 
-    fn take(&mut self, stored: &Stored<'_>) -> Result<(), Failure> {
-        let transaction = &stored.transaction;
-        let gtid = transaction.gtid();
-        let mut undecided = self.position.details.undecided.clone();
-        let effect = undecided.observe(transaction);
-        let (mut written, mut idle, mut peer) = (false, false, None);
-        if !self.skip.contains(&gtid) {
-            let origin = Origin {
-                gtid,
-                commit_time: transaction.commit_time(),
-                format: &stored.segment.format,
-                before: &self.position,
-            };
-            self.reader.read(&self.log, stored, effect?, &mut |found| match found {
-                // A stop does not wait for the rest of a transaction, which may be huge.
-                Found::Change(_) if written && self.handle.should_leave() => Err(Failure::Again),
-                Found::Change(change) => {
-                    written = true;
-                    self.output.write(change, &origin)
-                }
-                Found::Checkpoint { after, .. } => {
+    /// Writes the transaction that the reader has begun.
+    fn take(&mut self, gtid: Gtid) -> Result<(), Failure> {
+        let (mut written, mut idle) = (false, false);
+        self.reader.finish(|Found { change, commit_time, format, .. }| {
+            if let Some(checkpoints) = LoggedRow::changed_by(change)? {
+                for (_, after) in checkpoints {
                     idle = after.is_idle();
-                    let known = self.position.details.peer.as_deref();
-                    peer =
-                        self.pairing.as_ref().and_then(|pairing| pairing.recognize(after, known));
-                    Ok(())
+                    self.pairing
+                        .iter_mut()
+                        .for_each(|pairing| pairing.observe(after, &self.position));
                 }
-            })?;
-        }
+                return Ok(());
+            }
+            // A stop does not wait for the rest of a transaction, which may be huge.
+            if written && self.handle.should_leave() {
+                return Err(Failure::RetryNow);
+            }
+            written = true;
+            self.output.write(change, &Origin { gtid, commit_time, format, before: &self.position })
+        })?;
         self.position.applied.insert(gtid);
-        self.position.details.undecided = undecided;
+        self.position.details.undecided.clone_from(self.reader.undecided());
         self.open.written += u64::from(written);
         // Were one idle checkpoint to cause another, two sites would never fall silent.
         self.open.passed |= !idle;
-        peer.into_iter().for_each(|peer| self.meet(peer));
         Ok(())
     }
 
-    fn meet(&mut self, peer: Peer) {
-        // The local log is kept from the stored `seen`, so real progress is worth a checkpoint.
-        if let Some(known) = &self.position.details.peer {
-            let news = peer.seen.difference(&known.seen);
-            self.open.passed |= news.ranges().any(|(tsid, _)| link_site(tsid.uuid).is_none());
+    fn confirm_peer(&mut self) -> Result<(), Failure> {
+        if let Some(pairing) = &mut self.pairing {
+            self.open.passed |=
+                pairing.confirm(&mut self.position, self.reader.cursor().position())?;
         }
-        self.position.details.peer = Some(Arc::new(peer));
-    }
-
-    fn confirm_peer(&mut self, at: Position) -> Result<(), Failure> {
-        let Some(pairing) = &mut self.pairing else { return Ok(()) };
-        pairing.confirm(&self.log, &mut self.reader, &mut self.position, at)
+        Ok(())
     }
 
     fn release_logs(&self) {
-        self.handle.release(&self.log, &self.stored.finished());
-        if let Some(two_way) = self.handle.config.two_way()
-            && let Some(local) = self.handle.log(&two_way.local_channel)
-            && let Some(peer) = &self.stored.details.peer
-        {
-            self.handle.release(&local, &peer.seen);
-        }
+        self.handle.logs.release(&self.handle.config.channel, &self.stored.finished());
+        self.pairing.iter().for_each(|pairing| pairing.release(&self.stored));
     }
 
     fn tick(&mut self) -> Result<(), Failure> {
@@ -224,8 +196,9 @@ impl<'a> Follower<'a> {
 
     fn show(&self, position: &Checkpoint, committed: Option<Batch>) {
         let mut state = self.handle.state();
-        state.saved.applied.clone_from(&position.applied);
-        state.saved.conflicts = self.output.conflicts();
+        let mut saved = self.handle.file.get();
+        saved.applied.clone_from(&position.applied);
+        saved.conflicts = self.output.conflicts();
         if let Some(Batch { written: written @ 1.., .. }) = committed {
             state.work.transactions += written;
             state.work.commits += 1;

@@ -52,11 +52,13 @@ enum Failure {
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         match error.kind() {
-            io::ErrorKind::FileTooLarge => {
-                refuse(1153, b"08S01", format!("Packet too large: before login, {error}"))
-            }
+            io::ErrorKind::FileTooLarge => refuse(
+                code::NET_PACKET_TOO_LARGE,
+                b"08S01",
+                format!("Packet too large: before login, {error}"),
+            ),
             _ if net::is_timeout(&error) => refuse(
-                1159,
+                code::NET_READ_INTERRUPTED,
                 b"08S01",
                 format!("Timeout: a login must finish within {} s", TIME_TO_LOG_IN.as_secs()),
             ),
@@ -132,13 +134,14 @@ fn exchange(
         packet = connection.read_packet(MAX_LOGIN_PACKET)?;
     } else if access.requires_tls {
         return Err(refuse(
-            3159,
+            code::SECURE_TRANSPORT_REQUIRED,
             b"HY000",
             "This hub requires TLS: use --ssl-mode=REQUIRED, or SOURCE_SSL=1 on a replica",
         ));
     }
-    let login = Login::parse(&packet)
-        .map_err(|_| refuse(1043, b"08S01", "Bad handshake: the hub needs MySQL's 4.1 protocol"))?;
+    let login = Login::parse(&packet).map_err(|_| {
+        refuse(code::HANDSHAKE_ERROR, b"08S01", "Bad handshake: the hub needs MySQL's 4.1 protocol")
+    })?;
     let user = authenticate(connection, &access, &login, &nonce, session)?;
     if !server.sessions.take_place(session, &user, access.max_connections) {
         return Err(Failure::Full(access.max_connections));
@@ -216,7 +219,7 @@ fn authenticate(
             "Access denied for user '{}'@'{host}' (using password: {given})",
             name.escape_debug()
         );
-        return Err(refuse(1045, b"28000", message));
+        return Err(refuse(code::ACCESS_DENIED_ERROR, b"28000", message));
     };
     if !is_first {
         tracing::info!("user '{}' at {} uses its second password", user.name, session.address);

@@ -21,7 +21,7 @@ use crate::sql;
 use crate::status::{CertificateStatus, ConnectionStatus, Counters, ReaderStatus};
 use sessions::Sessions;
 
-/// How long readers get to be told that the hub is stopping.
+/// How long readers and waiting statements get to be told that the hub is stopping.
 const FAREWELL: Duration = Duration::from_millis(500);
 const WARN_EVERY: Duration = Duration::from_secs(10);
 
@@ -139,7 +139,8 @@ impl Server {
     pub fn stop(&self) {
         self.stopping.store(true, Relaxed);
         let started = Instant::now();
-        while self.sessions.reader_count() > 0 && started.elapsed() < FAREWELL {
+        let is_answering = || self.sessions.all().iter().any(|it| it.status().command == "Query");
+        while (self.sessions.reader_count() > 0 || is_answering()) && started.elapsed() < FAREWELL {
             std::thread::sleep(Duration::from_millis(5));
         }
         self.sessions.all().iter().for_each(|session| session.socket.close());

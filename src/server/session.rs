@@ -4,6 +4,7 @@ use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use binrelay_protocol::code;
 use binrelay_protocol::wire::command::{self, Dump, Register};
 use binrelay_protocol::wire::reply::{OK, ServerError};
 
@@ -42,8 +43,10 @@ pub(super) fn serve(
     let mut session = Session { server, connection, listed, peer, sql, registered: None };
     match session.take_commands() {
         Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
-            let refusal =
-                ServerError::new(1153, format!("Got a packet bigger than the hub takes: {error}"));
+            let refusal = ServerError::new(
+                code::NET_PACKET_TOO_LARGE,
+                format!("Got a packet bigger than the hub takes: {error}"),
+            );
             drop(session.connection.write_packet(&refusal.with_state(b"08S01").encode()));
             session.connection.linger(Duration::from_secs(2));
         }
@@ -76,7 +79,8 @@ impl Session<'_> {
                     let message = format!(
                         "Access denied: user '{name}' has the monitor role; reading the log needs role = \"replica\""
                     );
-                    ServerError::new(1227, message).with_state(b"42000")
+                    ServerError::new(code::SPECIFIC_ACCESS_DENIED_ERROR, message)
+                        .with_state(b"42000")
                 }
                 Some(command::REGISTER_REPLICA) => match Register::parse(&packet[1..]) {
                     Ok(register) => {
@@ -119,5 +123,5 @@ impl Session<'_> {
 }
 
 fn malformed(error: binrelay_protocol::Malformed) -> ServerError {
-    ServerError::new(1835, format!("Malformed communication packet: {error}"))
+    ServerError::new(code::MALFORMED_PACKET, format!("Malformed communication packet: {error}"))
 }

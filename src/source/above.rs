@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use binrelay_protocol::{ServerVersion, code};
+use binrelay_protocol::code;
 
-use super::facts::{Asked, Variables, is_before};
+use super::facts::{Asked, Variables};
 use super::me::Me;
-use crate::client::{Client, ClientError};
+use crate::client::{Client, ClientError, Feature};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Above {
@@ -50,7 +50,7 @@ impl Above {
     }
 
     fn of_channels(client: &mut Client, clause: &str, me: &Me) -> Asked<Self> {
-        let old_words = is_before(client, ServerVersion(8, 0, 22));
+        let old_words = !client.features.has(Feature::ReplicaKeywords);
         let (replica, source) = if old_words { ("Slave", "Master") } else { ("Replica", "Source") };
         let rows = match client.query(&format!("SHOW {replica} STATUS{clause}")) {
             Err(ClientError::Server(refusal))
@@ -120,7 +120,7 @@ impl Above {
 /// `SHOW REPLICA STATUS` leaves out a group's channels, and the hub's account may not read
 /// `replication_group_members`. These statements need no privilege.
 fn is_in_group(client: &mut Client) -> Asked<bool> {
-    if is_before(client, ServerVersion(8, 0, 16)) {
+    if !client.features.has(Feature::GroupFunctions) {
         // A member that leaves turns read-only, and knows of no primary.
         let primary = client.query("SHOW GLOBAL STATUS LIKE 'group_replication_primary_member'")?;
         let knows_primary = primary.iter().any(|row| !matches!(row.at(1), Some("" | "UNDEFINED")));

@@ -12,19 +12,11 @@ use super::me::{self, Me};
 use super::record::ChannelRecord;
 use super::trouble::Trouble;
 use super::{encryption, failover};
-use crate::config::{self, Address, SkipOrigin};
+use crate::client::Feature;
+use crate::config::{self, SkipOrigin};
 use crate::disk::OsDisk;
 use crate::log;
-use crate::status::LinkState;
-
-#[derive(Debug)]
-pub(crate) struct Finding {
-    pub address: Address,
-    /// The source cannot be followed; otherwise this is only a warning.
-    pub is_error: bool,
-    /// The cause, then the fix.
-    pub message: String,
-}
+use crate::status::{Finding, LinkState};
 
 /// `hub` is the hub's server id and UUID, if it has them yet. A running hub is not disturbed.
 pub(crate) fn check(
@@ -35,13 +27,7 @@ pub(crate) fn check(
     let dir = data_dir.join(&channel.name);
     let record = match ChannelRecord::load(&OsDisk, &dir) {
         Ok(record) => record,
-        Err(error) => {
-            return vec![Finding {
-                address: channel.sources[0].address.clone(),
-                is_error: true,
-                message: error.to_string(),
-            }];
-        }
+        Err(error) => return vec![Finding { is_error: true, message: error.to_string() }],
     };
     let (sources, tls) = record.sources(channel);
     let (server_id, uuid) = hub.unwrap_or((u32::MAX, Uuid::nil()));
@@ -51,8 +37,8 @@ pub(crate) fn check(
     let executed = report.segments.last().map(|last| last.previous.union(&last.gtids));
     let mut findings = Vec::new();
     for endpoint in sources {
-        let mut note = |is_error, message| {
-            findings.push(Finding { address: endpoint.address.clone(), is_error, message })
+        let mut note = |is_error, message: String| {
+            findings.push(Finding { is_error, message: format!("{}: {message}", endpoint.address) })
         };
         if record.repointed(channel).is_some() {
             note(false, "CHANGE REPLICATION SOURCE TO set this source; edit `source` to go back to the file's".into());
@@ -82,10 +68,9 @@ fn check_server_id(source: &mut Source, hub: Option<(u32, Uuid)>) -> Result<(), 
     let Some((id, uuid)) = hub else { return Ok(()) };
     let client = &mut source.client;
     // Without the privilege to list replicas, the dump will fail too, and say so.
-    let replicas = client
-        .query("SHOW REPLICAS")
-        .or_else(|_| client.query("SHOW SLAVE HOSTS"))
-        .unwrap_or_default();
+    let list =
+        client.features.choose(Feature::ReplicaKeywords, "SHOW REPLICAS", "SHOW SLAVE HOSTS");
+    let replicas = client.query(list).unwrap_or_default();
     match replicas.iter().find(|row| {
         row.at(0) == Some(&id.to_string())
             && !row

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use binrelay_protocol::Malformed;
 use binrelay_protocol::gtid::GtidSet;
-use binrelay_protocol::{Malformed, ServerVersion};
 use uuid::Uuid;
 
 use super::above::Above;
 use super::encryption::{self, SOURCE_ENCRYPTION};
 use super::me::Me;
 use super::trouble::Trouble;
-use crate::client::{Client, ClientError, Row, parse_gtid_owned};
+use crate::client::{Client, ClientError, Feature, Features, Row, parse_gtid_owned};
 use crate::config::{self, ClientTls, Compression, Endpoint};
 use crate::status;
 
@@ -178,10 +178,6 @@ pub(super) enum Rank {
     OwnReplica,
 }
 
-pub(super) fn is_before(client: &Client, release: ServerVersion) -> bool {
-    ServerVersion::parse(&client.version).is_some_and(|version| version < release)
-}
-
 fn gtids(row: &Row, column: usize) -> Result<GtidSet, Malformed> {
     row.at(column).unwrap_or_default().parse().map_err(|_| Malformed("GTID set"))
 }
@@ -269,7 +265,7 @@ pub(super) fn not_mysql(sign: &dyn std::fmt::Display) -> Trouble {
 fn judge_version(version: &str) -> Result<(), Trouble> {
     let problem = if version.contains("MariaDB") {
         "it is MariaDB, whose GTIDs are of another kind"
-    } else if ServerVersion::parse(version).is_none_or(|version| version < ServerVersion(5, 7, 0)) {
+    } else if !Features::of(version).has(Feature::GtidEvents) {
         "it is not a MySQL that can serve a GTID binlog dump"
     } else {
         return Ok(());

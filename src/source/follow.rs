@@ -3,18 +3,17 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use binrelay_protocol::ServerVersion;
 use binrelay_protocol::code;
 use binrelay_protocol::gtid::GtidSet;
 use binrelay_protocol::wire::command::{self, Dump, Register};
 
-use super::facts::{Rank, Source, is_before};
+use super::facts::{Rank, Source};
 use super::failover::Candidate;
 use super::intake::{Intake, Plan};
 use super::token::Token;
 use super::trouble::{self, Trouble};
 use super::{Link, history, origins, spawn, watch};
-use crate::client::ClientError;
+use crate::client::{ClientError, Feature};
 use crate::net::{self, Connection};
 use crate::status::LinkState;
 
@@ -212,7 +211,7 @@ impl Link {
         let settings = format!("{}, @slave_uuid = '{uuid}'{semi_sync}", dump_settings());
         client.query(&(settings + &" ".repeat(padding))).map_err(lost)?;
         // A longer name would be refused, and the dump with it.
-        let longest_host = if is_before(client, ServerVersion(8, 0, 17)) { 60 } else { 255 };
+        let longest_host = if client.features.has(Feature::LongHostNames) { 255 } else { 60 };
         let register = Register {
             server_id: self.me.server_id,
             host: self.me.report_host.chars().take(longest_host).collect(),

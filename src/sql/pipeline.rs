@@ -7,7 +7,7 @@ use super::syntax::{Limit, PipelineCommand};
 use super::time::{date_time, millis};
 use super::{Rows, Session};
 use crate::status::Command;
-use crate::status::pipeline::{Conflict, PipelineAction, PipelineStatus};
+use crate::status::pipeline::{Conflict, Freshness, PipelineAction, PipelineStatus};
 
 const PIPELINES: &[Field<PipelineStatus>] = &[
     text("Name", |p| p.name.as_str().into()),
@@ -51,7 +51,7 @@ impl Session {
 
     pub(super) fn conflicts(&self, pipeline: Option<&str>, limit: Limit) -> Result<Rows> {
         let control = &self.context.control;
-        let mut conflicts = control.conflicts()?;
+        let mut conflicts = control.conflicts(Freshness::Current)?;
         if let Some(name) = pipeline {
             if !control.pipelines().iter().any(|known| known.name == name) {
                 let message = format!("there is no pipeline '{name:.64}'; see SHOW PIPELINES");
@@ -66,12 +66,7 @@ impl Session {
         let action = match command {
             PipelineCommand::Start => PipelineAction::Start,
             PipelineCommand::Stop => PipelineAction::Stop,
-            PipelineCommand::Skip { gtid } => match gtid_set(&gtid.into())? {
-                none if none.is_empty() => {
-                    return Err(Code::BAD_GTID_SET.error("name the GTID that is to be skipped"));
-                }
-                gtids => PipelineAction::Skip(gtids),
-            },
+            PipelineCommand::Skip { gtid } => PipelineAction::Skip(gtid_set(&gtid.into())?),
         };
         self.run(Command::Pipeline(pipeline.into(), action))
     }

@@ -7,7 +7,7 @@ use binrelay_protocol::code;
 use binrelay_protocol::gtid::GtidSet;
 use uuid::Uuid;
 
-use super::pipeline::{Conflict, PipelineAction, PipelineStatus};
+use super::pipeline::{Conflict, Freshness, PipelineAction, PipelineStatus};
 use super::subscription::SubscriptionStatus;
 use super::{CertificateStatus, ChannelStatus, ConnectionStatus, Counters, Lag, ReaderStatus};
 use crate::config::{Role, Secret, SslMode, User};
@@ -28,7 +28,7 @@ pub(crate) trait Control: Send + Sync {
     /// As they were at the start or the last reload.
     fn certificates(&self) -> Vec<CertificateStatus>;
     fn pipelines(&self) -> Vec<PipelineStatus>;
-    fn conflicts(&self) -> Result<Vec<Conflict>, Refusal>;
+    fn conflicts(&self, freshness: Freshness) -> Result<Vec<Conflict>, Refusal>;
     fn subscriptions(&self) -> Vec<SubscriptionStatus>;
     /// The one way to change the hub: checks the user's role, writes the audit line, and acts.
     fn execute(&self, user: &User, command: Command) -> Result<(), Refusal>;

@@ -6,6 +6,7 @@ mod certificate;
 mod channel;
 mod control;
 mod downstream;
+mod finding;
 mod known;
 pub(crate) mod pipeline;
 pub(crate) mod subscription;
@@ -20,6 +21,7 @@ pub(crate) use control::{
     ChannelAction, Command, Control, Identity, Purge, Refusal, SourceChange, Sources,
 };
 pub(crate) use downstream::{ConnectionStatus, Counters, Filtered, ReaderStatus};
+pub(crate) use finding::Finding;
 pub(crate) use known::{HoldThreat, KnownReplica, ReplicaIdentity};
 
 pub(crate) fn now() -> u64 {

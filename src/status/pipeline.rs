@@ -114,11 +114,9 @@ pub(crate) struct ConflictSide {
     pub row: Option<String>,
 }
 
-/// Something that `binrelay check` found at a pipeline's output.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Finding {
-    /// The pipeline cannot run like this; otherwise it is a warning.
-    pub fatal: bool,
-    pub problem: String,
-    pub fix: String,
+/// Whether an answer may wait for a pipeline's output.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Freshness {
+    Current,
+    LastKnown,
 }

@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 use binrelay_protocol::code;
 use binrelay_protocol::gtid::GtidSet;
 
-use super::reader::{Fetched, Progress, ReadError, Reader};
-use super::scope::Scope;
+use super::feed::{Feed, FeedError, Fetched, Progress};
 use super::state::Subscription;
-use super::stored::{Pattern, Position, Stored};
+use super::stored::{Pattern, Stored};
 use super::{Definition, Start, Subscriptions};
+use crate::change::{Position, Reader, Scope};
 use crate::config::{Role, User};
-use crate::filter::statement::NameCase;
+use crate::ddl::NameCase;
 use crate::log::{self, Log};
 use crate::status::Refusal;
 
@@ -200,7 +200,7 @@ impl Consumer {
         Ok(Batch { subscription, connection_id, number, count, taken: 0, reader, failed: false })
     }
 
-    fn fail(&self, subscription: &Subscription, error: &ReadError) -> Refusal {
+    fn fail(&self, subscription: &Subscription, error: &FeedError) -> Refusal {
         if self.subscriptions.is_stopping.load(Ordering::Acquire) {
             let problem = "the hub is shutting down; FETCH again once it is back";
             return Refusal::new(code::SERVER_SHUTDOWN, problem);
@@ -213,10 +213,12 @@ impl Consumer {
         subscription: &Subscription,
         from: Position,
         scope: Scope,
-    ) -> Result<Box<Reader>, ReadError> {
+    ) -> Result<Box<Feed>, FeedError> {
         let (sources, channel) = (self.subscriptions.sources.clone(), subscription.channel.clone());
-        let name_case = Box::new(move || NameCase::of(|name| sources.variable(&channel, name)));
-        Reader::open(subscription.log()?, from, scope, &subscription.name, name_case).map(Box::new)
+        let name_case = move || NameCase::of(|name| sources.variable(&channel, name));
+        let reader = Reader::open(&subscription.log()?, from, scope, name_case)?;
+        reader.cursor().set_holder(format!("the consumer of subscription {}", subscription.name));
+        Ok(Box::new(Feed::new(reader)))
     }
 
     pub fn ack(&mut self, user: &User, name: &str, batch: u64) -> Result<(), Refusal> {
@@ -291,7 +293,7 @@ pub(crate) struct Batch {
     count: u64,
     taken: u64,
     /// `None` only while it is dropped.
-    reader: Option<Box<Reader>>,
+    reader: Option<Box<Feed>>,
     failed: bool,
 }
 

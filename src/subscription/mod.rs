@@ -9,8 +9,7 @@
 //! by the outstanding batches. To roll back is to drop the lease.
 
 mod consumer;
-mod reader;
-mod scope;
+mod feed;
 mod state;
 mod stored;
 
@@ -24,8 +23,6 @@ use std::time::Duration;
 use binrelay_protocol::gtid::GtidSet;
 use parking_lot::Mutex;
 
-pub(crate) use consumer::Consumer;
-pub(crate) use scope::{Scope, fills_table};
 use state::Subscription;
 use stored::Stored;
 
@@ -34,6 +31,8 @@ use crate::disk::{self, Disk, record};
 use crate::log::Logs;
 use crate::status::subscription::SubscriptionStatus;
 use crate::status::{Refusal, Sources};
+
+pub(crate) use consumer::Consumer;
 
 const FOLDER: &str = "subscriptions.d";
 const SUFFIX: &str = ".json";

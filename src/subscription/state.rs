@@ -8,14 +8,14 @@ use std::time::{Duration, Instant};
 use binrelay_protocol::code;
 use parking_lot::{Condvar, Mutex};
 
-use super::reader::{ReadError, Reader};
-use super::stored::{Position, Stored};
+use super::feed::{Feed, FeedError};
+use super::stored::Stored;
+use crate::change::{Position, ReadError};
 use crate::config::FilterRules;
 use crate::disk::{self, Disk, record};
 use crate::log::{self, Log, Logs, Pin};
-use crate::status::Lag;
 use crate::status::subscription::{SubscriptionState, SubscriptionStatus};
-use crate::status::{self, Fault, Refusal};
+use crate::status::{self, Fault, Lag, Refusal};
 
 /// A consumer that reconnects may be back before its old connection has been seen to close.
 const HANDOVER: Duration = Duration::from_secs(1);
@@ -60,7 +60,7 @@ struct Lease {
     /// Each batch's number, and the position after it.
     outstanding: VecDeque<(u64, Position)>,
     /// `None` while a `FETCH` has it, and after an error.
-    reader: Option<Box<Reader>>,
+    reader: Option<Box<Feed>>,
 }
 
 impl State {
@@ -96,10 +96,10 @@ impl Subscription {
         Arc::new(subscription)
     }
 
-    pub fn log(&self) -> Result<Arc<Log>, ReadError> {
+    pub fn log(&self) -> Result<Arc<Log>, FeedError> {
         let state = self.state.lock();
         let log = match &self.file {
-            _ if state.stored.log_was_reset => return Err(ReadError::Reset),
+            _ if state.stored.log_was_reset => return Err(FeedError::Reset),
             Some(_) => self.logs.get(&self.channel),
             // Nobody tells a temporary one of a reset, so it stays with its first log.
             None => state.pin.as_ref().and_then(|(log, _)| log.upgrade()),
@@ -163,7 +163,7 @@ impl Subscription {
     }
 
     /// Takes or keeps the lease. Returns its reader, if it has one, and where that is or would be.
-    pub fn claim(&self, connection_id: u32) -> Result<(Option<Box<Reader>>, Position), Refusal> {
+    pub fn claim(&self, connection_id: u32) -> Result<(Option<Box<Feed>>, Position), Refusal> {
         let mut state = self.state.lock();
         self.await_turn(&mut state, connection_id)?;
         let first_batch = state.last_batch + 1;
@@ -268,7 +268,7 @@ impl Subscription {
     }
 
     /// Takes back a reader that has met no error.
-    pub fn put_back(&self, connection_id: u32, reader: Box<Reader>) {
+    pub fn put_back(&self, connection_id: u32, reader: Box<Feed>) {
         let mut state = self.state.lock();
         if let Some(lease) = state.lease_of(connection_id) {
             lease.reader = Some(reader);
@@ -330,7 +330,7 @@ impl Subscription {
     }
 
     /// Records why the reader stopped, and says what to do about it.
-    pub fn fail(&self, error: &ReadError) -> Refusal {
+    pub fn fail(&self, error: &FeedError) -> Refusal {
         let refusal = self.explain(error);
         let mut state = self.state.lock();
         if state.error.as_ref().is_none_or(|known| known.message != refusal.message) {
@@ -340,20 +340,20 @@ impl Subscription {
         refusal
     }
 
-    fn explain(&self, error: &ReadError) -> Refusal {
+    fn explain(&self, error: &FeedError) -> Refusal {
         let fix = match error {
-            ReadError::Transaction(gtid, _) => {
+            FeedError::Read(ReadError::Transaction(gtid, _)) => {
                 let mut past = self.state.lock().stored.acked.done.clone();
                 past.insert(*gtid);
                 format!("; to go on without it, start anew from the GTID set '{past}'")
             }
-            ReadError::Log(log::Error::Purged(_)) => {
+            FeedError::Read(ReadError::Log(log::Error::Purged(_))) => {
                 "; load the consumer's data afresh, and create the subscription anew".into()
             }
-            ReadError::Reset => "; create the subscription anew, FROM GTID_SET with its \
+            FeedError::Reset => "; create the subscription anew, FROM GTID_SET with its \
                 Acked_Gtid_Set only if the source's history is the same"
                 .into(),
-            ReadError::Log(_) => String::new(),
+            FeedError::Read(ReadError::Log(_)) => String::new(),
         };
         self.refusal(code::SOURCE_FATAL_ERROR_READING_BINLOG, &format!("has stopped: {error}{fix}"))
     }
@@ -369,15 +369,13 @@ impl Subscription {
         drop(state);
 
         let behind = self.log().map(|log| log.executed().difference(&acked).count());
-        let oldest = self.log().and_then(|log| {
-            Ok(log.cursor_after(&acked)?.next()?.map(|next| next.transaction.commit_time()))
-        });
+        let oldest = self.log().and_then(|log| Ok(log.first_commit_after(&acked)?));
         let now =
             status::now().saturating_add_signed(channel.as_ref().map_or(0, |it| it.clock_offset));
         let age = |time| Duration::from_micros(now.saturating_sub(time));
         let lag = match oldest {
             Ok(oldest) => oldest.map(age).or_else(|| channel?.current),
-            Err(ReadError::Log(log::Error::NotStarted)) => None,
+            Err(FeedError::Read(ReadError::Log(log::Error::NotStarted))) => None,
             Err(cause) => {
                 // A consumer may be past the gap already.
                 let unattended = connection_id.is_none();

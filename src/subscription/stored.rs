@@ -1,9 +1,8 @@
 //! What a subscription keeps on disk.
 
-use binrelay_protocol::gtid::{Gtid, GtidSet};
 use serde::{Deserialize, Serialize};
 
-use crate::change::Undecided;
+use crate::change::Position;
 use crate::config::TablePattern;
 use crate::disk::record::{Record, as_text};
 
@@ -31,32 +30,3 @@ impl Record for Stored {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Pattern(#[serde(with = "as_text")] pub TablePattern);
-
-/// A place between two changes. It is in GTIDs, so it outlives a reset of the channel.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Position {
-    #[serde(with = "as_text")]
-    pub done: GtidSet,
-    pub undecided: Undecided,
-    pub within: Option<Within>,
-}
-
-/// The next change of a transaction that has been begun. Filters do not affect its numbers.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(super) struct Within {
-    #[serde(with = "as_text")]
-    pub gtid: Gtid,
-    /// The transaction that holds the changes: `gtid` itself, or else its XA prepare.
-    #[serde(with = "as_text")]
-    pub holder: Gtid,
-    pub event: u64,
-    pub row: u64,
-}
-
-impl Position {
-    /// What need never be read again.
-    pub fn dispensable(&self) -> GtidSet {
-        let begun = self.within.map(|within| within.holder);
-        self.done.difference(&self.undecided.prepares().chain(begun).collect())
-    }
-}

@@ -1,14 +1,13 @@
 //! Cuts a table into ranges of its key that each take about the same time to read.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use parking_lot::Mutex;
-use tokio::time::Instant;
 
 use super::key::{Key, KeyRange};
-use super::schema::Table;
-use super::session::Session;
+use super::projection::Projection;
+use crate::client::Session;
 
 const FIRST_ROWS: u64 = 1000;
 /// Below this, a slow link would be all that a chunk's time measures.
@@ -31,9 +30,9 @@ pub(crate) struct Chunker {
 }
 
 impl Chunker {
-    pub fn new(table: &Table, range: KeyRange, chunk_time: Duration) -> Self {
+    pub fn new(table: &Projection, range: KeyRange, chunk_time: Duration) -> Self {
         Self {
-            from: table.from(),
+            from: table.by_key(),
             key: table.key.clone().filter(|key| key.ordered > 0),
             rest: Some(range),
             chunk_time,
@@ -47,7 +46,7 @@ impl Chunker {
         self.most_rows = self.most_rows.min(rows).max(1);
     }
 
-    pub async fn next(&mut self, session: &mut Session) -> Result<Option<KeyRange>> {
+    pub fn next(&mut self, session: &mut Session) -> Result<Option<KeyRange>> {
         let (Some(key), Some(rest)) = (&self.key, &self.rest) else { return Ok(self.rest.take()) };
         let sql = format!(
             "SELECT {} FROM {} WHERE {} ORDER BY {} LIMIT {}, 1",
@@ -57,7 +56,7 @@ impl Chunker {
             key.order_by(),
             self.rows.min(self.most_rows) - 1,
         );
-        let bound = session.rows(&sql).await?.pop().map(|row| row.0);
+        let bound = session.rows(&sql)?.pop().map(|row| row.values);
         if bound.is_none() || bound == rest.through {
             return Ok(self.rest.take());
         }
@@ -91,14 +90,11 @@ impl Throttle {
         self.rows_per_second / 10
     }
 
-    /// Waits until the rate allows for `rows` that have just been read.
-    pub async fn pay(&self, rows: u64, started: Instant) {
+    /// How long to wait until the rate allows for `rows` that have just been read.
+    pub fn pay(&self, rows: u64, started: Instant) -> Duration {
         let cost = Duration::from_secs_f64(rows as f64 / self.rows_per_second as f64);
-        let due = {
-            let mut paid_until = self.paid_until.lock();
-            *paid_until = started.max(*paid_until) + cost;
-            *paid_until
-        };
-        tokio::time::sleep_until(due).await;
+        let mut paid_until = self.paid_until.lock();
+        *paid_until = started.max(*paid_until) + cost;
+        paid_until.saturating_duration_since(Instant::now())
     }
 }

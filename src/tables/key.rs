@@ -1,25 +1,29 @@
 //! A unique index: finding rows by it, and ranges of it.
 
-use super::column::{Column, Kind, Value, quote_name};
+use binrelay_protocol::quote;
+
+use super::field::{Field, Form};
+use crate::client::Datum;
+use crate::schema::{Index, KeyPart, Table};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Key {
     pub index: String,
-    pub parts: Vec<KeyPart>,
+    pub parts: Vec<KeyField>,
     /// How many leading parts the index holds whole and in order. Only those can bound a range.
     pub ordered: usize,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct KeyPart {
-    pub column: Column,
+pub(crate) struct KeyField {
+    pub column: Field,
     pub descending: bool,
     /// The length of the prefix that is indexed, if not the whole value.
     pub prefix: Option<u32>,
 }
 
 /// A place in a key's order: what [`Key::bound_expressions`] select.
-pub(crate) type Bound = Vec<Value>;
+pub(crate) type Bound = Vec<Datum>;
 
 /// The rows after one bound, up to and including another. `None` leaves that end open.
 ///
@@ -31,18 +35,29 @@ pub(crate) struct KeyRange {
 }
 
 impl Key {
-    pub fn columns(&self) -> impl Iterator<Item = &Column> {
+    pub fn of(table: &Table, index: &Index) -> Self {
+        let parts = index.parts.iter().map(|&KeyPart { column, prefix, descending }| KeyField {
+            column: Field::of(&table.columns[column]),
+            descending,
+            prefix,
+        });
+        let in_order =
+            index.parts.iter().take_while(|part| index.is_ordered && part.prefix.is_none());
+        Self { index: index.name.clone(), parts: parts.collect(), ordered: in_order.count() }
+    }
+
+    pub fn columns(&self) -> impl Iterator<Item = &Field> {
         self.parts.iter().map(|part| &part.column)
     }
 
     pub fn hint(&self) -> String {
-        format!("FORCE INDEX ({})", quote_name(&self.index))
+        format!("FORCE INDEX ({})", quote::name(&self.index))
     }
 
     pub fn bound_expressions(&self) -> String {
-        self.ordered_list(|part| match part.column.kind {
+        self.ordered_list(|part| match part.column.form {
             // These sort by their numbers, and not by their labels.
-            Kind::Enum | Kind::Set => format!("CAST({} AS UNSIGNED)", part.column.quoted()),
+            Form::Enum | Form::Set => format!("CAST({} AS UNSIGNED)", part.column.quoted()),
             _ => part.column.read(),
         })
     }
@@ -60,11 +75,11 @@ impl Key {
     }
 
     /// The condition for the rows that have one of `keys`, as the columns' collations see it.
-    pub fn one_of<K: AsRef<[Value]>>(&self, keys: impl IntoIterator<Item = K>) -> String {
+    pub fn one_of<K: AsRef<[Datum]>>(&self, keys: impl IntoIterator<Item = K>) -> String {
         match &self.parts[..] {
             // The server searches a list, but tries each of a chain of ORs on each row.
-            [KeyPart { column, .. }]
-                if matches!(column.kind, Kind::Number { .. } | Kind::Text | Kind::Bytes) =>
+            [KeyField { column, .. }]
+                if matches!(column.form, Form::Number { .. } | Form::Text | Form::Bytes) =>
             {
                 let literal =
                     |key: K| column.literal(key.as_ref().first().and_then(Option::as_deref));
@@ -74,19 +89,19 @@ impl Key {
                     _ => format!("{} IN ({})", column.quoted(), list.join(", ")),
                 }
             }
-            _ => self.any(keys, KeyPart::equals),
+            _ => self.any(keys, KeyField::equals),
         }
     }
 
     /// The condition for the rows that could not be in this index beside one of `keys`.
-    pub fn collides_with<K: AsRef<[Value]>>(&self, keys: impl IntoIterator<Item = K>) -> String {
-        self.any(keys, KeyPart::collides)
+    pub fn collides_with<K: AsRef<[Datum]>>(&self, keys: impl IntoIterator<Item = K>) -> String {
+        self.any(keys, KeyField::collides)
     }
 
-    fn any<K: AsRef<[Value]>>(
+    fn any<K: AsRef<[Datum]>>(
         &self,
         keys: impl IntoIterator<Item = K>,
-        test: fn(&KeyPart, &Value) -> String,
+        test: fn(&KeyField, &Datum) -> String,
     ) -> String {
         let each = keys.into_iter().map(|key| {
             let parts = self.parts.iter().zip(key.as_ref()).map(|(part, value)| test(part, value));
@@ -95,7 +110,7 @@ impl Key {
         each.collect::<Vec<_>>().join(" OR ")
     }
 
-    fn ordered_list(&self, each: impl Fn(&KeyPart) -> String) -> String {
+    fn ordered_list(&self, each: impl Fn(&KeyField) -> String) -> String {
         self.parts.iter().take(self.ordered).map(each).collect::<Vec<_>>().join(", ")
     }
 
@@ -116,12 +131,12 @@ impl Key {
     }
 }
 
-impl KeyPart {
-    fn equals(&self, value: &Value) -> String {
+impl KeyField {
+    fn equals(&self, value: &Datum) -> String {
         format!("{} = {}", self.column.quoted(), self.column.literal(value.as_deref()))
     }
 
-    fn collides(&self, value: &Value) -> String {
+    fn collides(&self, value: &Datum) -> String {
         let (name, literal) = (self.column.quoted(), self.column.literal(value.as_deref()));
         match self.prefix {
             Some(length) => format!("LEFT({name}, {length}) = LEFT({literal}, {length})"),
@@ -129,9 +144,9 @@ impl KeyPart {
         }
     }
 
-    fn compared(&self, value: &Value, greater: bool) -> String {
+    fn compared(&self, value: &Datum, greater: bool) -> String {
         let name = self.column.quoted();
-        if self.column.kind != Kind::Enum {
+        if self.column.form != Form::Enum {
             return format!(
                 "{name} {} {}",
                 if greater { '>' } else { '<' },
@@ -140,19 +155,20 @@ impl KeyPart {
         }
         // An index on an ENUM serves only equality. Number 0 is the value that is no member.
         let bound = ordinal(value);
-        let numbers = if greater { bound + 1..self.column.members_at_most() + 1 } else { 0..bound };
+        let numbers =
+            if greater { bound + 1..self.column.members.len() as u64 + 1 } else { 0..bound };
         let list: Vec<_> = numbers.map(|number| number.to_string()).collect();
         if list.is_empty() { "FALSE".into() } else { format!("{name} IN ({})", list.join(", ")) }
     }
 
-    fn bound_literal(&self, value: &Value) -> String {
-        match self.column.kind {
-            Kind::Enum | Kind::Set => ordinal(value).to_string(),
+    fn bound_literal(&self, value: &Datum) -> String {
+        match self.column.form {
+            Form::Enum | Form::Set => ordinal(value).to_string(),
             _ => self.column.literal(value.as_deref()),
         }
     }
 }
 
-fn ordinal(value: &Value) -> u64 {
+fn ordinal(value: &Datum) -> u64 {
     String::from_utf8_lossy(value.as_deref().unwrap_or_default()).parse().unwrap_or(0)
 }

@@ -1,19 +1,25 @@
 //! Reading whole tables in chunks, to verify, repair and copy them.
 //!
-//! A [`schema::Table`] says what there is to read, a [`column::Column`] how to read a value and
-//! write it back exactly, and a [`chunk::Chunker`] which rows come next. None of them knows what
-//! the rows are read for.
+//! A [`Projection`] says what to read of a table, a [`Field`] how to read a value and write it back
+//! exactly, a [`Chunker`] which rows come next, and a [`Snapshot`] as of when. None of them knows
+//! what the rows are read for.
 
-pub(crate) mod chunk;
-pub(crate) mod column;
-mod connect;
+mod catalog;
+mod checksum;
+mod chunk;
 pub(crate) mod exact;
-pub(crate) mod grants;
+mod field;
 pub(crate) mod json;
-pub(crate) mod key;
-pub(crate) mod schema;
-pub(crate) mod session;
-pub(crate) mod verify;
+mod key;
+mod projection;
+mod session;
+mod snapshot;
 
-pub(crate) use connect::{connect, describe};
-pub(crate) use session::Server;
+pub(crate) use catalog::Catalog;
+pub(crate) use checksum::{Identity, Queries};
+pub(crate) use chunk::{Chunker, Throttle};
+pub(crate) use field::{Field, Form};
+pub(crate) use key::{Bound, Key, KeyRange};
+pub(crate) use projection::Projection;
+pub(crate) use session::{GROUP_CONCAT_LIMIT, IDLE_SECONDS, both, open_session};
+pub(crate) use snapshot::{Snapshot, Transient, transient};

@@ -3,21 +3,27 @@
 //! Every [`Event`] ends in a CRC32: the hub adds one where the source wrote none. Events inside a
 //! compressed payload have no checksum, so the parsers of bodies take a bare body.
 
+mod column;
 mod control;
 mod format;
 mod gtid;
 mod payload;
 mod query;
 mod rows;
+mod status;
+mod table_map;
 
 use bytes::BufMut;
 
+pub use column::{ColumnError, ColumnType, DECIMAL_BYTES, Width, decimal_size, type_code};
 pub use control::{Rotate, heartbeat, previous_gtids};
 pub use format::FormatDescription;
 pub use gtid::GtidEvent;
 pub use payload::Payload;
 pub use query::Query;
-pub use rows::{Rows, RowsKind, TableMap};
+pub use rows::{Rows, RowsKind};
+pub use status::StatusVariables;
+pub use table_map::{KeyPart, MappedColumn, MappedColumns, TableMap};
 
 use crate::Malformed;
 
@@ -102,6 +108,8 @@ pub struct Header {
 }
 
 impl Header {
+    /// On a Query event: its database is not one to enter, as for CREATE DATABASE.
+    pub const SUPPRESS_USE: u16 = 0x08;
     /// Made up for the stream; in no file.
     pub const ARTIFICIAL: u16 = 0x20;
     /// A reader that does not know the type may pass over the event.

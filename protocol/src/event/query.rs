@@ -1,5 +1,6 @@
 //! The Query event.
 
+use super::StatusVariables;
 use crate::read::{self, Malformed, Parsed};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -18,6 +19,22 @@ impl<'a> Query<'a> {
     #[inline]
     pub fn parse(body: &'a [u8]) -> Result<Self, Malformed> {
         query(body).map(|(_, query)| query).map_err(|_| Malformed("Query event"))
+    }
+
+    /// An Execute_load_query event is a Query with 13 more bytes before the status variables.
+    pub fn parse_load(body: &'a [u8]) -> Result<Self, Malformed> {
+        let Self { thread_id, error_code, status_variables, database, .. } = Self::parse(body)?;
+        let take = |bytes: &[u8]| nom::bytes::complete::take(bytes.len());
+        let rest = nom::combinator::rest;
+        let layout =
+            (read::array::<26>, take(status_variables), take(database), read::array::<1>, rest);
+        let (_, status_variables, database, _, text) =
+            read::parse("Execute_load_query event", body, layout)?;
+        Ok(Self { thread_id, error_code, status_variables, database, text })
+    }
+
+    pub fn status(&self) -> Result<StatusVariables<'a>, Malformed> {
+        StatusVariables::parse(self.status_variables)
     }
 }
 

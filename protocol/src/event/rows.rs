@@ -1,42 +1,10 @@
-//! The fronts of the Table_map event and of the rows events. Columns and rows stay undecoded.
+//! The front of a rows event. Its rows stay undecoded.
 
 use nom::Parser;
-use nom::number::complete::{le_u8, le_u16};
+use nom::number::complete::le_u16;
 
 use super::EventType;
 use crate::read::{self, Malformed, Parsed};
-
-/// Gives a table an id until the end of the statement.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct TableMap<'a> {
-    pub table_id: u64,
-    pub flags: u16,
-    /// In UTF-8, as is `table`.
-    pub database: &'a [u8],
-    pub table: &'a [u8],
-    /// The column count, and all that follows it.
-    pub columns: &'a [u8],
-}
-
-impl<'a> TableMap<'a> {
-    #[inline]
-    pub fn parse(body: &'a [u8]) -> Result<Self, Malformed> {
-        read::parse("Table_map event", body, table_map)
-    }
-}
-
-#[inline]
-fn table_map(input: &[u8]) -> Parsed<'_, TableMap<'_>> {
-    let (columns, (table_id, flags, database, _, table, _)) =
-        (read::uint::<6>, le_u16, name, le_u8, name, le_u8).parse(input)?;
-    Ok((&[], TableMap { table_id, flags, database, table, columns }))
-}
-
-/// A name has at most 192 bytes, where the one-byte length of 5.7 and the lenenc of 8.0 agree.
-#[inline]
-fn name(input: &[u8]) -> Parsed<'_, &[u8]> {
-    read::lenenc_bytes(input)
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RowsKind {
@@ -105,13 +73,6 @@ fn rows(event_type: EventType, input: &[u8]) -> Parsed<'_, Rows<'_>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_table_map_gives_its_id_and_names() {
-        let map = TableMap::parse(b"\x5a\x01\0\0\0\0\x01\0\x04shop\0\x01t\0\x01\x03").unwrap();
-        assert_eq!((map.table_id, map.database, map.table), (346, &b"shop"[..], &b"t"[..]));
-        assert_eq!(map.columns, b"\x01\x03");
-    }
 
     #[test]
     fn only_version_2_has_extra_data() {

@@ -22,6 +22,31 @@ pub fn is_eof(payload: &[u8]) -> bool {
     payload.first() == Some(&0xfe) && payload.len() < 9
 }
 
+/// What an OK or EOF packet says of a statement.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Outcome {
+    pub affected_rows: u64,
+    pub warnings: u16,
+    /// The answer to another statement follows.
+    pub has_more: bool,
+}
+
+impl Outcome {
+    pub fn parse(payload: &[u8]) -> Result<Self, Malformed> {
+        const MORE_RESULTS: u16 = 8;
+        let fields = payload.get(1..).unwrap_or_default();
+        let (affected_rows, status, warnings) = if is_eof(payload) {
+            let (warnings, status) = read::parse("EOF packet", fields, (le_u16, le_u16))?;
+            (0, status, warnings)
+        } else {
+            let layout = (read::lenenc, read::lenenc, le_u16, le_u16);
+            let (affected_rows, _id, status, warnings) = read::parse("OK packet", fields, layout)?;
+            (affected_rows, status, warnings)
+        };
+        Ok(Self { affected_rows, warnings, has_more: status & MORE_RESULTS != 0 })
+    }
+}
+
 /// An ERR packet.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{message} (error {code})")]

@@ -3,14 +3,15 @@
 mod diff;
 
 use binrelay_protocol::Malformed;
+use binrelay_protocol::event::type_code;
+use binrelay_protocol::read::little_endian;
 
-pub(crate) use diff::{Edit, JsonDiffs};
-
-use super::column::code;
 use super::decimal::Decimal;
 use super::temporal::{DateTime, Time};
 use super::text::{write_base64, write_int, write_json_double, write_quoted};
-use super::value::{little_endian, signed};
+use super::value::signed;
+
+pub(crate) use diff::{Edit, JsonDiffs};
 
 const MALFORMED: Malformed = Malformed("JSON value");
 /// MySQL's own limit is 100.
@@ -205,19 +206,19 @@ fn write_entries<K: AsRef<[u8]>, V>(
     Ok(())
 }
 
-fn write_opaque(out: &mut Vec<u8>, type_code: u8, bytes: &[u8]) -> Result<(), Malformed> {
-    if type_code == code::NEWDECIMAL {
+fn write_opaque(out: &mut Vec<u8>, code: u8, bytes: &[u8]) -> Result<(), Malformed> {
+    if code == type_code::NEWDECIMAL {
         return Decimal::self_describing(bytes).map(|decimal| decimal.write(out));
     }
     let packed = || slice(bytes, 0, 8).map(signed);
     out.push(b'"');
-    match type_code {
-        code::DATE => DateTime::from_packed(packed()?).date.write(out),
-        code::TIME => Time::from_packed(packed()?).write(out),
-        code::DATETIME | code::TIMESTAMP => DateTime::from_packed(packed()?).write(out),
+    match code {
+        type_code::DATE => DateTime::from_packed(packed()?).date.write(out),
+        type_code::TIME => Time::from_packed(packed()?).write(out),
+        type_code::DATETIME | type_code::TIMESTAMP => DateTime::from_packed(packed()?).write(out),
         _ => {
             out.extend_from_slice(b"base64:type");
-            write_int(out, type_code);
+            write_int(out, code);
             out.push(b':');
             write_base64(out, bytes);
         }

@@ -1,54 +1,35 @@
 //! Copy, then follow: brings an output to a known GTID set, from which the log takes over.
 //!
 //! A copy goes in passes, and most need one. Each reads all its rows from one [`Snapshot`], whose
-//! GTID set is exact. A crash, a lost connection or DDL ends a pass, and the next takes a new
-//! snapshot and keeps what it can of the work done: see [`mysql`] and [`mirror`].
+//! GTID set is exact. A crash, a lost connection or DDL ends a pass. The next takes a new snapshot,
+//! and the output's [`Loader`] keeps what it can of the work done.
 
-mod catalog;
 mod check;
-mod defined;
-mod history;
-mod meter;
-mod mirror;
-mod mysql;
-mod snapshot;
-mod state;
 
-use std::cell::RefCell;
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result};
+use binrelay_protocol::code;
 use binrelay_protocol::gtid::GtidSet;
+use parking_lot::Mutex;
 
-use catalog::Catalog;
-pub(super) use check::check;
-use history::History;
-use meter::Meter;
-use snapshot::Snapshot;
-pub(crate) use state::Unfinished;
-
-use super::handle::{Handle, Progress};
-use super::output::Output;
-use super::{Checkpoint, Failure};
-use crate::config::{self, CopyFrom, ExistingRows};
+use super::handle::Handle;
+use super::history::History;
+use super::saved::Progress;
+use crate::client::{Interrupt, Server, SqlError};
+use crate::config::CopyFrom;
 use crate::log::{self, Log};
-use crate::tables::Server;
-use crate::tables::schema::TableName;
-use crate::tables::session::{Disconnected, Refusal, Session};
+use crate::output::{Checkpoint, Failure, Meter, Output, Pass, Unfinished};
+use crate::tables::{Catalog, Snapshot};
+
+pub(super) use check::check;
 
 /// How soon progress shows, and a stop is noticed.
 const TICK: Duration = Duration::from_millis(100);
-/// A chunk holds a metadata lock, so this is how long DDL at the source may have to wait.
-const CHUNK_TIME: Duration = Duration::from_millis(250);
-const MOST_ROWS_IN_CHUNK: u64 = 20_000;
-
-/// Errors that the next pass may not meet. First a full disk, shutdown, the network, locks, a
-/// read-only server and a killed query; then what DDL does to a snapshot.
-const PASSING: [u16; 21] = [
-    1021, 1053, 1114, 1158, 1159, 1160, 1161, 1205, 1213, 1290, 1317, 1836, 3100, 3101, 4031, 1049,
-    1054, 1146, 1176, 1412, 1684,
-];
+const TICKS_PER_KEEP_ALIVE: u64 = 10;
 
 /// Does the copy, if one is due or under way, and returns the checkpoint that the output then has.
 pub(super) fn complete(
@@ -57,156 +38,134 @@ pub(super) fn complete(
     log: &Arc<Log>,
     stored: Option<Checkpoint>,
 ) -> Result<Option<Checkpoint>, Failure> {
-    let is_new = stored.is_none() && handle.state().saved.progress != Progress::Checkpointed;
+    let is_new = stored.is_none() && handle.file.get().progress != Progress::Checkpointed;
     let unfinished = stored.as_ref().and_then(|checkpoint| checkpoint.details.copy.clone());
     let (config, unfinished) = match (&handle.config.copy, unfinished) {
         (Some(config), Some(unfinished)) => (config, Unfinished::clone(&unfinished)),
         (Some(config), None) if is_new => (config, Unfinished::default()),
         (_, None) => return Ok(stored),
         (None, Some(_)) => {
-            return Err(Failure::halt("its copy is not finished; put `copy_from` back and reload"));
+            return Err(Failure::fatal(
+                "its copy is not finished; put `copy_from` back and reload",
+            ));
         }
     };
     if !log.is_started() {
         return Err(log::Error::NotStarted.into());
     }
-    let pass = Pass {
+    let interrupt = Interrupt::default();
+    let copier = Copier {
         handle,
         config,
-        output: RefCell::new(output),
-        history: History::new(handle, log),
-        meter: Meter::new(config.rows_per_second),
+        output: Mutex::new(output),
+        history: History::new(handle, log, &interrupt),
+        meter: Meter::new(config.rows_per_second, interrupt.clone()),
+        interrupt: &interrupt,
     };
-    // Dropping the runtime closes every connection of the pass.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(|error| Failure::passing(error.to_string()))?;
-    let applied = runtime.block_on(async {
-        tokio::select! {
-            outcome = pass.run(unfinished) => outcome.map_err(failure),
-            failure = pass.attend() => Err(failure),
-        }
-    })?;
-    let checkpoint = Checkpoint { applied, ..Checkpoint::default() };
-    let left_out = pass.meter.status().map(|status| status.left_out).unwrap_or_default();
-    let saved = handle.save(&mut handle.state(), |saved| saved.not_copied = left_out);
-    saved.map_err(|error| Failure::passing(error.to_string()))?;
-    pass.commit(&checkpoint)?;
-    pass.meter.finish();
-    handle.state().copy = pass.meter.status();
+    let checkpoint =
+        Checkpoint { applied: copier.run_attended(unfinished)?, ..Checkpoint::default() };
+    let left_out = copier.meter.status().map(|status| status.left_out).unwrap_or_default();
+    handle.save(|saved| saved.not_copied.clone_from(&left_out))?;
+    copier.commit(&checkpoint)?;
+    copier.meter.finish();
+    handle.state().copy = copier.meter.status();
     tracing::info!("the copy is complete; following the log after '{}'", checkpoint.applied);
     Ok(Some(checkpoint))
 }
 
-struct Pass<'a> {
+/// Makes one pass.
+struct Copier<'a> {
     handle: &'a Handle,
     config: &'a CopyFrom,
-    output: RefCell<&'a mut dyn Output>,
+    output: Mutex<&'a mut dyn Output>,
     history: History<'a>,
     meter: Meter,
+    /// Ends the pass, and closes its connections.
+    interrupt: &'a Interrupt,
 }
 
-impl Pass<'_> {
+impl Copier<'_> {
+    fn run_attended(&self, unfinished: Unfinished) -> Result<GtidSet, Failure> {
+        thread::scope(|scope| {
+            let attendant = scope.spawn(|| self.attend().inspect_err(|_| self.interrupt.fire()));
+            let outcome = self.run(unfinished);
+            self.interrupt.fire();
+            let attended =
+                attendant.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            outcome.map_err(|error| match (attended, SqlError::code_of(&error)) {
+                (Err(cause), _) => cause,
+                (_, Some(code)) if code::follows_ddl(code) => {
+                    Failure::transient(format!("{error:#}"))
+                }
+                _ => error.into(),
+            })
+        })
+    }
+
     /// Returns the GTID set after which the log takes over.
-    async fn run(&self, unfinished: Unfinished) -> Result<GtidSet> {
-        let source = source(self.config);
-        let mut session = Snapshot::connect(&source).await?;
-        let before = snapshot::executed(&mut session).await?;
-        self.history.join(&source, &before).await?;
-        let catalog = Catalog::read(&mut session, &self.handle.config).await?;
+    fn run(&self, unfinished: Unfinished) -> Result<GtidSet> {
+        let (pipeline, history) = (&self.handle.config, &self.history);
+        let source = Server::new("source", &self.config.source, &self.config.tls);
+        let mut session = Snapshot::connect(&source, self.interrupt)?;
+        let before = session.gtid_executed()?;
+        history.join(&source, &before)?;
+        let catalog = Catalog::read(&mut session, &pipeline.filter)?;
         self.meter.begin(&catalog);
-        let prepared = match &self.handle.config.output {
-            config::Output::Mysql(output) => Some(
-                mysql::prepare(self, output, &catalog, &mut session, unfinished.clone()).await?,
-            ),
-            config::Output::Redis(_) => None,
+        let pass = Pass {
+            config: self.config,
+            catalog: &catalog,
+            meter: &self.meter,
+            save: &|unfinished| self.commit(&unfinished.checkpoint()),
+            is_repeatable: &|since, until| history.is_repeatable(since, until),
         };
-        let mut snapshot = Snapshot::take(session, &source, &catalog).await?;
-        self.history.check_catalog(&before, &snapshot.gtids).await?;
+        let mut loader = self.output.lock().loader(self.interrupt)?;
+        loader.prepare(&pass, &mut session, unfinished)?;
+        let mut snapshot = Snapshot::take(session, &catalog, self.interrupt)?;
+        history.check_catalog(&before, &snapshot.gtids)?;
 
         self.handle.state().error = None;
         tracing::info!("copying {} tables as of '{}'", catalog.tables.len(), snapshot.gtids);
-        match prepared {
-            Some(prepared) => mysql::copy(self, prepared, &mut snapshot).await,
-            None => mirror::copy(self, &catalog, &mut snapshot, unfinished).await,
+        let work = loader.plan(&pass, &snapshot.gtids)?;
+        self.handle.logs.release(&pipeline.channel, &work.since);
+        let by_name: HashMap<_, _> =
+            catalog.tables.iter().map(|table| (&table.name, table)).collect();
+        for &table in work.tables.iter().filter_map(|name| by_name.get(name)) {
+            snapshot.unlock_rows_before(Some(table))?;
+            loader
+                .load(&pass, table, &mut snapshot)
+                .with_context(|| format!("cannot copy {}", table.name))?;
+            snapshot.finish(table)?;
         }
+        snapshot.unlock_rows_before(None)?;
+        snapshot.session.run("COMMIT")?;
+        history.check_reads(&snapshot)?;
+        loader.finish(&pass)?;
+        Ok(work.since)
     }
 
-    /// The `binlog_row_metadata` of the log's source. 5.7 has none.
-    fn row_metadata(&self) -> Option<String> {
-        self.handle
-            .surroundings
-            .sources
-            .variable(&self.handle.config.channel, "binlog_row_metadata")
-    }
-
-    /// Does what must go on beside the copy, until that fails or the pipeline is to stop.
-    async fn attend(&self) -> Failure {
-        for tick in 0_u64.. {
-            tokio::time::sleep(TICK).await;
+    /// Does what must go on beside the pass. It fails if the pass is to end early.
+    fn attend(&self) -> Result<(), Failure> {
+        for tick in (1..).take_while(|_| self.interrupt.sleep(TICK).is_ok()) {
             if let Some(status) = self.meter.status() {
                 self.handle.state().copy = Some(status);
             }
             if self.handle.should_leave() {
-                break;
+                return Err(Failure::RetryNow);
             }
-            if tick % 10 == 9
-                && let Err(failure) = self.keep_alive()
+            // An output that is in use needs no keeping alive.
+            if tick % TICKS_PER_KEEP_ALIVE == 0
+                && let Some(mut output) = self.output.try_lock()
             {
-                return failure;
+                output.settle()?;
+                output.keep_alive()?;
             }
         }
-        Failure::Again
-    }
-
-    fn keep_alive(&self) -> Result<(), Failure> {
-        let mut output = self.output.borrow_mut();
-        output.settle()?;
-        output.keep_alive()
-    }
-
-    fn save(&self, unfinished: &Unfinished) -> Result<(), Failure> {
-        self.commit(&unfinished.checkpoint())
+        Ok(())
     }
 
     fn commit(&self, checkpoint: &Checkpoint) -> Result<(), Failure> {
-        let mut output = self.output.borrow_mut();
+        let mut output = self.output.lock();
         output.commit(checkpoint)?;
         output.settle()
-    }
-
-    /// Fails unless the rows that the target has in `table` may be deleted.
-    fn may_empty(&self, table: &TableName) -> Result<(), Failure> {
-        match self.config.existing_rows {
-            ExistingRows::Delete => Ok(()),
-            ExistingRows::Stop => Err(Failure::halt(format!(
-                "{table} already has rows at the target; empty it, put it in `exclude_tables`, or \
-                 set existing_rows = \"delete\" under [pipeline.copy] and reload"
-            ))),
-        }
-    }
-}
-
-fn source(config: &CopyFrom) -> Server {
-    Server { role: "source", endpoint: config.source.clone(), tls: config.tls.clone() }
-}
-
-async fn open(server: &Server) -> Result<Session> {
-    Session::open(server).await.map_err(|error| passing(format!("{error:#}")))
-}
-
-fn passing(problem: impl Into<String>) -> anyhow::Error {
-    anyhow!(Failure::passing(problem))
-}
-
-fn is_passing(error: &anyhow::Error) -> bool {
-    error.is::<Disconnected>() || Refusal::code(error).is_some_and(|code| PASSING.contains(&code))
-}
-
-fn failure(error: anyhow::Error) -> Failure {
-    match error.downcast_ref::<Failure>() {
-        Some(failure) => failure.clone(),
-        None if is_passing(&error) => Failure::passing(format!("{error:#}")),
-        None if Refusal::is_denial(&error) => Failure::halt(format!("{error:#}; grant that")),
-        None => Failure::halt(format!("{error:#}")),
     }
 }

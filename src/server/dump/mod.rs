@@ -11,8 +11,12 @@ use std::convert::Infallible;
 use std::io;
 use std::time::Duration;
 
+use binrelay_protocol::code;
 use binrelay_protocol::gtid::GtidSet;
 use binrelay_protocol::wire::reply::{EOF, ServerError};
+
+use origin::Sieve;
+use out::Out;
 
 use super::Server;
 use super::reader::Reader;
@@ -20,13 +24,10 @@ use super::sessions::Entry;
 use crate::filter::FilterError;
 use crate::log::{self, Cursor};
 use crate::net::Connection;
+
 pub(super) use origin::Doubts;
-use origin::Sieve;
-use out::Out;
 
 /// A replica that gets this stops for good, so it is only for what retrying cannot cure.
-const FATAL_ERROR_READING_BINLOG: u16 = 1236;
-const SERVER_SHUTDOWN: u16 = 1053;
 /// How often an idle reader looks up from the log, to see whether its peer is still there.
 const LOOK_UP_EVERY: Duration = Duration::from_millis(250);
 
@@ -93,14 +94,14 @@ pub(super) fn serve(
         End::Finished => EOF.to_vec(),
         // To this reader an EOF would mean that it has had everything.
         End::Closed if reader.request.non_blocking => {
-            ServerError::new(SERVER_SHUTDOWN, "The hub is stopping, or the channel was reset")
+            ServerError::new(code::SERVER_SHUTDOWN, "The hub is stopping, or the channel was reset")
                 .with_state(b"08S01")
                 .encode()
         }
         End::Closed => EOF.to_vec(),
         End::Refused(message) => {
             tracing::warn!(channel, user, "refused the reader at {address}: {message}");
-            ServerError::new(FATAL_ERROR_READING_BINLOG, message).encode()
+            ServerError::new(code::SOURCE_FATAL_ERROR_READING_BINLOG, message).encode()
         }
     };
     connection.send(&last_packet)?;

@@ -6,7 +6,7 @@ use binrelay_protocol::event::{
     EventType, GtidEvent, Header, Payload, Query, Rotate, Rows, TableMap,
 };
 use binrelay_protocol::gtid::GtidSet;
-use binrelay_protocol::{Malformed, read};
+use binrelay_protocol::{Malformed, quote, read};
 use nom::number::complete::{le_u8, le_u16, le_u32, le_u64};
 
 /// A statement in the log may be 1 GiB long, and a row is built in memory.
@@ -32,7 +32,7 @@ pub(super) fn describe(header: Header, body: &[u8]) -> Result<String, Malformed>
                 shown(query.text).into_owned()
             }
             query => {
-                format!("use `{}`; {}", shown(query.database).replace('`', "``"), shown(query.text))
+                format!("use {}; {}", quote::name(&shown(query.database)), shown(query.text))
             }
         },
         // The first byte is a length that stops at 255.

@@ -1,5 +1,6 @@
 //! The hub as a whole: `SHOW VARIABLES`, `SHOW STATUS`, `SHOW GRANTS` and `mysqladmin status`.
 
+use binrelay_protocol::quote;
 use binrelay_protocol::wire::result::{Kind, Value};
 
 use crate::config::Role;
@@ -72,7 +73,7 @@ impl Session {
             Role::Replica => "REPLICATION SLAVE, REPLICATION CLIENT",
             Role::Admin => "RELOAD, PROCESS, SUPER, REPLICATION SLAVE, REPLICATION CLIENT",
         };
-        let grant = format!("GRANT {privileges} ON *.* TO `{}`@`%`", user.name.replace('`', "``"));
+        let grant = format!("GRANT {privileges} ON *.* TO {}@`%`", quote::name(&user.name));
         let columns = columns(&[(&format!("Grants for {}@%", user.name), Kind::Text)]);
         Rows::new(columns, vec![vec![grant.into()]])
     }

@@ -38,9 +38,10 @@ pub(crate) fn mark(document: Vec<u8>, found: &[Option<Vec<u8>>]) -> Result<Vec<u
     let mut strings = BTreeSet::new();
     for paths in found.iter().flatten() {
         let paths = escape_controls(String::from_utf8_lossy(paths).into_owned());
-        let paths: Vec<String> = match paths.starts_with('[') {
-            true => serde_json::from_str(&paths)?,
-            false => vec![serde_json::from_str(&paths)?],
+        let paths: Vec<String> = if paths.starts_with('[') {
+            serde_json::from_str(&paths)?
+        } else {
+            vec![serde_json::from_str(&paths)?]
         };
         strings.extend(paths.into_iter().map(|path| legs(&escape_controls(path))));
     }
@@ -72,9 +73,10 @@ fn spellings(path: &str) -> [Vec<String>; 2] {
 
 /// 5.7 leaves U+001F, and the line breaks in base64, as they are.
 fn escape_controls(text: String) -> String {
-    match text.bytes().any(|byte| byte < b' ') {
-        true => text.replace('\n', "\\n").replace('\x1f', "\\u001f"),
-        false => text,
+    if text.bytes().any(|byte| byte < b' ') {
+        text.replace('\n', "\\n").replace('\x1f', "\\u001f")
+    } else {
+        text
     }
 }
 

@@ -4,9 +4,10 @@
 //! the last digit of a DOUBLE. A document with any of those goes as the calls that build it.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use binrelay_protocol::quote;
 
 use super::text::tokens;
-use crate::tables::column::{hex_literal, text_literal};
+use crate::client::{Feature, Features};
 
 /// Up to this many digits, any parser gets a double right.
 const SAFE_DIGITS: usize = 15;
@@ -23,8 +24,8 @@ pub(crate) struct Literal {
 }
 
 impl Literal {
-    /// For a server of this major version, or `None` if the document's text will do.
-    pub fn of(marked: &[u8], version: u16) -> Option<Self> {
+    /// For a server with these features, or `None` if the document's text will do.
+    pub fn of(marked: &[u8], server: Features) -> Option<Self> {
         let text = str::from_utf8(marked).ok()?;
         tokens(text).find(|token| is_marked(token.text) || is_delicate(token.text))?;
         let mut literal = Self::default();
@@ -34,7 +35,7 @@ impl Literal {
                 "[" => "JSON_ARRAY(".into(),
                 "}" | "]" => ")".into(),
                 "," | ":" => ", ".into(),
-                value => literal.scalar(value, version)?,
+                value => literal.scalar(value, server)?,
             };
             literal.sql += &sql;
         }
@@ -44,7 +45,7 @@ impl Literal {
         Some(literal)
     }
 
-    fn scalar(&mut self, token: &str, version: u16) -> Option<String> {
+    fn scalar(&mut self, token: &str, server: Features) -> Option<String> {
         let Some(quote) = token.find('"') else {
             // In SQL, only an exponent makes a number a DOUBLE.
             let is_fraction = token.contains('.') && !token.contains('e');
@@ -53,32 +54,32 @@ impl Literal {
         };
         let content: String = serde_json::from_str(&token[quote..]).ok()?;
         Some(match &token[..quote] {
-            "" => text_literal(&content),
+            "" => quote::text(&content),
             "binary" => {
                 let (code, encoded) = content.strip_prefix("base64:type")?.split_once(':')?;
                 let (code, bytes) =
                     (code.parse().ok()?, BASE64_STANDARD.decode(encoded.replace('\n', "")).ok()?);
-                self.binary(code, &bytes, version).unwrap_or_else(|| {
+                self.binary(code, &bytes, server).unwrap_or_else(|| {
                     self.lost = Some(format!("\"base64:type{code}:\" value"));
-                    text_literal(&content)
+                    quote::text(&content)
                 })
             }
-            "time" => time(&content, version).unwrap_or_else(|| {
+            "time" => time(&content, server).unwrap_or_else(|| {
                 self.lost = Some("TIME over 630 hours".into());
-                text_literal(&content)
+                quote::text(&content)
             }),
             temporal => format!("{} '{content}'", temporal.to_uppercase()),
         })
     }
 
     /// A binary value keeps the code of the SQL type that it came from, and prints with it.
-    fn binary(&mut self, code: u8, bytes: &[u8], version: u16) -> Option<String> {
-        let (hex, length) = (hex_literal(bytes), bytes.len());
-        let (column, value) = match (code, version) {
+    fn binary(&mut self, code: u8, bytes: &[u8], server: Features) -> Option<String> {
+        let (hex, length) = (quote::bytes(bytes), bytes.len());
+        let (column, value) = match (code, server.has(Feature::JsonTable)) {
             (15, _) => return Some(format!("_binary {hex}")),
-            (16, ..8) => return Some(hex),
-            (253, ..8) => return Some(format!("CONCAT(_binary {hex})")),
-            (_, ..8) => return None,
+            (16, false) => return Some(hex),
+            (253, false) => return Some(format!("CONCAT(_binary {hex})")),
+            (_, false) => return None,
             (16, _) if (1..=8).contains(&length) => {
                 (format!("BIT({})", 8 * length), format!("CAST({hex} AS UNSIGNED)"))
             }
@@ -99,7 +100,7 @@ impl Literal {
 
 /// Servers up to 8.4, but not 9.6, store each 32 hours of a TIME in JSON as 24. The SQL asks whether
 /// its server does, and makes up for it.
-fn time(text: &str, version: u16) -> Option<String> {
+fn time(text: &str, server: Features) -> Option<String> {
     const MOST_HOURS: u16 = 838;
     let (sign, unsigned) = text.split_at(usize::from(text.starts_with('-')));
     let (hours, rest) = unsigned.split_once(':')?;
@@ -110,7 +111,7 @@ fn time(text: &str, version: u16) -> Option<String> {
         (_, ..=MOST_HOURS) => Some(format!(
             "IF(LOCATE('32', JSON_ARRAY(TIME '32:00:00')), TIME '{text}', TIME '{sign}{stretched}:{rest}')"
         )),
-        _ => (version >= 9).then(|| format!("TIME '{text}'")),
+        _ => server.has(Feature::LongJsonTimes).then(|| format!("TIME '{text}'")),
     }
 }
 
@@ -142,10 +143,16 @@ mod tests {
 
     #[test]
     fn only_documents_that_text_would_change_are_spelled_as_sql() {
-        assert!(Literal::of(br#"{"a\"1.50": [true, 1.5, 2.0, -7, "\\", "1.50"]}"#, 8).is_none());
+        assert!(
+            Literal::of(
+                br#"{"a\"1.50": [true, 1.5, 2.0, -7, "\\", "1.50"]}"#,
+                Features::of("8.4.0")
+            )
+            .is_none()
+        );
         let document = br#"{"a": [1.50, 0.30000000000000004, null, date"2026-01-31"]}"#;
         assert_eq!(
-            Literal::of(document, 8).unwrap().sql,
+            Literal::of(document, Features::of("8.4.0")).unwrap().sql,
             "JSON_OBJECT('a', JSON_ARRAY(1.50, 0.30000000000000004e0, null, DATE '2026-01-31'))"
         );
     }

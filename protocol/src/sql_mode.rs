@@ -1,0 +1,25 @@
+//! The bits of `sql_mode`, as a Query event logs them.
+
+pub const REAL_AS_FLOAT: u64 = 1;
+pub const ANSI_QUOTES: u64 = 1 << 2;
+pub const NO_BACKSLASH_ESCAPES: u64 = 1 << 20;
+pub const NO_ZERO_IN_DATE: u64 = 1 << 23;
+pub const NO_ZERO_DATE: u64 = 1 << 24;
+pub const ALLOW_INVALID_DATES: u64 = 1 << 25;
+pub const PAD_CHAR_TO_FULL_LENGTH: u64 = 1 << 31;
+pub const TIME_TRUNCATE_FRACTIONAL: u64 = 1 << 32;
+
+/// 5.7's modes that 8.0 refuses, with their bits.
+pub const GONE_IN_8: [(&str, u64); 11] = [
+    ("POSTGRESQL", 1 << 8),
+    ("ORACLE", 1 << 9),
+    ("MSSQL", 1 << 10),
+    ("DB2", 1 << 11),
+    ("MAXDB", 1 << 12),
+    ("NO_KEY_OPTIONS", 1 << 13),
+    ("NO_TABLE_OPTIONS", 1 << 14),
+    ("NO_FIELD_OPTIONS", 1 << 15),
+    ("MYSQL323", 1 << 16),
+    ("MYSQL40", 1 << 17),
+    ("NO_AUTO_CREATE_USER", 1 << 28),
+];

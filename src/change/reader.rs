@@ -1,0 +1,350 @@
+//! The one reader from the log to changes. It can say at any moment where it would start again.
+
+use std::sync::Arc;
+
+use binrelay_protocol::event::FormatDescription;
+use binrelay_protocol::gtid::{Gtid, GtidSet};
+use serde::{Deserialize, Serialize};
+
+use super::decoder::{Decoder, Item, Logged};
+use super::image::{Image, Row};
+use super::mapped::PerTable;
+use super::statement::{Ending, Setup, Statement};
+use super::{Change, Error, sql};
+use crate::config::FilterRules;
+use crate::ddl::{self, NameCase, TableName};
+use crate::disk::record::as_text;
+use crate::filter::{self, Audience, Filter, Verdict};
+use crate::log::{self, Cursor, Log, Segment};
+use crate::xa::{self, Effect, PrepareError, Undecided};
+
+/// The GTID event's successor, which is a statement only if no `BEGIN` came first.
+const FIRST_STATEMENT: u64 = 1;
+
+/// A place between two changes. It is in GTIDs, so it outlives a reset of the channel.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Position {
+    #[serde(with = "as_text")]
+    pub done: GtidSet,
+    pub undecided: Undecided,
+    pub within: Option<Within>,
+}
+
+/// The next change of a transaction that has been begun. Filters do not affect its numbers.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Within {
+    #[serde(with = "as_text")]
+    pub gtid: Gtid,
+    /// The transaction that holds the changes: `gtid` itself, or else its XA prepare.
+    #[serde(with = "as_text")]
+    pub holder: Gtid,
+    pub event: u64,
+    pub row: u64,
+}
+
+impl Position {
+    /// What need never be read again.
+    pub fn dispensable(&self) -> GtidSet {
+        let begun = self.within.map(|within| within.holder);
+        self.done.difference(&self.undecided.prepares().chain(begun).collect())
+    }
+}
+
+/// Which changes a reader hands on.
+pub(crate) trait Wanted {
+    /// Their loop tags and marker tables remove whole transactions.
+    fn rules(&self) -> &FilterRules;
+
+    /// Whether the rows of `binrelay.checkpoint` come through, whatever else is removed.
+    fn follows_checkpoints(&self) -> bool;
+
+    fn table(&self, name: &TableName) -> bool;
+
+    /// An error gives the cause, then the fix.
+    fn statement(&self, statement: &Statement<'_>) -> Result<Verdict, String>;
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ReadError {
+    #[error(transparent)]
+    Log(#[from] log::Error),
+    #[error("cannot deliver {0}: {1}")]
+    Transaction(Gtid, String),
+}
+
+impl ReadError {
+    pub fn blame<E: ToString>(gtid: Gtid) -> impl FnOnce(E) -> Self {
+        move |cause| Self::Transaction(gtid, cause.to_string())
+    }
+}
+
+/// A change, and the transaction with which it takes effect.
+pub(crate) struct Found<'a> {
+    pub change: Change<'a>,
+    pub gtid: Gtid,
+    /// When the first server committed it, in Unix microseconds.
+    pub commit_time: u64,
+    pub format: &'a FormatDescription,
+    /// How many of the event's rows have been taken.
+    row: &'a mut u64,
+    /// Where the next starts, if the event is to be found once more.
+    row_offset: &'a mut Option<usize>,
+}
+
+impl Found<'_> {
+    /// Takes the event's next rows. If any remain, the next step finds the same event.
+    pub fn take_rows(
+        &mut self,
+        most: usize,
+        mut take: impl FnMut(&Row<Image<'_>>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let Change::Rows(rows) = self.change else { return Ok(()) };
+        let (mut changes, first) = (rows.changes()?, *self.row);
+        match self.row_offset.take() {
+            Some(offset) => changes.resume_at(offset),
+            None => changes.by_ref().take(first as usize).try_for_each(|row| row.map(drop))?,
+        }
+        for row in changes.by_ref().take(most) {
+            take(&row?)?;
+            *self.row += 1;
+        }
+        *self.row_offset = (*self.row - first == most as u64).then(|| changes.offset());
+        Ok(())
+    }
+}
+
+/// After an error, only [`Self::position`] means anything.
+pub(crate) struct Reader<W> {
+    pub wanted: W,
+    log: Arc<Log>,
+    cursor: Cursor,
+    /// Asked at each statement, since a new channel may not know it yet.
+    name_case: Box<dyn Fn() -> NameCase + Send>,
+    filter: Option<Filter>,
+    tables: PerTable<bool>,
+    done: GtidSet,
+    undecided: Undecided,
+    /// Where to go on in a transaction, until it has been opened.
+    resume: Option<Within>,
+    open: Option<Open>,
+    decoder: Decoder,
+}
+
+/// The transaction that the cursor stands before.
+struct Open {
+    /// The first change that has not been taken.
+    next: Within,
+    row_offset: Option<usize>,
+    commit_time: u64,
+    segment: Arc<Segment>,
+    len: usize,
+    /// For an XA commit, a cursor before its prepare, and the length of that.
+    prepare: Option<(Cursor, usize)>,
+    /// A loop tag or a marker table removes it.
+    is_removed: bool,
+    /// Known from its first statement on.
+    ending: Option<Ending>,
+    setup: Setup,
+}
+
+impl<W: Wanted> Reader<W> {
+    pub fn open(
+        log: &Arc<Log>,
+        from: Position,
+        wanted: W,
+        name_case: impl Fn() -> NameCase + Send + 'static,
+    ) -> log::Result<Self> {
+        let filter = Filter::new(wanted.rules(), Audience::Hub);
+        Ok(Self {
+            wanted,
+            log: log.clone(),
+            cursor: log.cursor_after(&from.done)?,
+            filter: filter.map(|filter| filter.with_name_case(name_case())),
+            name_case: Box::new(name_case),
+            tables: PerTable::default(),
+            done: from.done,
+            undecided: from.undecided,
+            resume: from.within,
+            open: None,
+            decoder: Decoder::default(),
+        })
+    }
+
+    /// It stands before the open transaction, or else before the next.
+    pub fn cursor(&self) -> &Cursor {
+        &self.cursor
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.log.is_closed()
+    }
+
+    pub fn undecided(&self) -> &Undecided {
+        &self.undecided
+    }
+
+    /// Where it would start again if the last `untaken` changes, all of one event, were given back.
+    pub fn position(&self, untaken: u64) -> Position {
+        let open =
+            self.open.as_ref().map(|open| Within { row: open.next.row - untaken, ..open.next });
+        Position {
+            done: self.done.clone(),
+            undecided: self.undecided.clone(),
+            within: open.or(self.resume),
+        }
+    }
+
+    pub fn is_within_transaction(&self) -> bool {
+        self.open.is_some()
+    }
+
+    /// Goes to the next transaction, and returns its GTID unless the log has no more. One that is
+    /// done already, or is to be skipped, is passed over unread.
+    pub fn begin(&mut self, skips: impl FnOnce(&Gtid) -> bool) -> Result<Option<Gtid>, ReadError> {
+        while self.cursor.available()?.is_empty() && self.cursor.next_segment()? {}
+        let (place, segment) = (self.cursor.position(), self.cursor.segment().clone());
+        let Some(transaction) = self.cursor.peek()? else { return Ok(None) };
+        let (gtid, len) = (transaction.gtid(), transaction.bytes().len());
+        if self.done.contains(&gtid) {
+            self.cursor.advance(len);
+            return Ok(Some(gtid));
+        }
+        let effect = match self.undecided.observe(&transaction) {
+            _ if skips(&gtid) => Effect::Nothing,
+            effect => effect.map_err(ReadError::blame(gtid))?,
+        };
+        let mut removes = |transaction: &_| match &mut self.filter {
+            Some(filter) => filter.removes(transaction).map_err(ReadError::blame(gtid)),
+            None => Ok(None),
+        };
+        let has_effect = effect != Effect::Nothing;
+        let mut is_removed = has_effect && removes(&transaction)?.is_some();
+        let resumed = self.resume.filter(|within| within.gtid == gtid);
+
+        let (mut holder, mut prepare) = (gtid, None);
+        match effect {
+            Effect::Commit { xid, prepare: known } if !is_removed => {
+                let known = known.or(resumed.map(|within| within.holder));
+                let mut cursor = match xa::find_prepare(&self.log, &xid, known, place) {
+                    Err(PrepareError::Log(error)) => return Err(error.into()),
+                    found => found.map_err(ReadError::blame(gtid))?,
+                };
+                let gone = || ReadError::blame(gtid)(PrepareError::Gone(xid));
+                let prepared = cursor.peek()?.ok_or_else(gone)?;
+                is_removed = removes(&prepared)?.is_some();
+                self.decoder.start(prepared.bytes());
+                holder = prepared.gtid();
+                let len = prepared.bytes().len();
+                prepare = Some((cursor, len));
+            }
+            _ => self.decoder.start(transaction.bytes()),
+        }
+        self.resume.take_if(|_| resumed.is_some());
+        self.open = Some(Open {
+            next: resumed.unwrap_or(Within { gtid, holder, event: 0, row: 0 }),
+            row_offset: None,
+            commit_time: transaction.commit_time(),
+            segment,
+            len,
+            prepare,
+            is_removed,
+            ending: None,
+            setup: Setup::default(),
+        });
+        if !has_effect || is_removed && !self.wanted.follows_checkpoints() {
+            self.close();
+        }
+        Ok(Some(gtid))
+    }
+
+    fn close(&mut self) {
+        if let Some(open) = self.open.take() {
+            self.done.insert(open.next.gtid);
+            self.cursor.advance(open.len);
+        }
+    }
+
+    /// Hands `take` the rest of the open transaction.
+    pub fn finish<E: From<ReadError>>(
+        &mut self,
+        mut take: impl FnMut(Found<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        while self.open.is_some() {
+            self.step(&mut take)?;
+        }
+        Ok(())
+    }
+
+    /// Reads one event of the open transaction and hands it on if it is wanted, or ends the transaction.
+    pub fn step<E: From<ReadError>>(
+        &mut self,
+        take: impl FnOnce(Found<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let Some(open) = &mut self.open else { return Ok(()) };
+        let (gtid, next) = (open.next.gtid, &mut open.next);
+        let (cursor, len) = match &mut open.prepare {
+            Some((cursor, len)) => (cursor, *len),
+            None => (&mut self.cursor, open.len),
+        };
+        let bytes = &cursor.available().map_err(ReadError::from)?[..len];
+        if open.row_offset.is_none() {
+            self.decoder.advance(bytes).map_err(ReadError::blame(gtid))?;
+        }
+        let Some(item) = self.decoder.current(bytes).map_err(ReadError::blame(gtid))? else {
+            self.close();
+            return Ok(());
+        };
+        match self.decoder.event_number() {
+            event if event < next.event => return Ok(()),
+            event if event > next.event => *next = Within { event, row: 0, ..*next },
+            _ => {}
+        }
+        let (commit_time, format) = (open.commit_time, &open.segment.format);
+        let row_offset = &mut open.row_offset;
+        let (Logged { query, header }, is_rollback) = match item {
+            Item::Rows(rows) => {
+                let name = &rows.table.name;
+                let wants = || Ok::<_, E>(self.wanted.table(name));
+                let is_wanted = !open.is_removed && *self.tables.get_or_try(rows.table, wants)?;
+                let is_checkpoint = (&name.database[..], &name.table[..]) == filter::CHECKPOINT;
+                if !(is_wanted || is_checkpoint && self.wanted.follows_checkpoints()) {
+                    return Ok(());
+                }
+                let (change, row) = (Change::Rows(rows), &mut next.row);
+                return take(Found { change, gtid, commit_time, format, row, row_offset });
+            }
+            _ if open.is_removed || next.row > 0 => return Ok(()),
+            Item::Context(context) => {
+                open.setup.variables.push(sql::assignment(context));
+                return Ok(());
+            }
+            Item::Savepoint(logged) if open.setup.note_savepoint(logged.query.text) => {
+                (logged, true)
+            }
+            Item::Savepoint(_) => return Ok(()),
+            Item::Statement(logged) => (logged, false),
+        };
+        let mut statement = Statement {
+            query,
+            header,
+            parsed: &ddl::Statement::logged(&query, (self.name_case)()),
+            setup: &[],
+            ending: *open.ending.get_or_insert_with(|| Ending::of(bytes)),
+            stands_alone: next.event == FIRST_STATEMENT,
+        };
+        let verdict = self.wanted.statement(&statement).map_err(ReadError::blame(gtid))?;
+        match &verdict {
+            Verdict::Pass => {}
+            Verdict::Replace(text) => statement.query.text = text,
+            Verdict::Remove => {
+                open.setup.variables.clear();
+                return Ok(());
+            }
+        }
+        let setup = if is_rollback { Vec::new() } else { open.setup.take() };
+        let (change, row) = (Statement { setup: &setup, ..statement }.into_change(), &mut next.row);
+        take(Found { change, gtid, commit_time, format, row, row_offset })?;
+        next.row = 1;
+        Ok(())
+    }
+}

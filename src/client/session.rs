@@ -1,0 +1,217 @@
+//! A client for working on tables.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Arc, Once};
+use std::time::Duration;
+
+use binrelay_protocol::gtid::GtidSet;
+use binrelay_protocol::wire::command;
+use binrelay_protocol::wire::reply::ServerError;
+use binrelay_protocol::{Malformed, code};
+
+use super::{Client, ClientError, Feature, Features, Interrupt, Row, SqlError, parse_gtid_owned};
+use crate::config::{ClientTls, Compression, Endpoint};
+
+type Result<T> = std::result::Result<T, SqlError>;
+
+/// A server, and what to call it in errors.
+#[derive(Debug, Clone)]
+pub(crate) struct Server {
+    pub role: &'static str,
+    pub endpoint: Endpoint,
+    tls: ClientTls,
+    /// The warnings of a login are logged once, however many connections there are.
+    warned: Arc<Once>,
+}
+
+impl Server {
+    pub fn new(role: &'static str, endpoint: &Endpoint, tls: &ClientTls) -> Self {
+        Self { role, endpoint: endpoint.clone(), tls: tls.clone(), warned: Arc::new(Once::new()) }
+    }
+
+    /// Its statements may take any time, until `interrupt` fires.
+    pub fn connect(&self, interrupt: &Interrupt) -> Result<Session> {
+        let log_in = || {
+            let mut client = self.client(interrupt)?;
+            let multi_statements_on = [command::SET_OPTION, 0, 0];
+            client.command(&multi_statements_on)?;
+            client.set_silence_limit(None).map(|()| client)
+        };
+        let client =
+            log_in().map_err(|cause| SqlError { is_at_login: true, ..self.error(cause) })?;
+        if let Some(warning) = client.warnings.first() {
+            self.warned.call_once(|| tracing::warn!("{warning}"));
+        }
+        Ok(Session { client, server: self.clone(), interrupt: interrupt.clone(), collations: None })
+    }
+
+    fn client(&self, interrupt: &Interrupt) -> super::Result<Client> {
+        Client::connect_until(interrupt, &self.endpoint, &self.tls, Compression::None)
+    }
+
+    fn error(&self, cause: impl Into<ClientError>) -> SqlError {
+        let (address, user) = (self.endpoint.to_string(), self.endpoint.user.clone());
+        SqlError { role: self.role, address, user, is_at_login: false, cause: cause.into() }
+    }
+}
+
+impl fmt::Display for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the {} {}", self.role, self.endpoint)
+    }
+}
+
+pub(crate) struct Session {
+    client: Client,
+    pub server: Server,
+    interrupt: Interrupt,
+    collations: Option<Collations>,
+}
+
+/// The names of a server's collations, by id.
+pub(crate) type Collations = Arc<HashMap<u16, String>>;
+
+impl Session {
+    fn named<T>(&mut self, work: impl FnOnce(&mut Client) -> super::Result<T>) -> Result<T> {
+        work(&mut self.client).map_err(|cause| self.server.error(cause))
+    }
+
+    pub fn features(&self) -> Features {
+        self.client.features
+    }
+
+    pub fn has(&self, feature: Feature) -> bool {
+        self.client.features.has(feature)
+    }
+
+    pub fn is_hub(&self) -> bool {
+        self.client.version.contains("binrelay")
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.client.connection.closer().is_closed()
+    }
+
+    pub fn set_silence_limit(&mut self, limit: Option<Duration>) -> Result<()> {
+        self.named(|client| client.set_silence_limit(limit))
+    }
+
+    /// An ALTER may take hours, so silence alone proves nothing. At the silence limit a second
+    /// connection runs `proof`, and the wait goes on if that gives 1.
+    pub fn prove_life_by(&mut self, proof: String) {
+        let (server, interrupt) = (self.server.clone(), self.interrupt.clone());
+        self.client.is_alive = Some(Box::new(move || {
+            match server.client(&interrupt).and_then(|mut second| second.row(&proof)) {
+                Ok(row) => row.at(0) == Some("1"),
+                // It is there, and only has no room for one more connection.
+                Err(error) => matches!(error, ClientError::Server(_)),
+            }
+        }));
+    }
+
+    /// Sends statements with semicolons between them. The first that fails ends the rest.
+    pub fn send(&mut self, sql: impl AsRef<[u8]>) -> Result<()> {
+        self.named(|client| client.send(sql.as_ref()))
+    }
+
+    /// The rows of the next statement that was sent.
+    pub fn receive(&mut self) -> Result<Vec<Row>> {
+        self.named(Client::receive_rows)
+    }
+
+    /// Runs statements, and returns the rows of the last.
+    pub fn rows(&mut self, sql: impl AsRef<[u8]>) -> Result<Vec<Row>> {
+        self.named(|client| client.query(sql.as_ref()))
+    }
+
+    pub fn run(&mut self, sql: impl AsRef<[u8]>) -> Result<()> {
+        self.rows(sql).map(drop)
+    }
+
+    pub fn row(&mut self, sql: impl AsRef<str>) -> Result<Row> {
+        self.named(|client| client.row(sql.as_ref()))
+    }
+
+    /// Hands over each row as it arrives, and no faster than it is dealt with.
+    ///
+    /// It fails if the server gave NULL for a value that was too long for it, which would pass
+    /// unseen in a copy or a checksum.
+    pub fn each_row(
+        &mut self,
+        sql: &str,
+        mut take: impl FnMut(Row) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        self.send(sql)?;
+        self.named(Client::receive)?;
+        while let Some(row) = self.named(Client::next_row)? {
+            take(row)?;
+        }
+        match self.warning(code::WARN_ALLOWED_PACKET_OVERFLOWED)? {
+            Some(text) => {
+                anyhow::bail!("{} says: {text}; raise max_allowed_packet there", self.server)
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// By the last statement.
+    pub fn affected_rows(&self) -> u64 {
+        self.client.outcome.affected_rows
+    }
+
+    /// How many the last statement gave.
+    pub fn warnings(&self) -> u16 {
+        self.client.outcome.warnings
+    }
+
+    fn warning(&mut self, code: u16) -> Result<Option<String>> {
+        let all = if self.warnings() > 0 { self.rows("SHOW WARNINGS")? } else { Vec::new() };
+        Ok(all.iter().find(|row| row.number::<u16>(1) == code).map(|row| row.text(2).into()))
+    }
+
+    /// Queries information_schema. For a session that holds locks, 5.7 does not wait for DDL: it
+    /// leaves the table out, with a warning.
+    pub fn look_up(&mut self, sql: impl AsRef<[u8]>) -> Result<Vec<Row>> {
+        let rows = self.rows(sql)?;
+        match self.warning(code::WARN_I_S_SKIPPED_TABLE)? {
+            Some(text) => {
+                Err(self.server.error(ServerError::new(code::WARN_I_S_SKIPPED_TABLE, text)))
+            }
+            None => Ok(rows),
+        }
+    }
+
+    /// Runs statements, and says whether the account's privileges allowed that.
+    pub fn permits(&mut self, sql: &str) -> Result<bool> {
+        match self.run(sql) {
+            Err(error) if error.code() == Some(code::SPECIFIC_ACCESS_DENIED_ERROR) => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
+    }
+
+    pub fn gtid_executed(&mut self) -> Result<GtidSet> {
+        let set = self.row("SELECT @@global.gtid_executed")?.text(0).parse();
+        set.map_err(|_| self.server.error(Malformed("gtid_executed")))
+    }
+
+    pub fn gtid_owned(&mut self) -> Result<GtidSet> {
+        let set = parse_gtid_owned(self.row("SELECT @@global.gtid_owned")?.text(0));
+        set.map_err(|_| self.server.error(Malformed("gtid_owned")))
+    }
+
+    pub fn collations(&mut self) -> Result<Collations> {
+        if let Some(known) = &self.collations {
+            return Ok(known.clone());
+        }
+        let rows = self.rows("SELECT id, collation_name FROM information_schema.collations")?;
+        let all = rows.iter().map(|row| (row.number(0), row.text(1).into())).collect();
+        Ok(self.collations.insert(Arc::new(all)).clone())
+    }
+
+    /// Whether its binlog has the rows that a foreign key changes.
+    pub fn logs_cascades(&mut self) -> Result<bool> {
+        let native = self.rows("SHOW GLOBAL VARIABLES LIKE 'innodb_native_foreign_keys'")?;
+        Ok(self.has(Feature::LoggedCascades) && native.iter().all(|row| row.text(1) == "OFF"))
+    }
+}

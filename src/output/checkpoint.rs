@@ -1,0 +1,170 @@
+//! A pipeline's position, which an output stores together with the changes that it covers.
+
+use std::sync::Arc;
+
+use binrelay_protocol::gtid::GtidSet;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::Failure;
+use super::unfinished::Unfinished;
+use crate::change::{Cell, Cells, Change, Image};
+use crate::disk::record::as_text;
+use crate::filter;
+use crate::xa::Undecided;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Checkpoint {
+    /// All that is dealt with: applied, filtered, skipped or before the start.
+    #[serde(with = "as_text")]
+    pub applied: GtidSet,
+    #[serde(flatten)]
+    pub details: Details,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Details {
+    /// XA prepares in `applied` whose changes wait for their commit.
+    #[serde(default, skip_serializing_if = "Undecided::is_empty")]
+    pub undecided: Undecided,
+    /// For a two-way pipeline: its own settings, and the other site's pipeline as of `applied`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub terms: Option<TwoWaySettings>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peer: Option<Arc<Peer>>,
+    /// While the tables are being copied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copy: Option<Arc<Unfinished>>,
+}
+
+/// What the two pipelines of a pair must agree on. Each writes its own into its checkpoint.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct TwoWaySettings {
+    pub site: String,
+    pub origin_site: String,
+    /// In the words of the configuration, as is `tables`.
+    pub rule: String,
+    pub tables: String,
+}
+
+/// The other site's pipeline, as its last checkpoint showed it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Peer {
+    pub link: Uuid,
+    pub terms: TwoWaySettings,
+    /// What it had applied of this site's log.
+    #[serde(with = "as_text")]
+    pub seen: GtidSet,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u64,
+    #[serde(flatten)]
+    content: T,
+}
+
+impl Checkpoint {
+    /// The version that this code writes, and the newest that it reads.
+    pub const FORMAT: u64 = 1;
+
+    pub fn encode(&self) -> String {
+        let versioned = Versioned { format: Self::FORMAT, content: self };
+        serde_json::to_string(&versioned).unwrap_or_default()
+    }
+
+    pub fn decode(text: &str) -> Result<Self, Failure> {
+        let versioned: Versioned<serde_json::Value> =
+            serde_json::from_str(text).map_err(Self::damaged)?;
+        Self::check_format(versioned.format)?;
+        serde_json::from_value(versioned.content).map_err(Self::damaged)
+    }
+
+    pub(crate) fn check_format(format: u64) -> Result<(), Failure> {
+        if format > Self::FORMAT {
+            Err(Failure::fatal(format!(
+                "its checkpoint has format {format}, from a newer binrelay; run the newer one"
+            )))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn damaged(cause: impl std::fmt::Display) -> Failure {
+        Failure::fatal(format!("its checkpoint is damaged ({cause}); restore it from a backup"))
+    }
+
+    /// What the log need not keep for this pipeline.
+    pub(crate) fn finished(&self) -> GtidSet {
+        self.applied.difference(&self.details.undecided.prepares().collect())
+    }
+}
+
+/// A row of `binrelay.checkpoint` that another pipeline wrote, as the log has it.
+#[derive(Clone, Copy)]
+pub(crate) struct LoggedRow<'a>(pub Image<'a>);
+
+/// A checkpoint before it moved, unless it is new, and after.
+type Moved<'a> = (Option<LoggedRow<'a>>, LoggedRow<'a>);
+
+impl<'a> LoggedRow<'a> {
+    /// The places of the columns, which later formats keep.
+    const LINK_UUID: usize = 2;
+    const SEQUENCE: usize = 3;
+    const BUSY_SEQUENCE: usize = 4;
+    const APPLIED: usize = 5;
+    const DETAILS: usize = 6;
+
+    /// `None` if the change is to another table.
+    pub fn changed_by(change: Change<'a>) -> Result<Option<Vec<Moved<'a>>>, Failure> {
+        let Change::Rows(rows) = change else { return Ok(None) };
+        if (&rows.table.name.database[..], &rows.table.name.table[..]) != filter::CHECKPOINT {
+            return Ok(None);
+        }
+        let rows: Vec<_> = rows.changes()?.collect::<Result<_, _>>()?;
+        Ok(Some(
+            rows.iter().filter_map(|row| Some((row.before.map(Self), Self(row.after?)))).collect(),
+        ))
+    }
+
+    /// Whether its transaction applied nothing.
+    pub fn is_idle(self) -> bool {
+        self.0.cell(Self::SEQUENCE) != self.0.cell(Self::BUSY_SEQUENCE)
+    }
+
+    fn text(self, column: usize) -> Option<&'a str> {
+        match self.0.cell(column) {
+            Cell::Value(raw) => str::from_utf8(raw).ok(),
+            _ => None,
+        }
+    }
+
+    pub fn checkpoint(self) -> Option<Checkpoint> {
+        let details = serde_json::from_str(self.text(Self::DETAILS)?).ok()?;
+        Some(Checkpoint { applied: self.text(Self::APPLIED)?.parse().ok()?, details })
+    }
+
+    /// Its pipeline, if that is a two-way one.
+    pub fn peer(self) -> Option<Peer> {
+        let (link, checkpoint) = (self.text(Self::LINK_UUID)?.parse().ok()?, self.checkpoint()?);
+        Some(Peer { link, seen: checkpoint.finished(), terms: checkpoint.details.terms? })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_checkpoint_reads_back_unless_it_is_from_a_newer_version() {
+        let uuid = "3e11fa47-71ca-11e1-9e33-c80aa9429562";
+        let undecided = format!("X'61',X'',1={uuid}:7").parse().unwrap();
+        let details = Details { undecided, ..Details::default() };
+        let checkpoint = Checkpoint { applied: format!("{uuid}:1-9").parse().unwrap(), details };
+
+        assert_eq!(Checkpoint::decode(&checkpoint.encode()), Ok(checkpoint.clone()));
+        assert_eq!(checkpoint.finished().to_string(), format!("{uuid}:1-6:8-9"));
+        let newer = Checkpoint::decode(r#"{"format":2,"applied":[]}"#).unwrap_err();
+        assert!(newer.to_string().contains("newer binrelay"), "{newer}");
+    }
+}

@@ -1,0 +1,65 @@
+//! An output's part in a copy.
+
+use anyhow::Result;
+use binrelay_protocol::gtid::GtidSet;
+
+use super::failure::Failure;
+use super::meter::Meter;
+use super::unfinished::Unfinished;
+use crate::client::Session;
+use crate::config::{CopyFrom, ExistingRows};
+use crate::ddl::TableName;
+use crate::tables::{Catalog, Projection, Snapshot};
+
+/// Takes the rows of one pass of a copy. Its methods are called in this order.
+pub(crate) trait Loader {
+    /// Comes before the snapshot, so that no lock at the source waits for it. `unfinished` is what
+    /// earlier passes have saved.
+    fn prepare(
+        &mut self,
+        pass: &Pass<'_>,
+        source: &mut Session,
+        unfinished: Unfinished,
+    ) -> Result<()>;
+
+    /// Comes once there is a snapshot with this GTID set.
+    fn plan(&mut self, pass: &Pass<'_>, snapshot: &GtidSet) -> Result<Work>;
+
+    /// Is called for each table of the [`Work`].
+    fn load(&mut self, pass: &Pass<'_>, table: &Projection, snapshot: &mut Snapshot) -> Result<()>;
+
+    /// Comes once the log has shown that no DDL spoiled the pass.
+    fn finish(&mut self, pass: &Pass<'_>) -> Result<()>;
+}
+
+pub(crate) struct Work {
+    /// Those that are still to be loaded, in order.
+    pub tables: Vec<TableName>,
+    /// The log takes over after these transactions.
+    pub since: GtidSet,
+}
+
+/// What a loader may use of the copy.
+pub(crate) struct Pass<'a> {
+    pub config: &'a CopyFrom,
+    pub catalog: &'a Catalog,
+    pub meter: &'a Meter,
+    /// Commits the output's open batch with this progress, and waits until it is stored. It fails if
+    /// another hub has taken the pipeline over.
+    pub save: &'a dyn Fn(&Unfinished) -> Result<(), Failure>,
+    /// Whether rows that already show the changes between two GTID sets can take them once more.
+    pub is_repeatable: &'a dyn Fn(&GtidSet, &GtidSet) -> Result<bool>,
+}
+
+impl Pass<'_> {
+    /// Fails unless the rows that the output has in `table` may be deleted.
+    pub fn may_empty(&self, table: &TableName) -> Result<(), Failure> {
+        match self.config.existing_rows {
+            ExistingRows::Delete => Ok(()),
+            ExistingRows::Stop => Err(Failure::fatal(format!(
+                "{table} already has rows at the target; empty it, put it in `exclude_tables`, or \
+                 set existing_rows = \"delete\" under [pipeline.copy] and reload"
+            ))),
+        }
+    }
+}

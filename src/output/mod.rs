@@ -1,0 +1,122 @@
+//! Where a pipeline's changes go.
+//!
+//! Each kind of output is a folder that implements [`Connector`], [`Output`] and [`Loader`], and one
+//! arm in [`connector`]. No method has a default, so none can be forgotten.
+
+mod checkpoint;
+mod context;
+mod failure;
+mod keyed;
+mod loader;
+#[cfg(test)]
+pub(crate) mod memory;
+mod meter;
+mod mysql;
+mod redis;
+mod unfinished;
+
+use std::sync::Arc;
+
+use binrelay_protocol::event::FormatDescription;
+use binrelay_protocol::gtid::Gtid;
+
+use crate::change::Change;
+use crate::client::{Interrupt, Session};
+use crate::config::{self, Config};
+use crate::log;
+use crate::status::Finding;
+use crate::status::pipeline::Conflict;
+use crate::tables::Catalog;
+
+pub(crate) use checkpoint::{Checkpoint, LoggedRow, Peer, TwoWaySettings};
+pub(crate) use context::{AddedColumns, HeldLogs, Notes, OutputContext};
+pub(crate) use failure::Failure;
+pub(crate) use loader::{Loader, Pass, Work};
+pub(crate) use meter::Meter;
+pub(crate) use unfinished::Unfinished;
+
+/// The only place that tells the kinds of output apart.
+pub(crate) fn connector(pipeline: &Arc<config::Pipeline>) -> Box<dyn Connector> {
+    match &pipeline.output {
+        config::Output::Mysql(output) => Box::new(mysql::MysqlConnector::new(pipeline, output)),
+        config::Output::Redis(output) => Box::new(redis::RedisConnector::new(pipeline, output)),
+    }
+}
+
+/// An output's settings. One is made each time a pipeline is started, and lasts across its
+/// connections.
+pub(crate) trait Connector {
+    /// Fails if a certificate or key that the settings name cannot be used.
+    fn check_files(&self) -> anyhow::Result<()>;
+
+    /// Looks for what would keep the pipeline from working. It changes nothing.
+    fn check(&self, hub: &Config) -> Vec<Finding>;
+
+    /// What a copy of `catalog` from `source` would leave out, each with its reason and its fix.
+    fn check_copy(&self, source: &mut Session, catalog: &Catalog) -> anyhow::Result<Vec<String>>;
+
+    /// Returns the stored checkpoint too. From then on, an older connection can store nothing more
+    /// without this one failing.
+    fn connect(
+        &self,
+        context: &OutputContext,
+    ) -> Result<(Box<dyn Output>, Option<Checkpoint>), Failure>;
+
+    /// For a pipeline that is one half of a two-way pair.
+    fn pairing(&self, context: &OutputContext) -> Option<Box<dyn Pairing>>;
+
+    /// The conflicts that the output has stored, the newest first.
+    fn conflicts(&self) -> Result<Vec<Conflict>, Failure>;
+}
+
+/// The source transaction that a change belongs to.
+pub(crate) struct Origin<'a> {
+    pub gtid: Gtid,
+    /// When the first server committed it, in Unix microseconds.
+    pub commit_time: u64,
+    pub format: &'a FormatDescription,
+    /// The position before it.
+    pub before: &'a Checkpoint,
+}
+
+/// A connection to an output. It takes whole source transactions in batches, and stores each batch
+/// with its checkpoint, both or neither. After any failure it is dropped, with all that is not
+/// committed. Every wait must end when the context's interrupt fires.
+pub(crate) trait Output: Send {
+    /// Adds a change to the open batch. Memory must not grow with the size of a transaction.
+    fn write(&mut self, change: Change<'_>, origin: &Origin<'_>) -> Result<(), Failure>;
+
+    /// Asked between source transactions: whether the open batch should be committed now.
+    fn is_full(&self) -> bool;
+
+    /// Commits the open batch, which may be empty. It may return before this batch is stored, but
+    /// not before the previous one is.
+    fn commit(&mut self, checkpoint: &Checkpoint) -> Result<(), Failure>;
+
+    /// Waits until the last commit is stored.
+    fn settle(&mut self) -> Result<(), Failure>;
+
+    /// Called about once a second while there is nothing to do, and during a copy.
+    fn keep_alive(&mut self) -> Result<(), Failure>;
+
+    /// How many rows `on_conflict` has settled, as of the last commit that is stored.
+    fn conflicts(&self) -> u64;
+
+    /// For one pass of a copy. Any connection of its own is opened under `interrupt`.
+    fn loader(&self, interrupt: &Interrupt) -> anyhow::Result<Box<dyn Loader>>;
+}
+
+/// Keeps track of the other site's pipeline, by its checkpoints in the log.
+pub(crate) trait Pairing {
+    fn settings(&self) -> &TwoWaySettings;
+
+    /// Sees a checkpoint in the transaction that comes after `before`.
+    fn observe(&mut self, row: LoggedRow<'_>, before: &Checkpoint);
+
+    /// Called before the first transaction and after each, with the reader at `at`. It fails unless
+    /// the other site agrees with this one, and says whether `position` has news worth a commit.
+    fn confirm(&mut self, position: &mut Checkpoint, at: log::Position) -> Result<bool, Failure>;
+
+    /// Lets retention take what the pair no longer needs, once `stored` is.
+    fn release(&self, stored: &Checkpoint);
+}

@@ -1,0 +1,333 @@
+//! Transactions at the target, each under a link GTID.
+//!
+//! Statements gather in a script, which goes as one packet. Its answers are read only when the next
+//! script is ready, so the target and the hub work at the same time. COMMIT is never part of a
+//! script: it is sent once every answer has been checked.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use binrelay_protocol::code;
+use binrelay_protocol::gtid::Gtid;
+use binrelay_protocol::link::SiteId;
+use uuid::Uuid;
+
+use super::blame::Suspect;
+use super::catalog::TargetTable;
+use super::store::{Entry, Store};
+use super::writer::OWN_SETTINGS;
+use crate::client::{Feature, Row, Session, SqlError};
+use crate::config;
+use crate::output::{Checkpoint, Failure};
+
+/// After this many seconds of silence the target ends the session, and so frees the pipeline's lock.
+const SESSION_TIMEOUT: u64 = 30;
+/// While a two-way pipeline holds locks on a live primary, it waits for none for long, and a hub
+/// that stalls loses them.
+const BRISK: &str = "SET innodb_lock_wait_timeout = 1, lock_wait_timeout = 1, wait_timeout = 2, \
+    net_read_timeout = 2, net_write_timeout = 2";
+const PING_EVERY: Duration = Duration::from_secs(5);
+
+/// What a statement's answer must be, and what its failure means.
+pub(crate) enum Expect {
+    Success,
+    /// Rows of many transactions, of which the first was the `from`th since the connection began.
+    Rows {
+        from: u64,
+    },
+    /// One row.
+    Row(Box<Suspect>),
+    /// A part of this source transaction.
+    PartOf(Gtid),
+    /// The definition that this table is known by.
+    Definition(Arc<TargetTable>),
+    /// A table that was there when it was looked up.
+    Table,
+    OneRowAffected,
+}
+
+#[derive(Default)]
+struct Script {
+    sql: Vec<u8>,
+    expected: Vec<Expect>,
+    /// It ends its transaction.
+    commits: bool,
+    /// The count in the checkpoint that it writes.
+    conflicts: Option<u64>,
+}
+
+pub(crate) struct TargetLink {
+    server: Session,
+    pub store: Store,
+    pub server_id: u32,
+    pub server_uuid: Uuid,
+    pub max_packet: usize,
+    /// The account has SESSION_VARIABLES_ADMIN, which only unusual DDL needs.
+    pub may_set_restricted: bool,
+    own_session: String,
+    script: Script,
+    /// Sent, and its answers not read.
+    awaited: Option<Script>,
+    in_transaction: bool,
+    is_two_way: bool,
+    /// The tables whose columns this transaction has checked.
+    guarded: HashSet<String>,
+    /// Set when rows have failed together, to the number of the first.
+    pub failed_from: Option<u64>,
+    /// As of the last commit that the target confirmed.
+    pub conflicts: u64,
+    last_heard: Instant,
+}
+
+impl TargetLink {
+    pub fn open(
+        mut server: Session,
+        pipeline: &config::Pipeline,
+    ) -> Result<(Self, Option<Checkpoint>), Failure> {
+        let about = server.row(
+            "SELECT CONNECTION_ID(), @@server_id, @@server_uuid, @@max_allowed_packet, \
+             @@binlog_format",
+        )?;
+        let id: u64 = about.number(0);
+        let mut own_session = format!(
+            "SET NAMES utf8mb4; SET {OWN_SETTINGS}, timestamp = DEFAULT, sql_auto_is_null = 0, sql_quote_show_create = 1"
+        );
+        let no_generated_keys = server.features().choose(
+            Feature::GeneratedInvisibleKeys,
+            ", sql_generate_invisible_primary_key = 0",
+            "",
+        );
+        let restricted = format!(", pseudo_thread_id = {id}{no_generated_keys}");
+        let may_set_restricted = server.permits(&format!("{own_session}{restricted}"))?;
+        if may_set_restricted {
+            own_session += &restricted;
+        }
+        server.run(format!(
+            "{own_session}, wait_timeout = {SESSION_TIMEOUT}, autocommit = 1, completion_type = 0, \
+             sql_safe_updates = 0, sql_big_selects = 1, sql_select_limit = DEFAULT, \
+             max_execution_time = 0, range_optimizer_max_mem_size = 0; \
+             SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+        ))?;
+        if about.text(4) != "ROW" {
+            server.run("SET binlog_format = ROW")?;
+        }
+        take_lock(&mut server, &pipeline.name, id)?;
+        let two_way = pipeline.two_way();
+        let site = SiteId::of(two_way.map_or(&pipeline.channel, |two_way| &two_way.origin_site));
+        let (store, checkpoint) = Store::load(&mut server, &pipeline.name, site)?;
+        let link = Self {
+            server,
+            conflicts: store.written.map_or(0, |(_, entry)| entry.conflicts),
+            store,
+            server_id: about.number(1),
+            server_uuid: about.text(2).parse().unwrap_or_default(),
+            max_packet: about.number(3),
+            own_session,
+            script: Script::default(),
+            awaited: None,
+            in_transaction: false,
+            is_two_way: two_way.is_some(),
+            may_set_restricted,
+            guarded: HashSet::new(),
+            failed_from: None,
+            last_heard: Instant::now(),
+        };
+        Ok((link, checkpoint))
+    }
+
+    pub fn ensure(&mut self, table: &str, ddl: &str) -> Result<(), Failure> {
+        self.store.ensure(&mut self.server, table, ddl)
+    }
+
+    /// To look at, whatever is under way.
+    pub fn peek(&self) -> &Session {
+        &self.server
+    }
+
+    /// The connection, for what need not come after the script that is not yet sent.
+    pub fn idle(&mut self) -> Result<&mut Session, Failure> {
+        self.drain()?;
+        Ok(&mut self.server)
+    }
+
+    /// The connection, once all that was pushed has run.
+    pub fn caught_up(&mut self) -> Result<&mut Session, Failure> {
+        self.send()?;
+        self.idle()
+    }
+
+    pub fn is_in_transaction(&self) -> bool {
+        self.in_transaction
+    }
+
+    /// The statement that gives the next transaction its GTID.
+    pub fn tag(&mut self, commit_time: Option<u64>) -> String {
+        let gtid = self.store.take_gtid();
+        match commit_time {
+            // So that lag further downstream counts from the first server.
+            Some(time) if self.server.has(Feature::CommitTimestamps) => {
+                format!("SET original_commit_timestamp = {time}, gtid_next = '{gtid}'")
+            }
+            _ => format!("SET gtid_next = '{gtid}'"),
+        }
+    }
+
+    /// Opens a transaction, unless one is open.
+    pub fn begin(&mut self, commit_time: Option<u64>) {
+        if !std::mem::replace(&mut self.in_transaction, true) {
+            if self.is_two_way {
+                self.push(BRISK, Expect::Success);
+            }
+            let tag = self.tag(commit_time);
+            self.push(tag, Expect::Success);
+            self.push("BEGIN", Expect::Success);
+        }
+    }
+
+    /// Locks a table's definition until the commit, and checks that it is still the one known.
+    /// Rows events go by position, so a column that was moved at the target would take wrong values.
+    pub fn guard(&mut self, schema: &Arc<TargetTable>) {
+        if !self.guarded.contains(&schema.quoted) {
+            self.guarded.insert(schema.quoted.clone());
+            self.push(format!("SELECT 1 FROM {} LIMIT 0", schema.quoted), Expect::Table);
+            let show = format!("SHOW CREATE TABLE {}", schema.quoted);
+            self.push(show, Expect::Definition(schema.clone()));
+        }
+    }
+
+    pub fn push(&mut self, statement: impl AsRef<[u8]>, expect: Expect) {
+        if !self.script.sql.is_empty() {
+            self.script.sql.push(b';');
+        }
+        self.script.sql.extend_from_slice(statement.as_ref());
+        self.script.expected.push(expect);
+    }
+
+    pub fn unsent(&self) -> usize {
+        self.script.sql.len()
+    }
+
+    pub fn send(&mut self) -> Result<(), Failure> {
+        if self.script.expected.is_empty() && !self.script.commits {
+            return Ok(());
+        }
+        self.drain()?;
+        let mut script = std::mem::take(&mut self.script);
+        let sql = std::mem::take(&mut script.sql);
+        if sql.len() >= self.max_packet {
+            return Err(Failure::fatal(format!(
+                "a row takes {} bytes to send, and the target's max_allowed_packet is {}; raise it",
+                sql.len(),
+                self.max_packet
+            )));
+        }
+        if !sql.is_empty() {
+            self.server.send(&sql)?;
+        }
+        self.awaited = Some(script);
+        Ok(())
+    }
+
+    /// Ends the open transaction with the checkpoint.
+    pub fn commit_with(&mut self, checkpoint: &Checkpoint, entry: Entry) -> Result<(), Failure> {
+        self.store.ensure_checkpoint(&mut self.server)?;
+        self.begin(None);
+        let statement = self.store.statement(checkpoint, entry);
+        self.push(statement, Expect::OneRowAffected);
+        self.script.conflicts = Some(entry.conflicts);
+        self.commit()?;
+        if self.is_two_way { self.drain() } else { Ok(()) }
+    }
+
+    /// Sends the rest of the open transaction. It is committed when its answers are read.
+    pub fn commit(&mut self) -> Result<(), Failure> {
+        self.guarded.clear();
+        (self.in_transaction, self.script.commits) = (false, true);
+        self.send()
+    }
+
+    /// Reads the answers to what was sent.
+    pub fn drain(&mut self) -> Result<(), Failure> {
+        let Some(script) = self.awaited.take() else { return Ok(()) };
+        for expect in script.expected {
+            let answer = self.server.receive();
+            self.examine(answer, expect)?;
+        }
+        if script.commits {
+            self.server.run(format!(
+                "COMMIT; SET gtid_next = AUTOMATIC, wait_timeout = {SESSION_TIMEOUT}, \
+                 lock_wait_timeout = DEFAULT"
+            ))?;
+            self.conflicts = script.conflicts.unwrap_or(self.conflicts);
+        }
+        self.last_heard = Instant::now();
+        Ok(())
+    }
+
+    fn examine(
+        &mut self,
+        answer: Result<Vec<Row>, SqlError>,
+        expect: Expect,
+    ) -> Result<(), Failure> {
+        let error = match (answer, &expect) {
+            (Ok(shown), Expect::Definition(table))
+                if !shown.iter().any(|row| table.definition.has_same_elements(row.bytes(1))) =>
+            {
+                return Err(Failure::RetryNow);
+            }
+            (Ok(_), Expect::OneRowAffected) if self.server.affected_rows() != 1 => {
+                return Err(Failure::transient(
+                    "something else has moved this pipeline's checkpoint",
+                ));
+            }
+            (Ok(_), _) => return Ok(()),
+            (Err(error), _) => error,
+        };
+        Err(match (Failure::of_sql(&error, error.to_string()), expect) {
+            (Failure::Fatal { .. }, Expect::Rows { from }) => {
+                self.failed_from = Some(from);
+                Failure::RetryNow
+            }
+            (Failure::Fatal { .. }, Expect::Row(suspect)) => {
+                suspect.blame(&mut self.server, &error)
+            }
+            (failure, Expect::PartOf(gtid)) => failure.blaming(gtid),
+            // The table has gone since it was looked up, and the next look says so.
+            (_, Expect::Table) if error.code() == Some(code::NO_SUCH_TABLE) => Failure::RetryNow,
+            (failure, _) => failure,
+        })
+    }
+
+    /// Undoes what a logged statement did to the session.
+    pub fn restore_session(&mut self) -> Result<(), Failure> {
+        self.drain()?;
+        Ok(self.server.run(&self.own_session)?)
+    }
+
+    pub fn keep_alive(&mut self) -> Result<(), Failure> {
+        if self.last_heard.elapsed() >= PING_EVERY || self.server.is_closed() {
+            self.idle()?.run("DO 1")?;
+            self.last_heard = Instant::now();
+        }
+        Ok(())
+    }
+}
+
+/// Keeps a second copy of the pipeline out. It also makes a new connection wait until the last one
+/// has committed or rolled back, so the checkpoint that is then read is final.
+fn take_lock(server: &mut Session, pipeline: &str, connection_id: u64) -> Result<(), Failure> {
+    // A lock's name has at most 64 characters, and their case does not count.
+    let lock = format!("'binrelay.{pipeline:.46}.{:08x}'", crc32fast::hash(pipeline.as_bytes()));
+    let taken = server.row(format!("SELECT GET_LOCK({lock}, 1), IS_USED_LOCK({lock})"))?;
+    if taken.text(0) != "1" {
+        return Err(Failure::transient(format!(
+            "another copy of this pipeline is applying to {}, on connection {}, and this one will \
+             take over when that ends; if the two are not copies, rename one",
+            server.server.endpoint,
+            taken.text(1)
+        )));
+    }
+    server.prove_life_by(format!("SELECT IS_USED_LOCK({lock}) = {connection_id}"));
+    Ok(())
+}

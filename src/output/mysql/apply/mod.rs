@@ -1,0 +1,42 @@
+//! Applies the log to MySQL.
+//!
+//! Rows go to the target as rows events in `BINLOG` statements, many source transactions to one
+//! commit. Unlike INSERT and UPDATE, an event carries every value exactly, fires no trigger, keeps
+//! the source's foreign-key checks, and needs no parsing.
+//!
+//! ```text
+//! applier ─► layout ─► (reconcile) ─► batch ─► lanes ─► events ─► link
+//!    └─────► statement ────────────────────────────────────────────┘
+//! ```
+
+pub(super) mod appended;
+pub(super) mod applier;
+pub(super) mod batch;
+pub(super) mod blame;
+pub(super) mod catalog;
+pub(super) mod convert;
+pub(super) mod events;
+pub(super) mod key;
+pub(super) mod lanes;
+pub(super) mod layout;
+pub(super) mod link;
+pub(super) mod merge;
+pub(super) mod reconcile;
+pub(super) mod show;
+pub(super) mod statement;
+pub(super) mod store;
+pub(super) mod writer;
+
+use std::time::Duration;
+
+use crate::client::{Interrupt, Server, Session, SqlError};
+
+/// How long the target may be silent before it is given up, or asked whether the session still lives.
+const LONGEST_SILENCE: Duration = Duration::from_secs(10);
+
+pub(super) fn connect(server: &Server, interrupt: &Interrupt) -> Result<Session, SqlError> {
+    let mut session = server.connect(interrupt)?;
+    session.set_silence_limit(Some(LONGEST_SILENCE))?;
+    session.run("SET NAMES utf8mb4")?;
+    Ok(session)
+}

@@ -1,0 +1,177 @@
+//! The pipeline's row in `binrelay.checkpoint`, and the numbers of its link GTIDs.
+
+use binrelay_protocol::gtid::Gtid;
+use binrelay_protocol::link::{SiteId, link_site, link_uuid};
+use binrelay_protocol::{code, quote};
+use uuid::Uuid;
+
+use crate::client::{Row, Session};
+use crate::output::{Checkpoint, Failure, TwoWaySettings};
+
+/// `LoggedRow` reads these columns by their places.
+const CREATE_CHECKPOINT: &str = "CREATE TABLE IF NOT EXISTS binrelay.checkpoint (
+  pipeline VARCHAR(64) CHARACTER SET ascii COLLATE ascii_bin PRIMARY KEY,
+  format INT UNSIGNED NOT NULL,
+  link_uuid CHAR(36) NOT NULL COMMENT 'The pipeline commits under GTIDs of this UUID',
+  sequence BIGINT UNSIGNED NOT NULL COMMENT 'The number of the GTID that wrote this row',
+  busy_sequence BIGINT UNSIGNED NOT NULL COMMENT 'The last such number that applied something',
+  applied_gtid_set LONGTEXT NOT NULL,
+  details LONGTEXT NOT NULL,
+  running VARCHAR(100) COMMENT 'A source transaction that is being applied under the next GTIDs',
+  conflicts BIGINT UNSIGNED NOT NULL
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = utf8mb4_bin";
+
+/// Besides the checkpoint, what one commit says.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Entry {
+    pub idle: bool,
+    pub running: Option<Gtid>,
+    pub conflicts: u64,
+}
+
+pub(crate) struct Store {
+    /// As a literal.
+    pipeline: String,
+    pub link: Uuid,
+    /// The row as last written: its `sequence`, and the rest. `None` until there is a row.
+    pub written: Option<(u64, Entry)>,
+    /// The highest link GTID that the target had when it was connected.
+    executed: u64,
+    busy_sequence: u64,
+    /// Those in the row.
+    terms: Option<TwoWaySettings>,
+    /// The number of the next transaction.
+    next: u64,
+}
+
+impl Store {
+    /// The caller holds the pipeline's lock, so nothing moves the row meanwhile.
+    pub fn load(
+        server: &mut Session,
+        pipeline: &str,
+        site: SiteId,
+    ) -> Result<(Self, Option<Checkpoint>), Failure> {
+        let random = getrandom::u64().map_err(|error| Failure::transient(error.to_string()))?;
+        let mut store = Self {
+            pipeline: quote::text(pipeline),
+            link: link_uuid(site, random),
+            written: None,
+            executed: 0,
+            busy_sequence: 0,
+            terms: None,
+            next: 1,
+        };
+        let stored = match server.rows(format!(
+            "SELECT format, link_uuid, sequence, applied_gtid_set, details, running, conflicts, \
+             busy_sequence FROM binrelay.checkpoint WHERE pipeline = {}",
+            store.pipeline
+        )) {
+            Ok(mut rows) => rows.pop(),
+            Err(error) if error.code().is_some_and(code::is_missing_table) => None,
+            Err(error) => return Err(error.into()),
+        };
+        let checkpoint = stored.map(|row| store.resume(server, &row, site)).transpose()?;
+        store.terms = checkpoint.as_ref().and_then(|checkpoint| checkpoint.details.terms.clone());
+        Ok((store, checkpoint))
+    }
+
+    fn resume(
+        &mut self,
+        server: &mut Session,
+        row: &Row,
+        site: SiteId,
+    ) -> Result<Checkpoint, Failure> {
+        Checkpoint::check_format(row.number(0))?;
+        let link: Uuid = row.text(1).parse().map_err(Checkpoint::damaged)?;
+        let sequence: u64 = row.number(2);
+        let mut entry = Entry { conflicts: row.number(6), ..Entry::default() };
+        // After a change of site the old UUID would be the wrong loop tag.
+        if link_site(link) == Some(site) {
+            let executed = server.gtid_executed()?;
+            let ends = executed.ranges().filter(|(tsid, _)| *tsid == link.into());
+            self.executed = ends.map(|(_, range)| range.end - 1).max().unwrap_or(0);
+            (self.link, self.next) = (link, self.executed.max(sequence) + 1);
+            self.busy_sequence = row.number(7);
+            entry.running = row.text(5).parse().ok();
+        }
+        self.written = Some((sequence, entry));
+        Ok(Checkpoint {
+            applied: row.text(3).parse().map_err(Checkpoint::damaged)?,
+            details: serde_json::from_str(row.text(4)).map_err(Checkpoint::damaged)?,
+        })
+    }
+
+    /// Creates a table of the `binrelay` database under the loop tag, unless it is there.
+    pub fn ensure(&mut self, server: &mut Session, table: &str, ddl: &str) -> Result<(), Failure> {
+        match server.run(format!("SELECT 1 FROM binrelay.{table} LIMIT 0")) {
+            Ok(_) => return Ok(()),
+            Err(error) if error.code().is_some_and(code::is_missing_table) => {}
+            Err(error) => return Err(error.into()),
+        }
+        for statement in ["CREATE DATABASE IF NOT EXISTS binrelay", ddl] {
+            let gtid = self.take_gtid();
+            server
+                .run(format!("SET gtid_next = '{gtid}'; {statement}; SET gtid_next = AUTOMATIC"))?;
+        }
+        Ok(())
+    }
+
+    pub fn ensure_checkpoint(&mut self, server: &mut Session) -> Result<(), Failure> {
+        match self.written {
+            Some(_) => Ok(()),
+            None => self.ensure(server, "checkpoint", CREATE_CHECKPOINT),
+        }
+    }
+
+    /// A GTID that the target has not executed.
+    pub fn take_gtid(&mut self) -> Gtid {
+        let number = self.next.max(self.executed + 1);
+        self.next = number + 1;
+        Gtid::new(self.link, number)
+    }
+
+    pub fn running(&self) -> Option<Gtid> {
+        self.written.and_then(|(_, entry)| entry.running)
+    }
+
+    /// Goes back to the first step of the transaction that was running when the connection ended.
+    pub fn rewind(&mut self) {
+        self.next = self.written.map_or(self.next, |(sequence, _)| sequence + 1);
+    }
+
+    /// Passes over the next step if the target has it from before the connection ended.
+    pub fn pass_if_done(&mut self) -> bool {
+        let done = self.next <= self.executed;
+        self.next += u64::from(done);
+        done
+    }
+
+    /// The statement that writes the row under the GTID last taken. It must affect one row: it
+    /// affects none if the row has moved, or if the target already has that GTID.
+    pub fn statement(&mut self, checkpoint: &Checkpoint, entry: Entry) -> String {
+        let sequence = self.next - 1;
+        // New terms count as work, so that the other site answers with a checkpoint of its own.
+        if !entry.idle || self.terms != checkpoint.details.terms {
+            self.busy_sequence = sequence;
+            self.terms.clone_from(&checkpoint.details.terms);
+        }
+        let Self { pipeline, link, busy_sequence, .. } = self;
+        let values = format!(
+            "format = {}, link_uuid = '{link}', sequence = {sequence}, \
+             busy_sequence = {busy_sequence}, applied_gtid_set = '{}', details = {}, \
+             running = {}, conflicts = {}",
+            Checkpoint::FORMAT,
+            checkpoint.applied,
+            quote::text(&serde_json::to_string(&checkpoint.details).unwrap_or_default()),
+            entry.running.map_or("NULL".into(), |gtid| format!("'{gtid}'")),
+            entry.conflicts,
+        );
+        match self.written.replace((sequence, entry)) {
+            None => format!("INSERT INTO binrelay.checkpoint SET pipeline = {pipeline}, {values}"),
+            Some((previous, _)) => format!(
+                "UPDATE binrelay.checkpoint SET {values} \
+                 WHERE pipeline = {pipeline} AND sequence = {previous}"
+            ),
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! A copy into MySQL.
+//!
+//! A pass makes the target equal to its snapshot, whatever earlier passes left there: it compares
+//! checksums, and writes only the rows that differ. So the log is never applied to half a table,
+//! and it does not matter how the source has changed in between.
+
+mod definition;
+mod existing;
+mod objects;
+mod plan;
+mod resume;
+mod rows;
+mod writers;
+mod zone;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use binrelay_protocol::gtid::GtidSet;
+use binrelay_protocol::link::{SiteId, link_uuid};
+
+use objects::Objects;
+use plan::{Plan, SourceFacts};
+use writers::Writers;
+use zone::Zone;
+
+use crate::client::{Interrupt, Server, Session};
+use crate::config;
+use crate::ddl::TableName;
+use crate::output::{Loader, Pass, Unfinished, Work};
+use crate::status::Sources;
+use crate::tables::{Catalog, KeyRange, Projection, Snapshot, open_session};
+
+/// How long the target may keep the copy waiting while writers at the source wait for the copy.
+const LOCKED_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(crate) struct Target {
+    /// For questions.
+    session: Session,
+    writers: Writers,
+}
+
+pub(crate) struct MysqlLoader {
+    pipeline: Arc<config::Pipeline>,
+    sources: Arc<dyn Sources>,
+    interrupt: Interrupt,
+    target: Target,
+    objects: Objects,
+    plans: BTreeMap<TableName, Plan>,
+}
+
+impl MysqlLoader {
+    pub fn open(
+        server: &Server,
+        pipeline: &Arc<config::Pipeline>,
+        sources: &Arc<dyn Sources>,
+        interrupt: &Interrupt,
+    ) -> Result<Self> {
+        Ok(Self {
+            pipeline: pipeline.clone(),
+            sources: sources.clone(),
+            interrupt: interrupt.clone(),
+            target: Target {
+                session: open_session(server, interrupt)?,
+                writers: Writers::default(),
+            },
+            objects: Objects::default(),
+            plans: BTreeMap::new(),
+        })
+    }
+}
+
+impl Loader for MysqlLoader {
+    fn prepare(
+        &mut self,
+        pass: &Pass<'_>,
+        source: &mut Session,
+        mut unfinished: Unfinished,
+    ) -> Result<()> {
+        let (channel, Target { session, writers }) = (&self.pipeline.channel, &mut self.target);
+        let uuid =
+            |it: &mut Session| it.row("SELECT @@server_uuid").map(|row| row.text(0).parse().ok());
+        ensure!(
+            ![uuid(source)?, self.sources.uuid(channel)].contains(&uuid(session)?),
+            "{} is the source itself; point the pipeline at another server",
+            session.server
+        );
+        self.objects = Objects::read(source, &self.pipeline.filter, pass.catalog)?;
+        self.objects.left_out.iter().for_each(|what| pass.meter.leave_out(what.clone()));
+
+        // The loop tag that the pipeline's own commits have.
+        let link =
+            *unfinished.link.get_or_insert(link_uuid(SiteId::of(channel), getrandom::u64()?));
+        *writers =
+            Writers::open(session, link, pass.config.threads, source.features(), &self.interrupt)?;
+        let about = SourceFacts {
+            filter: &self.pipeline.filter,
+            objects: &self.objects,
+            features: source.features(),
+            row_metadata: self.sources.variable(channel, "binlog_row_metadata"),
+            time_zone: Zone::read(source)?,
+        };
+        let plans = plan::prepare(pass, &mut self.target, &about, unfinished)?;
+        self.plans = plans.into_iter().map(|plan| (plan.source.name.clone(), plan)).collect();
+        Ok(())
+    }
+
+    fn plan(&mut self, pass: &Pass<'_>, snapshot: &GtidSet) -> Result<Work> {
+        self.target.session.run(format!("SET lock_wait_timeout = {}", LOCKED_TIMEOUT.as_secs()))?;
+        let tables = pass.catalog.tables.iter().filter(|table| table.stores_rows);
+        Ok(Work {
+            tables: tables.map(|table| table.name.clone()).collect(),
+            since: snapshot.clone(),
+        })
+    }
+
+    fn load(&mut self, pass: &Pass<'_>, table: &Projection, snapshot: &mut Snapshot) -> Result<()> {
+        let (target, plan) = (&mut self.target, &self.plans[&table.name]);
+        target.writers.timeout = (!table.is_transactional).then_some(LOCKED_TIMEOUT);
+        if plan.time_zone.is_some() {
+            // An ALTER TABLE after the rows would work their values out again, in UTC.
+            plan.complete(target)?;
+            target.writers.drain()?;
+        }
+        if plan.has_rows {
+            return resume::bring_up_to_date(pass, target, snapshot, plan);
+        }
+        rows::copy_range(pass, target, snapshot, plan, KeyRange::default())
+    }
+
+    fn finish(&mut self, pass: &Pass<'_>) -> Result<()> {
+        let target = &mut self.target;
+        target.writers.timeout = None;
+        target.writers.drain()?;
+        for plan in self.plans.values().filter(|plan| plan.time_zone.is_none()) {
+            plan.complete(target)?;
+        }
+        objects::create(target, &self.objects.objects, pass.meter)?;
+        target.writers.finish(&mut target.session)
+    }
+}
+
+/// What a copy would leave out.
+pub(crate) fn check(
+    target: &Server,
+    pipeline: &config::Pipeline,
+    source: &mut Session,
+    catalog: &Catalog,
+) -> Result<Vec<String>> {
+    let Objects { mut left_out, objects, .. } = Objects::read(source, &pipeline.filter, catalog)?;
+    // The output's own check reports a target that is down.
+    if let Ok(mut session) = open_session(target, &Interrupt::default()) {
+        left_out.extend(
+            catalog.tables.iter().flat_map(|it| definition::doubts(it, source.features(), true)),
+        );
+        let obstacles = objects::obstacles(&mut session, &target.endpoint.user, &objects)?;
+        left_out.extend(obstacles.iter().map(|(what, fix)| format!("{what}; {fix}")));
+    }
+    Ok(left_out)
+}

@@ -1,0 +1,265 @@
+//! Routines, views, triggers and events. They are read with the tables' definitions, and created
+//! after the rows.
+
+use anyhow::Result;
+use binrelay_protocol::{Charset, code, quote, sql_mode};
+
+use super::Target;
+use crate::change::Selection;
+use crate::client::{Feature, Grants, Reach, Row, Session, SqlError};
+use crate::config::FilterRules;
+use crate::ddl::{self, Dialect, NameCase, TableName};
+use crate::output::meter::Meter;
+use crate::schema;
+use crate::tables::Catalog;
+
+/// SHOW CREATE gives these in UTF-8, and the rest in the character set of the object's creator.
+const UTF8_PARTS: [&str; 4] = ["name", "definer", "comment", "return type"];
+
+/// What a source has besides tables.
+#[derive(Default)]
+pub(crate) struct Objects {
+    pub databases: Vec<Database>,
+    pub objects: Vec<StoredObject>,
+    /// What cannot be copied, each with the reason.
+    pub left_out: Vec<String>,
+}
+
+pub(crate) struct Database {
+    pub name: String,
+    pub charset: Charset,
+    /// The statement that creates it, unless it exists.
+    pub definition: Vec<u8>,
+}
+
+impl Objects {
+    pub fn read(session: &mut Session, rules: &FilterRules, catalog: &Catalog) -> Result<Self> {
+        let (mut found, selection) = (Self::default(), Selection::new(rules));
+        for name in &catalog.databases {
+            found.note_hidden(&catalog.grants, name);
+            let shown =
+                session.row(format!("SHOW CREATE DATABASE IF NOT EXISTS {}", quote::name(name)))?;
+            let charset = schema::database_charset(session, name)?.unwrap_or_else(Charset::utf8mb4);
+            found.databases.push(Database {
+                name: name.clone(),
+                charset,
+                definition: shown.bytes(1).into(),
+            });
+            read(session, name, &selection, &mut found)?;
+        }
+        Ok(found)
+    }
+
+    /// MySQL hides what an account has no privilege on, so only the grants tell that some may be.
+    fn note_hidden(&mut self, grants: &Grants, database: &str) {
+        let has = |privilege| grants.give(privilege, Reach::AllOf(database));
+        let sees_routines =
+            ["SELECT", "SHOW_ROUTINE"].iter().any(|it| grants.give(it, Reach::Everywhere))
+                || ["EXECUTE", "ALTER ROUTINE", "CREATE ROUTINE"].into_iter().any(has);
+        for (kind, privilege, is_seen) in [
+            ("triggers", "TRIGGER", has("TRIGGER")),
+            ("events", "EVENT", has("EVENT")),
+            ("routines", "SHOW_ROUTINE (before 8.0.20, SELECT ON *.*)", sees_routines),
+        ] {
+            if !is_seen {
+                self.left_out.push(Catalog::hidden(kind, database, privilege));
+            }
+        }
+    }
+}
+
+pub(crate) struct StoredObject {
+    /// As in `VIEW shop.totals`.
+    title: String,
+    database: String,
+    is_view: bool,
+    /// In `charset`.
+    statement: Vec<u8>,
+    charset: String,
+    collation: String,
+    sql_mode: String,
+    time_zone: String,
+}
+
+fn read(
+    session: &mut Session,
+    database: &str,
+    selection: &Selection,
+    found: &mut Objects,
+) -> Result<()> {
+    let here = quote::text(database);
+    // Each gives a database, the table that decides whether it is wanted, a kind, and `UTF8_PARTS`.
+    let lists = [
+        format!(
+            "SELECT routine_schema, NULL, routine_type, routine_name, definer, routine_comment, \
+             dtd_identifier FROM information_schema.routines WHERE routine_schema = {here}"
+        ),
+        format!(
+            "SELECT table_schema, table_name, 'VIEW', table_name FROM information_schema.tables \
+             WHERE table_type = 'VIEW' AND table_schema = {here}"
+        ),
+        format!(
+            "SELECT trigger_schema, event_object_table, 'TRIGGER', trigger_name, definer \
+             FROM information_schema.triggers WHERE trigger_schema = {here} ORDER BY action_order"
+        ),
+        format!(
+            "SELECT event_schema, NULL, 'EVENT', event_name, definer, event_comment \
+             FROM information_schema.events WHERE event_schema = {here}"
+        ),
+    ];
+    for list in lists {
+        for row in session.rows(&list)? {
+            let (owner, kind, name) = (TableName::of(&row), row.text(2), row.text(3));
+            if owner.database != database || !owner.table.is_empty() && !selection.wants(&owner) {
+                continue;
+            }
+            let title = format!("{kind} {database}.{name}");
+            let show =
+                format!("SHOW CREATE {kind} {}.{}", quote::name(database), quote::name(name));
+            match session.row(&show).map(|shown| StoredObject::new(&title, database, kind, &shown))
+            {
+                Ok(Some(object)) => match object.garbled_part(&row) {
+                    Some(part) => found.left_out.push(format!(
+                        "{title}: it was created in {}, which would garble its {part}; \
+                         create it yourself",
+                        object.charset
+                    )),
+                    None => found.objects.push(object),
+                },
+                Ok(None) => {
+                    found.left_out.push(format!("{title}: its body is hidden; grant SHOW_ROUTINE"))
+                }
+                Err(error) if error.code().is_some() => {
+                    found.left_out.push(format!("{title}: {error}"));
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+    Ok(())
+}
+
+impl StoredObject {
+    /// From the row of SHOW CREATE, unless that hides the statement.
+    fn new(title: &str, database: &str, kind: &str, shown: &Row) -> Option<Self> {
+        let (statement, sql_mode, time_zone) = match kind {
+            "VIEW" => (1, "", "+00:00"),
+            "EVENT" => (3, shown.text(1), shown.text(2)),
+            _ => (2, shown.text(1), "+00:00"),
+        };
+        Some(Self {
+            title: title.into(),
+            database: database.into(),
+            is_view: kind == "VIEW",
+            statement: shown.values.get(statement)?.clone()?,
+            charset: shown.text(statement + 1).into(),
+            collation: shown.text(statement + 2).into(),
+            sql_mode: sql_mode.into(),
+            time_zone: time_zone.into(),
+        })
+    }
+
+    /// A part that the target would misread, given the row that listed the object.
+    fn garbled_part(&self, listed: &Row) -> Option<&'static str> {
+        let mut parts = UTF8_PARTS.into_iter().zip(listed.values.iter().skip(3));
+        let (part, _) = parts.find(|(_, text)| text.as_ref().is_some_and(|it| !it.is_ascii()))?;
+        (!self.charset.starts_with("utf8")).then_some(part)
+    }
+
+    pub fn is_trigger(&self, database: &str, name: &str) -> bool {
+        self.title == format!("TRIGGER {database}.{name}")
+    }
+
+    /// Why it is not at the target, and what to do if that is known.
+    fn refused(&self, error: &anyhow::Error) -> String {
+        let fix = match SqlError::code_of(error) {
+            Some(code::EVENT_ALREADY_EXISTS) => "; see that it is disabled until the cut-over",
+            Some(code::BINLOG_UNSAFE_ROUTINE | code::BINLOG_CREATE_ROUTINE_NEED_SUPER) => {
+                "; set log_bin_trust_function_creators = ON there, and create it yourself"
+            }
+            _ => "",
+        };
+        format!("{}: {error}{fix}", self.title)
+    }
+
+    fn create(&self, target: &mut Target) -> Result<()> {
+        let server = target.session.features();
+        let is_known = |mode: &&str| {
+            !server.has(Feature::DataDictionary)
+                || sql_mode::GONE_IN_8.iter().all(|(gone, _)| gone != mode)
+        };
+        let modes: Vec<_> = self.sql_mode.split(',').filter(is_known).collect();
+        let setup = format!(
+            "USE {}; SET sql_mode = {}, time_zone = {}, character_set_client = {}, \
+             collation_connection = {}",
+            quote::name(&self.database),
+            quote::text(&modes.join(",")),
+            quote::text(&self.time_zone),
+            quote::text(&self.charset),
+            quote::text(&self.collation),
+        );
+        let dialect = Dialect::named(&self.sql_mode, &self.charset);
+        let parsed =
+            ddl::Statement::parse(&self.statement, dialect, &self.database, NameCase::AsWritten);
+        let replica = server.choose(Feature::BinaryLogKeywords, "REPLICA", "SLAVE");
+        let statement = parsed.with_event_disabled(&self.statement, replica);
+        target.writers.define(&setup, &statement)
+    }
+}
+
+/// What keeps the target's account from creating `objects`, each with the fix.
+pub(crate) fn obstacles(
+    target: &mut Session,
+    user: &str,
+    objects: &[StoredObject],
+) -> Result<Vec<(&'static str, String)>> {
+    let grants = Grants::read(target)?;
+    let has = |privilege: &str| grants.give(privilege, Reach::Everywhere);
+    let any = |kind| objects.iter().any(|object| object.title.starts_with(kind));
+    let mut obstacles = Vec::new();
+    let distrusts = target.row("SELECT @@log_bin AND NOT @@log_bin_trust_function_creators")?;
+    if distrusts.text(0) == "1" && !has("SUPER") && (any("TRIGGER") || any("FUNCTION")) {
+        let fix = "SET PERSIST log_bin_trust_function_creators = ON at the target";
+        obstacles.push(("triggers and functions", fix.into()));
+    }
+    let needed: &[_] = if target.has(Feature::SetAnyDefiner) {
+        &["SET_ANY_DEFINER", "ALLOW_NONEXISTENT_DEFINER", "SYSTEM_USER"]
+    } else if target.has(Feature::SystemUser) {
+        &["SET_USER_ID", "SYSTEM_USER"]
+    } else {
+        &["SUPER"]
+    };
+    let is_lacking =
+        |privilege: &&str| !has(privilege) && (*privilege == "SYSTEM_USER" || !has("SUPER"));
+    let lacking: Vec<_> = needed.iter().copied().filter(is_lacking).collect();
+    if !objects.is_empty() && !lacking.is_empty() {
+        let fix = format!("GRANT {} ON *.* TO {user} at the target", lacking.join(", "));
+        obstacles.push(("what other accounts, or root, have defined", fix));
+    }
+    Ok(obstacles)
+}
+
+pub(crate) fn create(target: &mut Target, objects: &[StoredObject], meter: &Meter) -> Result<()> {
+    // A failure of other work must not be taken for an object's.
+    target.writers.drain()?;
+    let mut waiting: Vec<_> = objects.iter().collect();
+    // A view may be built on one that comes later, so views are tried until no more succeed.
+    loop {
+        let mut failed = Vec::new();
+        for object in &waiting {
+            match object.create(target) {
+                Ok(()) => {}
+                Err(error) if SqlError::code_of(&error).is_none() => return Err(error),
+                Err(error) if object.is_view => failed.push((*object, error)),
+                Err(error) => meter.leave_out(object.refused(&error)),
+            }
+        }
+        if failed.is_empty() || failed.len() == waiting.len() {
+            for (view, error) in failed {
+                meter.leave_out(view.refused(&error));
+            }
+            return Ok(());
+        }
+        waiting = failed.into_iter().map(|(view, _)| view).collect();
+    }
+}

@@ -1,0 +1,317 @@
+//! Gets the target's tables ready for their rows. Nothing is changed unless all can be.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, ensure};
+use binrelay_protocol::{code, quote};
+
+use super::existing::{self, Existing};
+use super::objects::Objects;
+use super::writers::Job;
+use super::zone::Zone;
+use super::{Target, definition};
+use crate::client::{Features, Session, SqlError};
+use crate::config::FilterRules;
+use crate::ddl::{IndexKind, TableName};
+use crate::output::Pass;
+use crate::output::unfinished::{Claim, Unfinished};
+use crate::schema::Column;
+use crate::tables::{Catalog, Field, Form, Projection};
+
+/// In a smaller table, adding indexes afterwards costs more than it saves.
+const FEWEST_ROWS_TO_SORT: u64 = 10_000;
+
+/// What is known of the source, besides its tables.
+pub(crate) struct SourceFacts<'a> {
+    pub filter: &'a FilterRules,
+    pub objects: &'a Objects,
+    pub features: Features,
+    /// The `binlog_row_metadata` of the log's source. 5.7 has none.
+    pub row_metadata: Option<String>,
+    pub time_zone: Zone,
+}
+
+pub(crate) struct Plan {
+    pub source: Projection,
+    /// The columns that take values.
+    pub columns: Vec<Field>,
+    /// Its columns and key at the target are the source's, so values fit and checksums compare.
+    pub is_alike: bool,
+    /// It has rows from an earlier pass that are worth comparing.
+    pub has_rows: bool,
+    /// The copy made it, and not the user.
+    is_ours: bool,
+    first_step: Step,
+    /// As SQL: the time zone in which its rows are written, unless that is UTC.
+    pub time_zone: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Step {
+    Keep,
+    Empty,
+    Create,
+}
+
+type Claims = BTreeMap<TableName, Claim>;
+
+pub(crate) fn prepare(
+    pass: &Pass<'_>,
+    target: &mut Target,
+    about: &SourceFacts<'_>,
+    mut unfinished: Unfinished,
+) -> Result<Vec<Plan>> {
+    let catalog = pass.catalog;
+    let databases = existing::missing_databases(&mut target.session, &about.objects.databases)?;
+    let mut claims: Claims =
+        unfinished.claims.iter().map(|claim| (claim.name(), claim.clone())).collect();
+    let names = catalog.tables.iter().map(|each| &each.name).chain(claims.keys());
+    let mut existing = Existing::read(&mut target.session, names.cloned())?;
+    let mut with_rows = BTreeSet::new();
+    for (name, _) in existing.tables.iter().filter(|(_, table)| table.stores_rows) {
+        if has_rows(&mut target.session, name)? {
+            with_rows.insert(name.clone());
+        }
+    }
+    // The copy has written none yet, so those rows are somebody else's.
+    claims.retain(|name, claim| !(claim.tentative && with_rows.contains(name)));
+    let mut clearing = drop_own_triggers(&existing, catalog, about.objects, &claims)?;
+    clearing.extend(drop_outdated(about.filter, &mut existing, catalog, &mut claims));
+
+    let mut plans = Vec::new();
+    for source in &catalog.tables {
+        let name = &source.name;
+        let (claim, has_rows) = (claims.get(name), with_rows.contains(name));
+        let mut plan = match existing.tables.get(name) {
+            Some(there) => {
+                if has_rows && claim.is_none() {
+                    pass.may_empty(name)?;
+                }
+                existing::check_columns(source, there, about.row_metadata.as_deref())?;
+                existing::lost_cascades(source, there).for_each(|it| pass.meter.leave_out(it));
+                Plan::reusing(source, there, claim, has_rows)
+            }
+            None => Plan::creating(source)?,
+        };
+        plan.choose_time_zone(&mut target.session, &about.time_zone)?;
+        definition::doubts(source, about.features, plan.is_ours)
+            .into_iter()
+            .for_each(|what| pass.meter.leave_out(what));
+        plans.push(plan);
+    }
+
+    // This also proves that no other hub has taken the pipeline over.
+    (pass.save)(&unfinished)?;
+    for statement in &clearing {
+        target.writers.define("DO 1", statement.as_bytes())?;
+    }
+    let is_new = |plan: &Plan| claims.get(&plan.source.name).is_none_or(|it| it.tentative);
+    unfinished.claims = plans.iter().map(|plan| plan.claim(is_new(plan))).collect();
+    (pass.save)(&unfinished)?;
+    for database in databases {
+        target.writers.define("DO 1", &database.definition)?;
+    }
+    let referenced = referenced_tables(catalog);
+    for (at, plan) in plans.iter().enumerate() {
+        if let Err(error) = plan.set_up(target, &referenced) {
+            // A table that appears under this name is not the copy's.
+            if plan.first_step == Step::Create
+                && SqlError::code_of(&error)
+                    .is_some_and(|it| !code::is_transient(it) && !code::follows_ddl(it))
+            {
+                unfinished.claims.remove(at);
+                (pass.save)(&unfinished)?;
+            }
+            return Err(error);
+        }
+    }
+    unfinished.claims.iter_mut().for_each(|claim| claim.tentative = false);
+    (pass.save)(&unfinished)?;
+    Ok(plans)
+}
+
+impl Plan {
+    fn creating(source: &Projection) -> Result<Self> {
+        definition::check_members(source)?;
+        let columns = source.columns.iter().filter(|column| !column.generated);
+        Ok(Self {
+            source: source.clone(),
+            columns: columns.map(as_read).collect(),
+            is_alike: true,
+            has_rows: false,
+            is_ours: true,
+            first_step: Step::Create,
+            time_zone: None,
+        })
+    }
+
+    fn reusing(
+        source: &Projection,
+        there: &Projection,
+        claim: Option<&Claim>,
+        has_rows: bool,
+    ) -> Self {
+        let table = source;
+        let is_alike = shape(there) == shape(table) && definition::check_members(source).is_ok();
+        let takes_values =
+            |column: &&Field| there.column(&column.name).is_some_and(|it| !it.generated);
+        let columns = table.columns.iter().filter(takes_values);
+        let keeps_rows = has_rows && is_alike && claim.is_some();
+        Self {
+            source: source.clone(),
+            columns: columns.map(as_read).collect(),
+            is_alike,
+            has_rows: keeps_rows,
+            is_ours: claim.is_some_and(|claim| claim.created_as.is_some()),
+            first_step: if has_rows && !keeps_rows { Step::Empty } else { Step::Keep },
+            time_zone: None,
+        }
+    }
+
+    fn choose_time_zone(&mut self, target: &mut Session, time_zone: &Zone) -> Result<()> {
+        let (table, computed) = (&self.source, self.source.definition.parsed.computed());
+        // Only then does the time zone of an INSERT decide what is stored, or whether it succeeds.
+        if !computed.iter().any(|it| it.reads_time_zone && (it.is_kept || it.is_check)) {
+            return Ok(());
+        }
+        self.time_zone = time_zone.at(target, &table.name)?;
+        // Resuming deletes in UTC, where it would miss the rows' index entries.
+        if self.time_zone.is_some() && std::mem::take(&mut self.has_rows) {
+            self.first_step = Step::Empty;
+        }
+        Ok(())
+    }
+
+    fn claim(&self, tentative: bool) -> Claim {
+        let created_as = self.is_ours.then(|| definition::fingerprint(&self.source.definition));
+        Claim { tentative, ..Claim::new(&self.source.name, created_as) }
+    }
+
+    fn set_up(&self, target: &mut Target, referenced: &BTreeSet<&str>) -> Result<()> {
+        let (table, definition) = (&self.source, &self.source.definition);
+        let sorts = table.is_transactional
+            && table.estimated_rows >= FEWEST_ROWS_TO_SORT
+            && !referenced.contains(table.name.table.as_str());
+        let statement = match self.first_step {
+            Step::Keep => return Ok(()),
+            Step::Empty => format!("TRUNCATE TABLE {}", table.name.quoted()).into(),
+            Step::Create => match definition::split_indexes(definition).filter(|_| sorts) {
+                Some((bare, _)) => bare,
+                None => definition.text.clone(),
+            },
+        };
+        let within = format!("USE {}", quote::name(&table.name.database));
+        target.writers.define(&within, &statement).map_err(|error| {
+            let way_out = match SqlError::code_of(&error) {
+                Some(code::FK_NO_UNIQUE_INDEX_PARENT) => {
+                    "needs restrict_fk_on_non_standard_key = OFF at the target"
+                }
+                _ => "you can also create at the target yourself",
+            };
+            error.context(format!("cannot set up {}, which {way_out}", table.name))
+        })
+    }
+
+    /// Adds the indexes that the table was created without, in this pass or an earlier one, and
+    /// keeps the target from handing out ids that the source has used.
+    pub fn complete(&self, target: &mut Target) -> Result<()> {
+        let (name, definition) = (&self.source.name, &self.source.definition);
+        let indexes =
+            definition::split_indexes(definition).filter(|_| self.is_ours).map(|(_, add)| add);
+        let next_id = definition.parsed.options.auto_increment;
+        if indexes.is_none() && next_id.is_none() {
+            return Ok(());
+        }
+        let there = definition::read(&mut target.session, name)?;
+        let has_indexes = there.parsed.indexes().any(|index| index.kind == IndexKind::Plain);
+        let counter = next_id.filter(|_| next_id > there.parsed.options.auto_increment);
+        let clauses: Vec<_> = (indexes.filter(|_| !has_indexes).into_iter())
+            .chain(counter.map(|next| format!("AUTO_INCREMENT = {next}")))
+            .collect();
+        if !clauses.is_empty() {
+            let alter = format!("ALTER TABLE {} {}", name.quoted(), clauses.join(", "));
+            target.writers.start(name, Job::Ddl(alter))?;
+        }
+        Ok(())
+    }
+}
+
+/// Labels can be alike, and the empty one can stand for "no member". Numbers are exact, where the
+/// definitions show that both tables give them to the same members.
+fn as_read(column: &Field) -> Field {
+    let has_members = matches!(column.form, Form::Enum | Form::Set);
+    Field { by_number: has_members && !column.has_doubtful_members(), ..column.clone() }
+}
+
+/// What decides which values a table takes, and the order in which it gives its rows.
+fn shape(table: &Projection) -> Vec<String> {
+    let columns = table.columns.iter().map(|column| {
+        let Column { name, sql_type, collation_name, nullable, generated, .. } = &column.column;
+        format!("{name} {sql_type} {collation_name} {nullable} {generated}")
+    });
+    let key = table.key.iter().flat_map(|key| {
+        key.parts.iter().map(|part| format!("{} {} {:?}", key.index, part.column.name, part.prefix))
+    });
+    columns.chain(key).collect()
+}
+
+fn has_rows(session: &mut Session, name: &TableName) -> Result<bool> {
+    Ok(!session.rows(format!("SELECT 1 FROM {} LIMIT 1", name.quoted()))?.is_empty())
+}
+
+/// A trigger would fire on the copied rows. This returns the statements that drop those which the
+/// end of an earlier pass created. Any other is refused.
+fn drop_own_triggers(
+    existing: &Existing,
+    catalog: &Catalog,
+    objects: &Objects,
+    claims: &Claims,
+) -> Result<Vec<String>> {
+    let is_copied = |name: &TableName| catalog.tables.iter().any(|each| each.name == *name);
+    let mut statements = Vec::new();
+    for (table, trigger) in existing.triggers.iter().filter(|(table, _)| is_copied(table)) {
+        ensure!(
+            claims.get(table).is_some_and(|claim| !claim.tentative)
+                && objects.objects.iter().any(|object| object.is_trigger(&table.database, trigger)),
+            "{table} has the trigger {trigger} at the target, which the copied rows would set \
+             off; drop it, and the copy creates the source's triggers after the rows"
+        );
+        let database = quote::name(&table.database);
+        statements.push(format!("DROP TRIGGER {database}.{}", quote::name(trigger)));
+    }
+    Ok(statements)
+}
+
+/// Gives up the claims that DDL since the last pass has made useless, and returns the statements
+/// that clear their tables. A table that the pipeline no longer wants is left as it is.
+fn drop_outdated(
+    filter: &FilterRules,
+    existing: &mut Existing,
+    catalog: &Catalog,
+    claims: &mut Claims,
+) -> Vec<String> {
+    let sources: BTreeMap<_, _> =
+        catalog.tables.iter().map(|each| (&each.name, &each.definition)).collect();
+    let mut statements = Vec::new();
+    claims.retain(|name, Claim { created_as, .. }| {
+        let now = sources.get(name).map(|definition| definition::fingerprint(definition));
+        let is_good = existing.tables.contains_key(name)
+            && now.is_some_and(|now| created_as.is_none_or(|then| then == now));
+        if !is_good
+            && filter.wants_table(&name.database, &name.table)
+            && let Some(there) = existing.tables.remove(name)
+        {
+            let truncate = there.stores_rows.then_some("TRUNCATE");
+            let verb = created_as.map_or(truncate, |_| Some("DROP"));
+            statements.extend(verb.map(|verb| format!("{verb} TABLE {}", name.quoted())));
+        }
+        is_good
+    });
+    statements
+}
+
+/// The names of the tables that a foreign key may point to, and need an index of.
+fn referenced_tables(catalog: &Catalog) -> BTreeSet<&str> {
+    let keys = catalog.tables.iter().flat_map(|table| table.definition.parsed.foreign_keys());
+    keys.map(|key| key.parent_table.as_str()).collect()
+}

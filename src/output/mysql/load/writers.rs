@@ -1,0 +1,233 @@
+//! Connections that write to the target side by side, each statement under a link GTID of its own.
+
+use std::collections::BTreeSet;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use binrelay_protocol::code;
+use binrelay_protocol::gtid::{Gtid, GtidSet};
+use uuid::Uuid;
+
+use crate::client::{Feature, Features, Interrupt, Session};
+use crate::ddl::TableName;
+use crate::tables::{open_session, transient};
+
+/// Under these settings whatever a table holds can be written again, in any order.
+const SETTINGS: &str = "SET NAMES utf8mb4 COLLATE utf8mb4_general_ci; \
+    SET character_set_results = binary, time_zone = '+00:00', foreign_key_checks = 0, \
+    sql_mode = 'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES,NO_ENGINE_SUBSTITUTION', \
+    completion_type = 0, innodb_lock_wait_timeout = 50";
+
+/// These keep the target from adding to a definition. Not every version and account can set them.
+const AS_DEFINED: [&str; 2] =
+    ["SET explicit_defaults_for_timestamp = ON", "SET sql_generate_invisible_primary_key = OFF"];
+
+pub(crate) const ANY_WARNINGS: u16 = u16::MAX;
+
+pub(crate) enum Job {
+    Ddl(String),
+    Rows {
+        sql: String,
+        /// More warnings than this mean that a value was changed to fit.
+        most_warnings: u16,
+        /// As SQL, unless it is UTC.
+        time_zone: Option<String>,
+    },
+}
+
+pub(crate) struct Writers {
+    idle: Vec<Session>,
+    /// How many connections are at work, each on a thread that sends it back when it is done.
+    busy: usize,
+    done: (Sender<Result<Session>>, Receiver<Result<Session>>),
+    link: Uuid,
+    /// The highest number that a GTID of `link` has had.
+    last: u64,
+    max_packet: usize,
+    /// How long to wait for a busy connection before giving the pass up.
+    pub timeout: Option<Duration>,
+}
+
+/// With no connection yet.
+impl Default for Writers {
+    fn default() -> Self {
+        let (idle, busy, link, last, max_packet, timeout) = Default::default();
+        Self { idle, busy, done: mpsc::channel(), link, last, max_packet, timeout }
+    }
+}
+
+impl Writers {
+    pub fn open(
+        control: &mut Session,
+        link: Uuid,
+        count: u8,
+        source: Features,
+        interrupt: &Interrupt,
+    ) -> Result<Self> {
+        end_earlier_writers(control, link)?;
+        let mut idle = Vec::new();
+        for slot in 0..count {
+            let mut session = open_session(&control.server, interrupt)?;
+            let taken = session.row(format!("SELECT GET_LOCK({}, 0)", lock(link, slot)))?;
+            if taken.text(0) != "1" {
+                return Err(transient("another hub is copying for this pipeline"));
+            }
+            session.run(SETTINGS)?;
+            if !source.has(Feature::DataDictionary) && session.has(Feature::TableDefaults) {
+                // A definition from 5.7 does not name the collation that is the default there.
+                session.run("SET default_collation_for_utf8mb4 = utf8mb4_general_ci")?;
+            }
+            for setting in AS_DEFINED {
+                drop(session.run(setting));
+            }
+            idle.push(session);
+        }
+        let max_packet = control.row("SELECT @@max_allowed_packet")?.number(0);
+        let executed = control.gtid_executed()?;
+        let ends = executed.ranges().filter(|(tsid, _)| *tsid == link.into());
+        let last = ends.map(|(_, range)| range.end - 1).max().unwrap_or(0);
+        Ok(Self { idle, link, last, max_packet, ..Self::default() })
+    }
+
+    /// Hands `work` to the next free connection. A failure shows in a later call.
+    pub fn start(&mut self, table: &TableName, work: Job) -> Result<()> {
+        let (Job::Ddl(sql) | Job::Rows { sql, .. }) = &work;
+        ensure!(
+            sql.len() + 1 < self.max_packet,
+            "a row takes {} bytes to send, and the target's max_allowed_packet is {}; raise it",
+            sql.len(),
+            self.max_packet
+        );
+        let (mut session, gtid) = (self.free()?, self.take_gtid());
+        let context = format!("in {table}");
+        let done = self.done.0.clone();
+        thread::Builder::new().name("copy".into()).spawn(move || {
+            let outcome = match work {
+                Job::Ddl(sql) => define(&mut session, gtid, sql.as_bytes()),
+                Job::Rows { sql, most_warnings, time_zone } => {
+                    change(&mut session, gtid, &sql, most_warnings, time_zone.as_deref())
+                }
+            };
+            drop(done.send(outcome.context(context).map(|()| session)));
+        })?;
+        self.busy += 1;
+        Ok(())
+    }
+
+    /// Runs DDL after all that was started, in a session that `setup` has prepared.
+    pub fn define(&mut self, setup: &str, ddl: &[u8]) -> Result<()> {
+        self.drain()?;
+        let (mut session, gtid) = (self.free()?, self.take_gtid());
+        let outcome = match session.run(setup) {
+            Ok(()) => define(&mut session, gtid, ddl),
+            Err(refusal) => Err(refusal.into()),
+        };
+        session.run(format!("ROLLBACK; SET gtid_next = AUTOMATIC; {SETTINGS}"))?;
+        self.idle.push(session);
+        outcome
+    }
+
+    pub fn drain(&mut self) -> Result<()> {
+        while self.collect()? {}
+        Ok(())
+    }
+
+    /// Closes the gaps that interrupted and failed statements left in the target's GTID set.
+    pub fn finish(&mut self, control: &mut Session) -> Result<()> {
+        self.drain()?;
+        let mut session = self.free()?;
+        let taken = GtidSet::from_ranges([(self.link.into(), 1..self.last + 1)]);
+        let gaps = taken.difference(&control.gtid_executed()?);
+        for number in gaps.ranges().flat_map(|(_, range)| range) {
+            change(&mut session, Gtid::new(self.link, number), "DO 1", ANY_WARNINGS, None)?;
+        }
+        Ok(())
+    }
+
+    fn take_gtid(&mut self) -> Gtid {
+        self.last += 1;
+        Gtid::new(self.link, self.last)
+    }
+
+    fn free(&mut self) -> Result<Session> {
+        if self.idle.is_empty() {
+            self.collect()?;
+        }
+        self.idle.pop().ok_or_else(|| transient("no connection to the target is left"))
+    }
+
+    /// Waits for one connection to be done, and returns false if none is busy.
+    fn collect(&mut self) -> Result<bool> {
+        if self.busy == 0 {
+            return Ok(false);
+        }
+        let done = self.done.1.recv_timeout(self.timeout.unwrap_or(Duration::MAX));
+        let done = done.map_err(|_| {
+            transient("the target has stalled while the source's tables are locked")
+        })?;
+        self.busy -= 1;
+        self.idle.push(done?);
+        Ok(true)
+    }
+}
+
+fn lock(link: Uuid, slot: u8) -> String {
+    format!("'binrelay.copy.{link}.{slot}'")
+}
+
+/// A writer of an earlier pass may still be about to commit, under a GTID that this one would use.
+fn end_earlier_writers(control: &mut Session, link: Uuid) -> Result<()> {
+    let holders = (0..u8::MAX).map(|slot| format!("IS_USED_LOCK({}) `{slot}`", lock(link, slot)));
+    let sql = format!("SELECT {}", holders.collect::<Vec<_>>().join(", "));
+    loop {
+        let row = control.row(&sql)?;
+        let ids: Vec<u64> =
+            (0..row.values.len()).map(|at| row.number(at)).filter(|&id| id > 0).collect();
+        if ids.is_empty() {
+            return Ok(());
+        }
+        for id in ids {
+            // It may have ended by itself.
+            drop(control.run(format!("KILL {id}")));
+        }
+        thread::sleep(Duration::from_millis(20));
+    }
+}
+
+fn define(session: &mut Session, gtid: Gtid, ddl: &[u8]) -> Result<()> {
+    session.run(format!("SET gtid_next = '{gtid}'"))?;
+    session.run(ddl)?;
+    Ok(session.run("COMMIT; SET gtid_next = AUTOMATIC")?)
+}
+
+fn change(
+    session: &mut Session,
+    gtid: Gtid,
+    sql: &str,
+    most_warnings: u16,
+    time_zone: Option<&str>,
+) -> Result<()> {
+    let zone = time_zone.unwrap_or("'+00:00'");
+    session.run(format!("SET time_zone = {zone}, gtid_next = '{gtid}'; BEGIN"))?;
+    session.run(sql)?;
+    let count = session.warnings();
+    if count > most_warnings {
+        // Each literal in a character set such as ucs2 gives a deprecation. The list may be cut
+        // short, so what it lacks counts as a changed value.
+        let (deprecations, others): (Vec<_>, Vec<_>) = (session.rows("SHOW WARNINGS")?)
+            .into_iter()
+            .partition(|warning| warning.number::<u16>(1) == code::WARN_DEPRECATED_SYNTAX);
+        if usize::from(count - most_warnings) > deprecations.len() {
+            let texts: Vec<_> = others.iter().map(|warning| warning.text(2)).collect();
+            let kinds: BTreeSet<_> =
+                texts.iter().filter_map(|it| it.split(" at row ").next()).collect();
+            bail!(
+                "a value does not fit the target's table ({}); alter that table or drop it",
+                Vec::from_iter(kinds.into_iter().take(5)).join("; ")
+            );
+        }
+    }
+    Ok(session.run("COMMIT; SET gtid_next = AUTOMATIC, time_zone = '+00:00'")?)
+}

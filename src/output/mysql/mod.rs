@@ -1,0 +1,173 @@
+//! The MySQL output: `apply` follows the log, `load` makes the first copy, and `two_way` settles
+//! conflicts with another site.
+
+mod apply;
+mod check;
+mod load;
+mod two_way;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use apply::appended::Appended;
+use apply::applier::Applier;
+use apply::batch::{Batch, Trace};
+use apply::link::TargetLink;
+use check::Findings;
+use load::MysqlLoader;
+use two_way::arbiter::Arbiter;
+use two_way::conflicts::Recorder;
+use two_way::local::LocalWrites;
+use two_way::pairing::Partner;
+
+use super::checkpoint::Checkpoint;
+use super::context::OutputContext;
+use super::failure::Failure;
+use super::loader::Loader;
+use super::{Connector, Origin, Output, Pairing};
+use crate::change::Change;
+use crate::client::{Interrupt, Server, Session};
+use crate::config::{self, Config};
+use crate::status::pipeline::Conflict;
+use crate::status::{Finding, Sources};
+use crate::tables::Catalog;
+
+pub(crate) struct MysqlConnector {
+    pipeline: Arc<config::Pipeline>,
+    config: config::MysqlOutput,
+    server: Server,
+    leftovers: Arc<Mutex<Leftovers>>,
+}
+
+/// What one connection leaves to the next.
+#[derive(Default)]
+struct Leftovers {
+    trace: Option<Trace>,
+    local_writes: Option<LocalWrites>,
+}
+
+impl MysqlConnector {
+    pub fn new(pipeline: &Arc<config::Pipeline>, config: &config::MysqlOutput) -> Self {
+        let server = Server::new("target", &config.target, &config.tls);
+        Self {
+            pipeline: pipeline.clone(),
+            config: config.clone(),
+            server,
+            leftovers: Arc::default(),
+        }
+    }
+
+    fn arbiter(
+        &self,
+        context: &OutputContext,
+        link: &mut TargetLink,
+        two_way: &config::TwoWay,
+    ) -> Result<Arbiter, Failure> {
+        let is_first_connection = self.leftovers.lock().local_writes.is_none();
+        if is_first_connection {
+            let mut findings = Findings::default();
+            two_way::check::target(link.idle()?, &self.pipeline, two_way, &mut findings)?;
+            findings.enforce()?;
+        }
+        let recorder = Recorder::open(link, &self.pipeline.name, self.config.on_conflict)?;
+        let kept = self.leftovers.lock().local_writes.take();
+        let local_writes =
+            kept.unwrap_or_else(|| LocalWrites::new(&self.pipeline, two_way, context));
+        Arbiter::new(link.idle()?, two_way, local_writes, recorder)
+    }
+}
+
+impl Connector for MysqlConnector {
+    fn check_files(&self) -> anyhow::Result<()> {
+        crate::net::tls::client_config(&self.config.tls).map(drop)
+    }
+
+    fn check(&self, hub: &Config) -> Vec<Finding> {
+        check::check(hub, &self.pipeline, &self.server)
+    }
+
+    fn check_copy(&self, source: &mut Session, catalog: &Catalog) -> anyhow::Result<Vec<String>> {
+        load::check(&self.server, &self.pipeline, source, catalog)
+    }
+
+    fn connect(
+        &self,
+        context: &OutputContext,
+    ) -> Result<(Box<dyn Output>, Option<Checkpoint>), Failure> {
+        let session = apply::connect(&self.server, &context.interrupt)?;
+        let (mut link, checkpoint) = TargetLink::open(session, &self.pipeline)?;
+        let two_way = self.config.two_way.as_ref();
+        let arbiter =
+            two_way.map(|two_way| self.arbiter(context, &mut link, two_way)).transpose()?;
+        let batch = Batch::new(link, self.leftovers.lock().trace.take(), arbiter.is_some());
+        let appended = Appended::new(context.notes.clone());
+        let output = MysqlOutput {
+            applier: Applier::new(batch, self.config.on_conflict, arbiter, appended)?,
+            pipeline: self.pipeline.clone(),
+            sources: context.sources.clone(),
+            leftovers: self.leftovers.clone(),
+        };
+        Ok((Box::new(output), checkpoint))
+    }
+
+    fn pairing(&self, context: &OutputContext) -> Option<Box<dyn Pairing>> {
+        Some(Box::new(Partner::new(&self.pipeline, context)?))
+    }
+
+    fn conflicts(&self) -> Result<Vec<Conflict>, Failure> {
+        if self.config.two_way.is_none() {
+            return Ok(Vec::new());
+        }
+        two_way::conflicts::list(
+            &mut apply::connect(&self.server, &Interrupt::default())?,
+            &self.pipeline.name,
+        )
+    }
+}
+
+struct MysqlOutput {
+    applier: Applier,
+    pipeline: Arc<config::Pipeline>,
+    sources: Arc<dyn Sources>,
+    leftovers: Arc<Mutex<Leftovers>>,
+}
+
+impl Output for MysqlOutput {
+    fn write(&mut self, change: Change<'_>, origin: &Origin<'_>) -> Result<(), Failure> {
+        self.applier.write(change, origin)
+    }
+
+    fn is_full(&self) -> bool {
+        self.applier.is_full()
+    }
+
+    fn commit(&mut self, checkpoint: &Checkpoint) -> Result<(), Failure> {
+        self.applier.commit(checkpoint)
+    }
+
+    fn settle(&mut self) -> Result<(), Failure> {
+        self.applier.batch.link.drain()
+    }
+
+    fn keep_alive(&mut self) -> Result<(), Failure> {
+        self.applier.batch.link.keep_alive()
+    }
+
+    fn conflicts(&self) -> u64 {
+        self.applier.batch.link.conflicts
+    }
+
+    fn loader(&self, interrupt: &Interrupt) -> anyhow::Result<Box<dyn Loader>> {
+        let server = &self.applier.batch.link.peek().server;
+        Ok(Box::new(MysqlLoader::open(server, &self.pipeline, &self.sources, interrupt)?))
+    }
+}
+
+impl Drop for MysqlOutput {
+    fn drop(&mut self) {
+        let (trace, local_writes) =
+            (self.applier.batch.next_trace(), self.applier.take_local_writes());
+        *self.leftovers.lock() = Leftovers { trace, local_writes };
+    }
+}

@@ -1,0 +1,102 @@
+//! A pipeline's file in the data directory.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use binrelay_protocol::gtid::GtidSet;
+use parking_lot::{Mutex, MutexGuard};
+use serde::{Deserialize, Serialize};
+
+use crate::disk::Disk;
+use crate::disk::record::{self, Record, as_text};
+use crate::output::{AddedColumns, Notes};
+use crate::status::Fault;
+
+/// What outlives the process.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Saved {
+    pub stopped: bool,
+    /// Why it should not simply be started again, if the hub has stopped it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopped_by: Option<Fault>,
+    #[serde(with = "as_text")]
+    pub skip: GtidSet,
+    pub progress: Progress,
+    /// Only to show until the output is reached.
+    #[serde(default)]
+    pub conflicts: u64,
+    /// Only to show until the output is reached, unless `progress` says that it is the start.
+    #[serde(with = "as_text")]
+    pub applied: GtidSet,
+    /// What the copy left out. It matters at the cut-over, which may be many restarts away.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_copied: Vec<String>,
+    /// By table: the columns that DDL has added since the table's last rows.
+    #[serde(default, skip_serializing_if = "AddedColumns::is_empty")]
+    pub appended: AddedColumns,
+}
+
+impl Record for Saved {
+    const FORMAT: u32 = 1;
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Progress {
+    #[default]
+    New,
+    /// `applied` is what "now" meant when the pipeline first ran.
+    StartResolved,
+    /// The output has had a checkpoint, so one that is missing is lost.
+    Checkpointed,
+}
+
+pub(super) struct SavedFile {
+    disk: Arc<dyn Disk>,
+    /// `None` once another handle has taken the file over.
+    path: Mutex<Option<PathBuf>>,
+    saved: Mutex<Saved>,
+}
+
+impl SavedFile {
+    pub fn open(disk: Arc<dyn Disk>, data_dir: &Path, pipeline: &str) -> io::Result<Self> {
+        let path = data_dir.join(format!("pipeline.{pipeline}.json"));
+        let saved = record::load::<Saved>(&*disk, &path)?.unwrap_or_default();
+        Ok(Self { disk, path: Some(path).into(), saved: saved.into() })
+    }
+
+    /// A change through this reaches the disk only with the next [`Self::save`].
+    pub fn get(&self) -> MutexGuard<'_, Saved> {
+        self.saved.lock()
+    }
+
+    /// Changes what is saved, on disk first. No status waits for the disk meanwhile.
+    pub fn save(&self, change: impl Fn(&mut Saved)) -> io::Result<()> {
+        let path = self.path.lock();
+        let path =
+            path.as_ref().ok_or_else(|| io::Error::other("the pipeline has been replaced"))?;
+        let mut saved = self.get().clone();
+        change(&mut saved);
+        record::save(&*self.disk, path, &saved)?;
+        change(&mut self.get());
+        Ok(())
+    }
+
+    /// Keeps a thread that is late in leaving from overwriting what its successor saves.
+    pub fn close(&self, removes: bool) {
+        if let Some(path) = self.path.lock().take().filter(|_| removes) {
+            drop(self.disk.remove(&path));
+        }
+    }
+}
+
+impl Notes for SavedFile {
+    fn added_columns(&self) -> AddedColumns {
+        self.get().appended.clone()
+    }
+
+    fn set_added_columns(&self, columns: AddedColumns) -> io::Result<()> {
+        self.save(|saved| saved.appended.clone_from(&columns))
+    }
+}

@@ -1,0 +1,60 @@
+//! What a pipeline shows of itself. Nothing here waits for the log's bytes or for the output.
+
+use std::time::Duration;
+
+use binrelay_protocol::gtid::GtidSet;
+
+use super::handle::Handle;
+use super::saved::Progress;
+use crate::log::Log;
+use crate::status;
+use crate::status::pipeline::{PipelineState, PipelineStatus};
+
+impl Handle {
+    pub(super) fn status(&self) -> PipelineStatus {
+        let config = &self.config;
+        let (output, target) = config.output.describe();
+        let pairing = self.connector().pairing(&self.output_context());
+        let saved = self.file.get().clone();
+        let mut status = {
+            let state = self.state();
+            let is_copying = config.copy.is_some() && saved.progress != Progress::Checkpointed;
+            PipelineStatus {
+                name: config.name.clone(),
+                channel: config.channel.clone(),
+                output,
+                target,
+                two_way: pairing.and_then(|pairing| serde_json::to_string(pairing.settings()).ok()),
+                state: match (saved.stopped, state.halted, is_copying) {
+                    (true, ..) => PipelineState::Stopped,
+                    (_, true, _) => PipelineState::Error,
+                    (.., true) => PipelineState::Copying,
+                    _ => PipelineState::Running,
+                },
+                applied: saved.applied,
+                lag: None,
+                transactions_behind: 0,
+                conflicts: saved.conflicts,
+                work: state.work,
+                copy: state.copy.clone(),
+                not_copied: state.copy.as_ref().map_or(saved.not_copied, |it| it.left_out.clone()),
+                near_purge: false,
+                error: saved.stopped_by.or_else(|| state.error.clone()),
+            }
+        };
+        status.near_purge = self.logs.is_near_purge();
+        if let Some(log) = self.hub.logs.get(&config.channel) {
+            status.transactions_behind = log.executed().difference(&status.applied).count();
+            status.lag = self.lag(&log, &status.applied);
+            status.lag.take_if(|_| status.state == PipelineState::Copying);
+        }
+        status
+    }
+
+    fn lag(&self, log: &Log, applied: &GtidSet) -> Option<Duration> {
+        let channel = self.hub.sources.lag(&self.config.channel)?;
+        let Some(oldest) = log.first_commit_after(applied).ok()? else { return channel.current };
+        let now = status::now().saturating_add_signed(channel.clock_offset);
+        Some(Duration::from_micros(now.saturating_sub(oldest)))
+    }
+}

@@ -1,0 +1,90 @@
+//! Which column types take the values of which others.
+
+use binrelay_protocol::event::ColumnType;
+
+use super::Column;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Conversion {
+    /// The bytes mean the same at both ends.
+    None,
+    /// They do, but the target refuses NULL. Left to itself it would store its default.
+    NotNull,
+    /// Another width or signedness.
+    Integer,
+    /// Another length, or another character set.
+    String,
+    /// More digits of a second.
+    Fraction,
+    /// More digits before or after the point.
+    Decimal,
+    /// More members, which take more bytes.
+    Members,
+}
+
+impl Conversion {
+    /// What the source does not log, it is taken to share with the target.
+    pub fn between(source: &Column, target: &Column) -> Option<Self> {
+        use ColumnType as T;
+        let is_alike = source.kind == target.kind;
+        let conversion = match (source.kind, target.kind) {
+            (T::Int { .. }, T::Int { .. }) => {
+                let same_sign = source.unsigned.is_none() || source.unsigned == target.unsigned;
+                if is_alike && same_sign { Self::None } else { Self::Integer }
+            }
+            (from, to) if from.is_string() && to.is_string() => {
+                let same_charset = source.collation.is_none()
+                    || source.collation == target.collation
+                    || source.charset == target.charset;
+                if is_alike && same_charset { Self::None } else { Self::String }
+            }
+            (T::Enum { bytes: from }, T::Enum { bytes: to })
+            | (T::Set { bytes: from }, T::Set { bytes: to }) => {
+                (from <= to && keeps_members(source, target)).then_some(())?;
+                if is_alike { Self::None } else { Self::Members }
+            }
+            _ if is_alike => Self::None,
+            // The server itself reads the formats from before 5.6.4.
+            (T::OldTime, T::Time { .. })
+            | (T::OldDateTime, T::DateTime { .. })
+            | (T::OldTimestamp, T::Timestamp { .. }) => return Some(Self::None),
+            (T::DateTime { digits: from }, T::DateTime { digits: to })
+            | (T::Timestamp { digits: from }, T::Timestamp { digits: to }) => {
+                (from <= to).then_some(Self::Fraction)?
+            }
+            (T::Decimal { scale: from, .. }, T::Decimal { scale: to, .. }) => {
+                (from <= to).then_some(Self::Decimal)?
+            }
+            _ => return None,
+        };
+        let may_be_refused = source.nullable && !target.nullable;
+        Some(if conversion == Self::None && may_be_refused { Self::NotNull } else { conversion })
+    }
+
+    /// Whether an INSERT keeps each value or warns of it, as a copy needs. MySQL warns of a value that
+    /// is out of range or too long, but not of one that it rounds or pads.
+    pub fn is_safe_to_insert(source: &Column, target: &Column) -> bool {
+        use ColumnType as T;
+        let is_safe = match (source.kind, target.kind) {
+            _ if source.sql_type == target.sql_type => return true,
+            (from, _) if from.is_string() && source.is_binary() != target.is_binary() => false,
+            (from, T::Char { .. }) => matches!(from, T::Char { .. }) && !target.is_binary(),
+            (T::Float | T::Double, _) => matches!(&*target.sql_type, "float" | "double"),
+            (T::Geometry, _) => target.sql_type == "geometry",
+            (T::Bit { .. } | T::Time { .. } | T::Vector, _) => false,
+            _ => true,
+        };
+        is_safe && Self::between(source, target).is_some()
+    }
+}
+
+/// Whether each member has the same number at the target, as far as the source names them.
+fn keeps_members(source: &Column, target: &Column) -> bool {
+    let is_same = |(from, to): (&Vec<u8>, &Vec<u8>)| {
+        // information_schema cannot show binary members, nor characters beyond three bytes.
+        let from = source.member_text(from);
+        from.is_none_or(|from| from.as_bytes() == to || from.chars().any(|c| c.len_utf8() == 4))
+    };
+    source.members.len() <= target.members.len()
+        && source.members.iter().zip(&target.members).all(is_same)
+}

@@ -1,0 +1,68 @@
+//! What there is to copy.
+
+use anyhow::Result;
+
+use super::projection::Projection;
+use crate::change::Selection;
+use crate::client::{Grants, Reach, Session};
+use crate::config::FilterRules;
+use crate::ddl::TableName;
+use crate::schema;
+
+pub(crate) struct Catalog {
+    /// Those that are wanted, or have a table that is.
+    pub databases: Vec<String>,
+    /// Those without transactions first, since they are locked. Then the smallest, which are the
+    /// likeliest to see DDL.
+    pub tables: Vec<Projection>,
+    /// What cannot be copied, each with the reason.
+    pub left_out: Vec<String>,
+    /// Of the account that read it.
+    pub grants: Grants,
+}
+
+impl Catalog {
+    pub fn read(session: &mut Session, rules: &FilterRules) -> Result<Self> {
+        let selection = Selection::new(rules);
+        let mut tables = schema::load_all(session, |name| selection.wants(name))?;
+        tables.sort_by_key(|table| (table.is_transactional, table.estimated_rows));
+        let shown = session.rows("SHOW DATABASES")?;
+        let databases = shown.iter().map(|row| row.text(0)).filter(|name| {
+            selection.wants_database(name) || tables.iter().any(|it| it.name.database == *name)
+        });
+        let mut catalog = Self {
+            databases: databases.map(String::from).collect(),
+            tables: tables.into_iter().map(Into::into).collect(),
+            left_out: Vec::new(),
+            grants: Grants::read(session)?,
+        };
+        for pattern in &rules.include_tables {
+            if !catalog.databases.iter().any(|name| pattern.database.matches(name)) {
+                catalog.left_out.push(format!(
+                    "{}.{}: copy_from's user sees no such database; check the name and the grants",
+                    pattern.database, pattern.table
+                ));
+            }
+        }
+        let hiding = catalog.databases.iter().filter(|name| catalog.may_hide_tables(rules, name));
+        let hidden: Vec<_> = hiding.map(|name| Self::hidden("tables", name, "SELECT")).collect();
+        catalog.left_out.extend(hidden);
+        Ok(catalog)
+    }
+
+    pub fn table(&self, name: &TableName) -> Option<&Projection> {
+        self.tables.iter().find(|table| table.name == *name)
+    }
+
+    /// MySQL hides what an account has no privilege on, so only the grants tell that some may be.
+    fn may_hide_tables(&self, rules: &FilterRules, database: &str) -> bool {
+        let mut here = rules.include_tables.iter().filter(|it| it.database.matches(database));
+        let sees_each_table = !rules.include_tables.is_empty()
+            && here.all(|it| self.table(&TableName::new(database, it.table.to_string())).is_some());
+        !sees_each_table && !self.grants.give("SELECT", Reach::AllOf(database))
+    }
+
+    pub fn hidden(kind: &str, database: &str, privilege: &str) -> String {
+        format!("any {kind} in {database} that copy_from's user cannot see; grant {privilege}")
+    }
+}

@@ -1,0 +1,83 @@
+//! Which tables there are to compare.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail, ensure};
+
+use super::Options;
+use super::pair::Pair;
+use crate::client::{Feature, Session};
+use crate::config::TablePattern;
+use crate::ddl::{NameCase, TableName};
+use crate::schema::{self, Table};
+use crate::tables::both;
+
+/// These differ from server to server, so a wildcard does not match them.
+const OWN_DATABASES: [&str; 5] =
+    ["mysql", "sys", "information_schema", "performance_schema", "binrelay"];
+
+pub(super) struct Plan {
+    pub pairs: Vec<Pair>,
+    pub missing: Vec<TableName>,
+    pub extra: Vec<TableName>,
+}
+
+impl Plan {
+    pub fn load(options: &Options, source: &mut Session, target: &mut Session) -> Result<Self> {
+        let sql = "SELECT @@server_uuid, @@hostname, @@port, @@datadir, @@lower_case_table_names";
+        let (ours, theirs) = (source.row(sql)?, target.row(sql)?);
+        ensure!(ours != theirs, "the source and the target are the same server");
+        let fold_case = [ours, theirs].iter().any(|settings| settings.text(4) != "0");
+        let case = if fold_case { NameCase::Lower } else { NameCase::AsWritten };
+        let folded = |name: &TableName| name.clone().in_case(case);
+        let selects = |pattern: &TablePattern, name: &TableName| {
+            let in_any_case = || {
+                let (pattern, name) =
+                    (pattern.to_string().to_lowercase().parse::<TablePattern>(), folded(name));
+                pattern.is_ok_and(|pattern| pattern.matches(&name.database, &name.table))
+            };
+            let reachable = !OWN_DATABASES.contains(&&*name.database)
+                || pattern.database.to_string() == name.database;
+            reachable
+                && (pattern.matches(&name.database, &name.table) || fold_case && in_any_case())
+        };
+        let any = |patterns: &[TablePattern], name: &TableName| {
+            patterns.iter().any(|pattern| selects(pattern, name))
+        };
+        let included = |name: &TableName| any(&options.tables, name);
+        let (ours, theirs) =
+            both(|| schema::load_all(source, included), || schema::load_all(target, included))?;
+
+        let unmatched =
+            |pattern: &&TablePattern| !ours.iter().any(|table| selects(pattern, &table.name));
+        if let Some(pattern) = options.tables.iter().find(unmatched) {
+            bail!(
+                "'{pattern}' matches no table on {}; check its spelling and letter case, and that user {} has SELECT",
+                options.source,
+                options.source.endpoint.user
+            );
+        }
+        let wanted = |table: &Table| !any(&options.exclude_tables, &table.name);
+        let mut theirs: BTreeMap<_, _> =
+            theirs.into_iter().filter(wanted).map(|table| (folded(&table.name), table)).collect();
+        let json_prints_differently =
+            source.has(Feature::JsonTable) != target.has(Feature::JsonTable);
+        let (mut pairs, mut missing) = (Vec::new(), Vec::new());
+        for table in ours.into_iter().filter(wanted) {
+            match theirs.remove(&folded(&table.name)) {
+                Some(twin) => {
+                    pairs.push(Pair::new(&table.into(), &twin.into(), json_prints_differently))
+                }
+                None => missing.push(table.name),
+            }
+        }
+        ensure!(pairs.len() + missing.len() > 0, "--exclude-tables leaves no table to compare");
+        Ok(Self { pairs, missing, extra: theirs.into_values().map(|table| table.name).collect() })
+    }
+
+    pub fn schemas_agree(&self) -> bool {
+        self.missing.is_empty()
+            && self.extra.is_empty()
+            && self.pairs.iter().all(|pair| pair.differences.is_empty())
+    }
+}

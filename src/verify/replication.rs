@@ -1,0 +1,310 @@
+//! How each server follows the other, and waiting until it has caught up.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use binrelay_protocol::code;
+use binrelay_protocol::gtid::{GtidSet, Uuid};
+use binrelay_protocol::link::link_site;
+use parking_lot::Mutex;
+
+use crate::client::{Feature, Row, Session, SqlError};
+
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+/// How long a commit may take to show in `gtid_executed` once its rows are visible.
+const COMMIT_GRACE: Duration = Duration::from_millis(500);
+
+/// A connection that only asks how far a server is.
+pub(super) struct Watch {
+    session: Mutex<Session>,
+    role: &'static str,
+    /// The UUID of logged repairs, whose open transaction is nothing to wait for.
+    pub own_writer: Option<Uuid>,
+}
+
+/// One server following another.
+pub(super) struct Follower {
+    /// Empty for a native replica.
+    pipelines: Vec<Checkpoint>,
+    /// The leader's origins that the follower will never report.
+    ignored: Vec<Uuid>,
+    /// Whether pipelines write to the leader.
+    leader_has_checkpoints: bool,
+    /// Whether the follower may lack an origin for good, as a source does its replica's own.
+    known_origins_only: bool,
+    /// What a wait timed out on. Until the follower has that, nobody waits again.
+    given_up_on: Mutex<Option<GtidSet>>,
+}
+
+/// How the target follows the source, and the source the target.
+#[derive(Default)]
+pub(super) struct Replication {
+    pub forward: Option<Follower>,
+    pub backward: Option<Follower>,
+}
+
+/// A pipeline's row in `binrelay.checkpoint`.
+#[derive(Clone)]
+struct Checkpoint {
+    name: String,
+    link: Uuid,
+    applied: GtidSet,
+    /// Its latest transactions that wrote nothing but this row.
+    idle: GtidSet,
+}
+
+/// What a server says of its replication.
+struct Facts {
+    uuid: String,
+    gtids_on: bool,
+    executed: GtidSet,
+    /// `None` if the user may not ask.
+    channels: Option<Vec<Channel>>,
+    checkpoints: Vec<Checkpoint>,
+}
+
+struct Channel {
+    source_uuid: String,
+    stopped: bool,
+}
+
+impl Watch {
+    pub fn new(session: Session) -> Self {
+        Self { role: session.server.role, session: session.into(), own_writer: None }
+    }
+
+    /// A GTID set that covers every change that a reader has seen so far.
+    ///
+    /// A commit shows its rows and frees its locks just before its GTID counts as executed. Until
+    /// then the GTID is owned, but so is one whose transaction has only begun, and may last long.
+    pub fn position(&self) -> Result<GtidSet> {
+        let start = Instant::now();
+        let committing =
+            self.session.lock().gtid_owned()?.filtered(|tsid| Some(tsid.uuid) != self.own_writer);
+        while !committing.is_empty()
+            && start.elapsed() < COMMIT_GRACE
+            && !self.session.lock().gtid_owned()?.intersection(&committing).is_empty()
+        {
+            pause(start);
+        }
+        Ok(self.session.lock().gtid_executed()?)
+    }
+
+    fn checkpoints(&self) -> Result<Vec<Checkpoint>> {
+        let sql = "SELECT pipeline, link_uuid, applied_gtid_set, busy_sequence + 1, sequence + 1 \
+                   FROM binrelay.checkpoint";
+        let rows = self.session.lock().rows(sql)?;
+        let checkpoints = rows.iter().map(|row| {
+            let link: Uuid = row.text(1).parse()?;
+            let idle = GtidSet::from_ranges([(link.into(), row.number(3)..row.number(4))]);
+            Ok(Checkpoint { name: row.text(0).into(), link, applied: row.text(2).parse()?, idle })
+        });
+        checkpoints
+            .collect::<Result<_>>()
+            .with_context(|| format!("the {}'s binrelay.checkpoint is damaged", self.role))
+    }
+
+    fn facts(&self) -> Result<Facts> {
+        let executed = self.session.lock().gtid_executed()?;
+        let written_by_pipeline =
+            executed.entries().any(|(tsid, _)| link_site(tsid.uuid).is_some());
+        let checkpoints = match self.checkpoints() {
+            Err(error) if SqlError::code_of(&error).is_some_and(code::is_missing_table) => {
+                Vec::new()
+            }
+            Err(error) if SqlError::is_denial(&error) && !written_by_pipeline => Vec::new(),
+            result => result
+                .context("verify must see how far pipelines are: GRANT SELECT ON binrelay.*")?,
+        };
+
+        let mut session = self.session.lock();
+        let identity = session.row("SELECT @@server_uuid, @@gtid_mode")?;
+        // The columns are in the same places under both spellings.
+        let replica = session.features().choose(Feature::ReplicaKeywords, "REPLICA", "SLAVE");
+        let status = session.rows(format!("SHOW {replica} STATUS"));
+        let channel = |row: &Row| Channel {
+            source_uuid: row.text(40).into(),
+            stopped: row.text(10) == "No" || row.text(11) == "No",
+        };
+        let channels = match status {
+            Err(error) if error.code().is_some_and(code::is_denial) => None,
+            status => Some(status?.iter().map(channel).collect()),
+        };
+        Ok(Facts {
+            uuid: identity.text(0).into(),
+            gtids_on: identity.text(1) == "ON",
+            executed,
+            channels,
+            checkpoints,
+        })
+    }
+}
+
+impl Facts {
+    /// A channel that is still trying for its first login could be to anybody.
+    fn may_replicate_straight_from(&self, other: &Self) -> bool {
+        self.channels.iter().flatten().any(|channel| {
+            channel.source_uuid == other.uuid
+                || (channel.source_uuid.is_empty() && !channel.stopped)
+        })
+    }
+}
+
+impl Replication {
+    /// Finds out how the servers follow each other. `only` names the forward pipelines that matter.
+    pub fn detect(source: &Watch, target: &Watch, only: &[String]) -> Result<Self> {
+        let (source, target) = (source.facts()?, target.facts()?);
+        let is_replica = target.channels.as_ref().is_some_and(|channels| !channels.is_empty());
+        ensure!(
+            source.gtids_on || !is_replica,
+            "the source has gtid_mode off, so there is no telling when the target has caught up; \
+             turn it on, or compare the servers as they stand with --no-wait"
+        );
+
+        let (mut forward, mut backward) =
+            (Follower::detect(&source, &target), Follower::detect(&target, &source));
+        let (forward_origins, backward_origins) = (origins(&forward), origins(&backward));
+        if let Some(link) = &mut backward {
+            link.ignored = forward_origins;
+            link.known_origins_only =
+                link.is_native() && !source.may_replicate_straight_from(&target);
+        }
+        if let Some(link) = &mut forward {
+            link.ignored = backward_origins;
+            link.pipelines.retain(|pipeline| only.is_empty() || only.contains(&pipeline.name));
+        }
+        let pipelines = || forward.iter().flat_map(|link| &link.pipelines);
+        if let Some(name) =
+            only.iter().find(|name| pipelines().all(|pipeline| pipeline.name != **name))
+        {
+            bail!("no pipeline named '{name}' writes from the source to the target");
+        }
+        Ok(Self { forward, backward })
+    }
+}
+
+impl Follower {
+    fn detect(leader: &Facts, follower: &Facts) -> Option<Self> {
+        let has_leaders_origin =
+            |set: &GtidSet| set.entries().any(|(tsid, _)| leader.executed.has_origin(tsid.uuid));
+        // A pipeline that writes to the leader has its checkpoint on the leader's replicas too.
+        let pipelines = follower.checkpoints.iter().filter(|pipeline| {
+            !leader.executed.has_origin(pipeline.link)
+                && (pipeline.applied.is_empty() || has_leaders_origin(&pipeline.applied))
+        });
+        let pipelines: Vec<_> = pipelines.cloned().collect();
+
+        let related = has_leaders_origin(&follower.executed);
+        let (native, stopped) = match &follower.channels {
+            Some(channels) => (
+                (related && !channels.is_empty()) || follower.may_replicate_straight_from(leader),
+                channels.iter().all(|channel| channel.stopped),
+            ),
+            None => (related, false),
+        };
+        // Nothing is gained by waiting for a replica that is stopped.
+        let given_up_on = (pipelines.is_empty() && stopped).then(|| leader.executed.clone());
+        (native || !pipelines.is_empty()).then(|| Self {
+            pipelines,
+            ignored: Vec::new(),
+            leader_has_checkpoints: !leader.checkpoints.is_empty(),
+            known_origins_only: false,
+            given_up_on: Mutex::new(given_up_on),
+        })
+    }
+
+    pub fn is_native(&self) -> bool {
+        self.pipelines.is_empty()
+    }
+
+    /// The UUID under which one of its pipelines commits.
+    pub fn link_uuid(&self) -> Option<Uuid> {
+        self.pipelines.first().map(|pipeline| pipeline.link)
+    }
+
+    /// In words, for the report.
+    pub fn describe(&self) -> String {
+        let names: Vec<_> = self.pipelines.iter().map(|pipeline| pipeline.name.as_str()).collect();
+        if self.is_native() {
+            "as a replica".into()
+        } else {
+            format!("through pipeline {}", names.join(", "))
+        }
+    }
+
+    /// Waits until `follower` has dealt with all that `leader` has now. If time runs out, returns
+    /// what it lacks.
+    pub fn wait(
+        &self,
+        leader: &Watch,
+        follower: &Watch,
+        deadline: Instant,
+    ) -> Result<Option<GtidSet>> {
+        let mut position = leader.position()?;
+        if self.leader_has_checkpoints && !self.is_native() {
+            // A pipeline does not answer another's idle checkpoints with one of its own.
+            for checkpoint in leader.checkpoints()? {
+                position = position.difference(&checkpoint.idle);
+            }
+        }
+        let start = Instant::now();
+        loop {
+            let lacking = self.lacking(follower, &position)?;
+            if lacking.is_empty() {
+                return Ok(None);
+            }
+            if Instant::now() >= deadline {
+                return Ok(Some(lacking));
+            }
+            pause(start);
+        }
+    }
+
+    /// As [`wait`](Self::wait), but a follower that has timed out does not hold up every chunk.
+    pub fn wait_unless_stuck(
+        &self,
+        leader: &Watch,
+        follower: &Watch,
+        timeout: Duration,
+    ) -> Result<Option<GtidSet>> {
+        let given_up_on = self.given_up_on.lock().clone();
+        let stuck = match given_up_on {
+            Some(set) => !self.lacking(follower, &set)?.is_empty(),
+            None => false,
+        };
+        let deadline = Instant::now() + if stuck { Duration::ZERO } else { timeout };
+        let lacking = self.wait(leader, follower, deadline)?;
+        if !stuck {
+            *self.given_up_on.lock() = lacking.clone();
+        }
+        Ok(lacking)
+    }
+
+    fn lacking(&self, follower: &Watch, position: &GtidSet) -> Result<GtidSet> {
+        let executed = follower.session.lock().gtid_executed()?;
+        let needed = position.difference(&executed).filtered(|tsid| {
+            !self.ignored.contains(&tsid.uuid)
+                && (!self.known_origins_only || executed.has_origin(tsid.uuid))
+        });
+        if self.is_native() {
+            return Ok(needed);
+        }
+        let mut checkpoints = follower.checkpoints()?;
+        checkpoints.retain(|now| self.pipelines.iter().any(|pipeline| pipeline.link == now.link));
+        ensure!(
+            checkpoints.len() == self.pipelines.len(),
+            "a pipeline's checkpoint is gone; run verify again"
+        );
+        let lacks = checkpoints.iter().map(|checkpoint| needed.difference(&checkpoint.applied));
+        Ok(lacks.fold(GtidSet::new(), |all, lacks| all.union(&lacks)))
+    }
+}
+
+fn origins(link: &Option<Follower>) -> Vec<Uuid> {
+    link.iter().flat_map(|link| &link.pipelines).map(|pipeline| pipeline.link).collect()
+}
+
+/// Polls quickly at first, and then less and less.
+fn pause(start: Instant) {
+    std::thread::sleep((start.elapsed() / 8).min(LONGEST_PAUSE));
+}
