@@ -317,3 +317,22 @@ fn retention_keeps_what_is_unacknowledged_or_undecided_and_the_size_cap_is_repor
     assert_refused(&mut session, "FETCH 9 FROM s", &["purged", "create the subscription anew"]);
     assert_refused(&mut session, "CREATE SUBSCRIPTION t FROM GTID_SET ''", &["purged"]);
 }
+
+#[test]
+fn a_fetch_waits_for_a_fraction_of_a_second_and_learns_that_the_hub_stops() {
+    let (_source, mut hub) = shop("");
+    let mut consumer = hub.session();
+    consumer.exec("CREATE SUBSCRIPTION s FROM NOW");
+    let started = std::time::Instant::now();
+    expect(&mut consumer, "FETCH 1 FROM s WAIT 0.5", "");
+    assert!(started.elapsed().as_millis() >= 500, "{:?}", started.elapsed());
+
+    let waiting = std::thread::spawn(move || consumer.try_query("FETCH 1 FROM s WAIT 600"));
+    wait_until("it waits", || {
+        hub.query("SHOW PROCESSLIST").iter().filter(|row| &row["Command"] == "Query").count() == 2
+    });
+    hub.stop();
+    let error = waiting.join().unwrap().unwrap_err();
+    assert!(!error.message.contains("reset"), "{}", error.message);
+    assert_eq!(error.code, 1053, "{}", error.message);
+}

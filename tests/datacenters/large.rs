@@ -36,6 +36,33 @@ fn status_does_not_read_the_transaction_that_a_reader_is_inside() {
 }
 
 #[test]
+fn status_does_not_read_the_transaction_that_a_pipeline_or_a_subscription_is_before() {
+    let [source, target] = Mysql::start_all([V8_4, V8_4]);
+    create_table(&source);
+    let output = format!("type = 'mysql'\nurl = '{}'", target.admin_url());
+    let hub = hub_with(
+        &source.repl_url(),
+        &format!("[[pipeline]]\nname = 'p'\n[pipeline.output]\n{output}"),
+    );
+    hub.wait_for(&source.gtid_executed());
+    wait_until("it is applied", || hub.row("SHOW PIPELINES").number("Transactions_Behind") == 0);
+    hub.exec("STOP PIPELINE p");
+    hub.exec("CREATE SUBSCRIPTION s FROM NOW");
+    insert(&source, 1, 30_000_000);
+    hub.wait_for(&source.gtid_executed());
+    // Once this is served, the large one is in the index.
+    insert(&source, 1, 10);
+    hub.wait_for(&source.gtid_executed());
+
+    let segment = File::options().write(true).open(hub.segments("main").pop().unwrap()).unwrap();
+    segment.write_all_at(b"y", 29_000_000).unwrap();
+    for statement in ["SHOW PIPELINES", "SHOW SUBSCRIPTIONS"] {
+        assert!(hub.row(statement).get("Lag_Ms").is_some(), "{statement}");
+    }
+    assert!(!hub.log().contains("damaged"));
+}
+
+#[test]
 fn an_index_stays_small_with_ten_thousand_gaps() {
     let [source, replica] = Mysql::start_all([V8_4, V8_4]);
     let hub = hub_with(&source.repl_url(), "");

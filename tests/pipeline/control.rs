@@ -96,3 +96,22 @@ fn a_mistake_in_an_output_is_reported_with_its_line() {
     let exited = Hub::builder(BINRELAY).config(toml).try_start().unwrap_err();
     assert_says(&exited.log, &["line 16", "the nearest here is `on_conflict`"]);
 }
+
+#[test]
+fn a_stop_is_not_lost_to_a_reload_that_changes_the_pipeline() {
+    let [source, target] = Mysql::start_all([V8_4, V8_4]);
+    let toml = |round: u64| {
+        let keys = format!("exclude_tables = ['other.t{round}']");
+        config(&source, &pipeline(&target.admin_url(), &keys, ""))
+    };
+    let mut hub = Hub::with_config(BINRELAY, &toml(0));
+    let mut admin = hub.session();
+    for round in 1..=60 {
+        admin.exec("START PIPELINE p");
+        hub.reload(&toml(round));
+        std::thread::sleep(std::time::Duration::from_micros(round % 20 * 500));
+        admin.exec("STOP PIPELINE p");
+        wait_until("it has reloaded", || hub.log().matches("reloaded the").count() as u64 == round);
+        assert_eq!(&admin.row("SHOW PIPELINES")["State"], "stopped", "round {round}");
+    }
+}

@@ -420,3 +420,18 @@ fn keys_that_contradict_each_other_are_refused() {
         assert_says(&Hub::builder(BINRELAY).config(toml).try_start().unwrap_err().log, &[words]);
     }
 }
+
+#[test]
+fn a_reload_leaves_the_site_of_a_pipeline_as_it_is() {
+    let mut sites = two_sites(V8_4, TRUSTED, "CREATE TABLE t (id INT PRIMARY KEY)");
+    let west = &mut sites[1];
+    let settings = west.hub.row("SHOW PIPELINES")["Two_Way"].to_owned();
+
+    west.hub.reload(&site_config("north", west.other, &west.mysql, &west.link, TRUSTED));
+    west.hub.wait_for_log("reloaded the configuration");
+
+    assert_says(&west.hub.log(), &["site takes effect only at a restart"]);
+    assert_eq!(&west.hub.row("SHOW PIPELINES")["Two_Way"], settings);
+    west.exec("INSERT INTO t VALUES (1)");
+    assert_converged(&sites);
+}

@@ -55,6 +55,18 @@ fn old_tls_falls_back_upstream_and_is_explained_downstream() {
     let hub = hub_with(&source.repl_url(), "");
     hub.wait_for(&source.gtid_executed());
     hub.wait_for_log("so the link is in plain text");
+    let mut verify = Command::new(crate::BINRELAY);
+    verify.args([
+        "verify",
+        "--tables",
+        "d.*",
+        "--source",
+        &source.admin_url(),
+        "--target",
+        &source.admin_url(),
+    ]);
+    let said = String::from_utf8(verify.output().unwrap().stderr).unwrap();
+    assert!(said.contains("so the link is in plain text"), "{said}");
     let strict = hub_with(&source.repl_url(), "ssl_mode = 'required'");
     wait_until("TLS is refused", || {
         strict.row("SHOW REPLICA STATUS")["Last_IO_Error"].contains("TLS 1.2 or later")

@@ -78,3 +78,22 @@ fn what_cannot_be_checked_exits_with_2_and_says_why() {
     link.cut_after(link.bytes_to_client() * 3 / 4);
     finish(&mut through_link).exits(2).says("the target");
 }
+
+#[test]
+fn a_cut_in_the_tls_handshake_does_not_lead_to_plain_text() {
+    let [source, target] = Mysql::start_all([V8_4, V8_4]);
+    for server in [&source, &target] {
+        server.exec(NUMBERS);
+        server.exec("SET GLOBAL require_secure_transport = ON");
+    }
+    let link = Proxy::to(source.port());
+    // Past the greeting, and within the server's certificate.
+    link.cut_after(300);
+    let ran = finish(&mut command(
+        &link.url_for(&source.admin_url()),
+        &target.admin_url(),
+        "--tables d.*",
+    ));
+    assert!(!link.fault_pending());
+    ran.exits(0).says("Compared 2 tables");
+}
