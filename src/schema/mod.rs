@@ -7,6 +7,7 @@ mod column;
 mod conversion;
 mod definition;
 mod load;
+pub(crate) mod spec;
 
 use std::fmt;
 
