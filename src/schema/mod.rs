@@ -5,6 +5,7 @@
 
 mod column;
 mod conversion;
+mod declared;
 mod definition;
 mod load;
 pub(crate) mod spec;
