@@ -5,7 +5,6 @@
 
 mod charset;
 pub mod code;
-mod collation;
 pub mod event;
 pub mod gtid;
 pub mod link;
@@ -18,6 +17,5 @@ pub mod wire;
 pub mod write;
 
 pub use charset::Charset;
-pub use collation::Collation;
 pub use read::Malformed;
 pub use version::ServerVersion;

@@ -35,6 +35,10 @@ pub(crate) struct TableRows<'a> {
 }
 
 impl<'a> TableRows<'a> {
+    pub(super) fn with_table(self, table: &'a Arc<MappedTable>) -> Self {
+        Self { table, ..self }
+    }
+
     pub fn changes(&self) -> Result<RowChanges<'a>, Error> {
         RowChanges::new(self.table, &self.rows)
     }

@@ -36,8 +36,8 @@ impl TableFormat {
         if let Some(problem) = mapped.problem {
             return Err(problem.into());
         }
-        if !mapped.has_names {
-            return Err(Error::NoColumnNames(mapped.to_string()));
+        if let Some(column) = mapped.doubtful_columns.first() {
+            return Err(Error::DoubtfulMembers(format!("{}.{column}", mapped.name)));
         }
         let columns = mapped.columns.iter().map(ColumnFormat::new).collect::<Result<_, _>>()?;
         Ok(Self { table: mapped.table.clone(), columns })

@@ -1,5 +1,7 @@
 //! The tables that Table_map events give ids to.
 
+use crate::log::Position;
+use crate::schema::history::{Describer, History, HistoryError};
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::ops::Deref;
@@ -104,5 +106,41 @@ impl<T> PerTable<T> {
             other => other.insert_entry((table.clone(), work_out()?)),
         };
         Ok(&entry.into_mut().1)
+    }
+}
+
+/// Tables that were logged without names, as the history names them.
+pub(super) struct Names {
+    describer: Describer,
+    tables: PerTable<Arc<MappedTable>>,
+}
+
+impl Names {
+    pub fn new(history: Arc<History>) -> Self {
+        Self { describer: Describer::new(history), tables: PerTable::default() }
+    }
+
+    pub fn history(&self) -> &History {
+        &self.describer.history
+    }
+
+    /// For the transaction that starts at `at`.
+    #[inline]
+    pub fn of<'a>(
+        &'a mut self,
+        logged: &'a Arc<MappedTable>,
+        at: Position,
+    ) -> Result<&'a Arc<MappedTable>, HistoryError> {
+        if logged.problem.is_some() {
+            return Ok(logged);
+        }
+        // A Table_map can stay the same across DDL, if the source was restarted or replaced.
+        if !self.describer.move_to(at)? {
+            self.tables = PerTable::default();
+        }
+        self.tables.get_or_try(logged, || {
+            let table = self.describer.describe(logged, at)?;
+            Ok(Arc::new(MappedTable { table, ..MappedTable::clone(logged) }))
+        })
     }
 }

@@ -67,10 +67,11 @@ pub(crate) enum Error {
     #[error("it has text in collation {0}, which this binrelay does not know; upgrade it")]
     UnknownCollation(u16),
     #[error(
-        "its rows of {0} were logged without column names; at the source, which must be MySQL 8.0 \
-         or later, run SET PERSIST binlog_row_metadata = FULL, which mends later transactions only"
+        "the source shows a member of {0} with '?', which may stand for an emoji, and the log has no members; at \
+         the source, redefine the column with ALTER TABLE ... MODIFY, or set binlog_row_metadata = FULL. Either \
+         mends later transactions only"
     )]
-    NoColumnNames(String),
+    DoubtfulMembers(String),
     #[error(
         "it changes {0} with a statement in place of rows; at the source, keep binlog_format = ROW \
          in every session"

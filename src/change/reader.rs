@@ -1,5 +1,7 @@
 //! The one reader from the log to changes. It can say at any moment where it would start again.
 
+use super::mapped::Names;
+use crate::schema::history::{History, HistoryError};
 use std::sync::Arc;
 
 use binrelay_protocol::event::FormatDescription;
@@ -12,7 +14,7 @@ use super::mapped::PerTable;
 use super::statement::{Ending, Setup, Statement};
 use super::{Change, Error, sql};
 use crate::config::FilterRules;
-use crate::ddl::{self, NameCase, TableName};
+use crate::ddl::{self, TableName};
 use crate::disk::record::as_text;
 use crate::filter::{self, Audience, Filter, Verdict};
 use crate::log::{self, Cursor, Log, Segment};
@@ -60,6 +62,9 @@ pub(crate) trait Wanted {
 
     fn table(&self, name: &TableName) -> bool;
 
+    /// Whether rows that were logged without names must get them from the history.
+    fn needs_names(&self) -> bool;
+
     /// An error gives the cause, then the fix.
     fn statement(&self, statement: &Statement<'_>) -> Result<Verdict, String>;
 }
@@ -70,9 +75,23 @@ pub(crate) enum ReadError {
     Log(#[from] log::Error),
     #[error("cannot deliver {0}: {1}")]
     Transaction(Gtid, String),
+    /// A table's definition is lacking, for now or for good.
+    #[error("cannot deliver {0}: {1}")]
+    Undefined(Gtid, String),
+    /// It is on its way, and the same step can be taken again.
+    #[error("{0}")]
+    Waiting(String),
 }
 
 impl ReadError {
+    fn of_history(gtid: Gtid, error: HistoryError) -> Self {
+        match error {
+            HistoryError::Log(error) => error.into(),
+            HistoryError::Waiting(what) => Self::Waiting(what),
+            HistoryError::Unknown(problem) => Self::Undefined(gtid, problem),
+        }
+    }
+
     pub fn blame<E: ToString>(gtid: Gtid) -> impl FnOnce(E) -> Self {
         move |cause| Self::Transaction(gtid, cause.to_string())
     }
@@ -113,13 +132,12 @@ impl Found<'_> {
     }
 }
 
-/// After an error, only [`Self::position`] means anything.
+/// After an error other than [`ReadError::Waiting`], only [`Self::position`] means anything.
 pub(crate) struct Reader<W> {
     pub wanted: W,
     log: Arc<Log>,
     cursor: Cursor,
-    /// Asked at each statement, since a new channel may not know it yet.
-    name_case: Box<dyn Fn() -> NameCase + Send>,
+    names: Names,
     filter: Option<Filter>,
     tables: PerTable<bool>,
     done: GtidSet,
@@ -135,6 +153,8 @@ struct Open {
     /// The first change that has not been taken.
     next: Within,
     row_offset: Option<usize>,
+    /// The decoder stands at an event that has not been handed on.
+    is_held: bool,
     commit_time: u64,
     segment: Arc<Segment>,
     len: usize,
@@ -148,19 +168,15 @@ struct Open {
 }
 
 impl<W: Wanted> Reader<W> {
-    pub fn open(
-        log: &Arc<Log>,
-        from: Position,
-        wanted: W,
-        name_case: impl Fn() -> NameCase + Send + 'static,
-    ) -> log::Result<Self> {
+    pub fn open(history: Arc<History>, from: Position, wanted: W) -> log::Result<Self> {
+        let (log, name_case) = (history.log.clone(), history.name_case());
         let filter = Filter::new(wanted.rules(), Audience::Hub);
         Ok(Self {
             wanted,
             log: log.clone(),
             cursor: log.cursor_after(&from.done)?,
-            filter: filter.map(|filter| filter.with_name_case(name_case())),
-            name_case: Box::new(name_case),
+            filter: filter.map(|filter| filter.with_name_case(name_case)),
+            names: Names::new(history),
             tables: PerTable::default(),
             done: from.done,
             undecided: from.undecided,
@@ -243,6 +259,7 @@ impl<W: Wanted> Reader<W> {
         self.open = Some(Open {
             next: resumed.unwrap_or(Within { gtid, holder, event: 0, row: 0 }),
             row_offset: None,
+            is_held: false,
             commit_time: transaction.commit_time(),
             segment,
             len,
@@ -286,8 +303,9 @@ impl<W: Wanted> Reader<W> {
             Some((cursor, len)) => (cursor, *len),
             None => (&mut self.cursor, open.len),
         };
+        let at = cursor.position();
         let bytes = &cursor.available().map_err(ReadError::from)?[..len];
-        if open.row_offset.is_none() {
+        if open.row_offset.is_none() && !std::mem::take(&mut open.is_held) {
             self.decoder.advance(bytes).map_err(ReadError::blame(gtid))?;
         }
         let Some(item) = self.decoder.current(bytes).map_err(ReadError::blame(gtid))? else {
@@ -310,7 +328,13 @@ impl<W: Wanted> Reader<W> {
                 if !(is_wanted || is_checkpoint && self.wanted.follows_checkpoints()) {
                     return Ok(());
                 }
-                let (change, row) = (Change::Rows(rows), &mut next.row);
+                let table = if is_checkpoint || rows.table.has_names || !self.wanted.needs_names() {
+                    rows.table
+                } else {
+                    let named = self.names.of(rows.table, at).inspect_err(|_| open.is_held = true);
+                    named.map_err(|error| ReadError::of_history(gtid, error))?
+                };
+                let (change, row) = (Change::Rows(rows.with_table(table)), &mut next.row);
                 return take(Found { change, gtid, commit_time, format, row, row_offset });
             }
             _ if open.is_removed || next.row > 0 => return Ok(()),
@@ -327,7 +351,7 @@ impl<W: Wanted> Reader<W> {
         let mut statement = Statement {
             query,
             header,
-            parsed: &ddl::Statement::logged(&query, (self.name_case)()),
+            parsed: &ddl::Statement::logged(&query, self.names.history().name_case()),
             setup: &[],
             ending: *open.ending.get_or_insert_with(|| Ending::of(bytes)),
             stands_alone: next.event == FIRST_STATEMENT,

@@ -96,6 +96,10 @@ impl Wanted for Scope {
         false
     }
 
+    fn needs_names(&self) -> bool {
+        true
+    }
+
     fn table(&self, name: &TableName) -> bool {
         self.wants(name)
     }

@@ -16,6 +16,7 @@ pub(crate) struct Selection {
     /// The databases that are left out whatever `rules` say.
     reserved: Vec<&'static str>,
     follows_checkpoints: bool,
+    needs_names: bool,
 }
 
 impl Selection {
@@ -25,13 +26,19 @@ impl Selection {
         };
         let system = SYSTEM_DATABASES.into_iter().filter(|database| !is_asked_for(database));
         let reserved = system.chain([filter::CHECKPOINT.0]).collect();
-        Self { rules: rules.clone(), reserved, follows_checkpoints: false }
+        Self { rules: rules.clone(), reserved, follows_checkpoints: false, needs_names: true }
     }
 
     /// Also reads the rows in which other pipelines keep their checkpoints.
     #[must_use]
     pub fn with_checkpoints(self) -> Self {
         Self { follows_checkpoints: true, ..self }
+    }
+
+    /// Takes rows as they were logged, with or without names.
+    #[must_use]
+    pub fn unnamed(self) -> Self {
+        Self { needs_names: false, ..self }
     }
 
     pub fn wants(&self, name: &TableName) -> bool {
@@ -52,6 +59,10 @@ impl Wanted for Selection {
 
     fn follows_checkpoints(&self) -> bool {
         self.follows_checkpoints
+    }
+
+    fn needs_names(&self) -> bool {
+        self.needs_names
     }
 
     fn table(&self, name: &TableName) -> bool {

@@ -1,5 +1,6 @@
 //! `binrelay check`: the configuration, then each source and target. It changes nothing.
 
+use crate::schema;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::thread;
@@ -106,7 +107,8 @@ fn check_channel(config: &Config, channel: &Channel) -> Subject {
     // What is not settled yet will be made at random, and so clashes with nothing.
     let hub = (id.is_some() || uuid.is_some())
         .then(|| (id.unwrap_or(u32::MAX), uuid.unwrap_or_default()));
-    let findings = source::check(channel, hub, &config.data_dir);
+    let mut findings = source::check(channel, hub, &config.data_dir);
+    findings.extend(schema::history::check(channel));
     Subject { name: format!("channel {}", channel.name), findings }
 }
 

@@ -12,8 +12,6 @@ pub(crate) enum Feature {
     CommitTimestamps,
     LockNowait,
     TruncatedFractions,
-    /// `binlog_row_metadata`.
-    ColumnNames,
     PartialJsonUpdates,
     /// JSON_TABLE, empty names in paths, and 1.0 printed as such.
     JsonTable,
@@ -38,8 +36,6 @@ pub(crate) enum Feature {
     SetAnyDefiner,
     /// A TIME over 32 hours stays the same in JSON.
     LongJsonTimes,
-    /// REFERENCES in a column's definition makes a foreign key.
-    InlineReferences,
     /// Unless `innodb_native_foreign_keys` is on.
     LoggedCascades,
 }
@@ -58,7 +54,7 @@ impl Features {
             F::GtidEvents => (5, 7, 0),
             F::DataDictionary => (8, 0, 0),
             F::CommitTimestamps | F::LockNowait | F::TruncatedFractions => (8, 0, 1),
-            F::ColumnNames | F::PartialJsonUpdates => (8, 0, 3),
+            F::PartialJsonUpdates => (8, 0, 3),
             F::JsonTable => (8, 0, 4),
             F::SessionVariablesAdmin => (8, 0, 14),
             F::TableDefaults | F::SystemUser | F::GroupFunctions => (8, 0, 16),
@@ -68,7 +64,7 @@ impl Features {
             F::GeneratedInvisibleKeys => (8, 0, 30),
             F::HexadecimalDefaults | F::TimestampOffsets => (8, 0, 33),
             F::BinaryLogKeywords | F::SetAnyDefiner => (8, 2, 0),
-            F::LongJsonTimes | F::InlineReferences => (9, 0, 0),
+            F::LongJsonTimes => (9, 0, 0),
             F::LoggedCascades => (9, 6, 0),
         };
         self.0 >= Some(ServerVersion(major, minor, patch))

@@ -2,8 +2,10 @@
 
 use super::{Session, SqlError};
 
+#[derive(Debug)]
 pub(crate) struct Grants(Vec<Grant>);
 
+#[derive(Debug)]
 struct Grant {
     privileges: Vec<String>,
     /// With LIKE's wildcards. `None` is every database.

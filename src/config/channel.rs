@@ -22,6 +22,8 @@ pub(crate) struct Channel {
     pub name: String,
     /// In order of preference; never empty.
     pub sources: Vec<Endpoint>,
+    /// Where definitions are read, if not at the source with its account.
+    pub read_from: Option<Endpoint>,
     pub start: Start,
     pub tls: ClientTls,
     pub compression: Compression,
@@ -43,6 +45,7 @@ impl Channel {
         Self {
             name: name.into(),
             sources,
+            read_from: None,
             start: Start::Earliest,
             tls: ClientTls::default(),
             compression: Compression::None,
@@ -153,6 +156,9 @@ pub(super) struct ChannelTable {
     source: List<Endpoint>,
     password_file: Option<PathBuf>,
     password_env: Option<String>,
+    read_from: Option<Endpoint>,
+    read_password_file: Option<PathBuf>,
+    read_password_env: Option<String>,
     start: Option<Start>,
     ssl_mode: Option<SslMode>,
     ssl_ca: Option<PathBuf>,
@@ -180,10 +186,20 @@ impl ChannelTable {
         let identity =
             values::key_pair(folder, ("ssl_cert", self.ssl_cert), ("ssl_key", self.ssl_key))?;
         let default = Channel::new(&self.name.0, sources.collect::<Result<_, _>>()?);
+        let read_password = Secret::indirect(
+            "read_password",
+            folder,
+            self.read_password_file,
+            self.read_password_env,
+        )?;
+        if read_password.is_some() && self.read_from.is_none() {
+            return Err("`read_password_file` and `read_password_env` need `read_from`".into());
+        }
         let retain_size = self.retain_size.map(|size| size.0);
         // The open segment is never purged, so under a small cap the default must shrink.
         let fitting_size = retain_size.map_or(u64::MAX, |cap| (cap / 4).max(MIN_SEGMENT_SIZE));
         let channel = Channel {
+            read_from: self.read_from.map(|it| it.with_password(read_password)).transpose()?,
             start: self.start.unwrap_or(default.start),
             tls: ClientTls::new(self.ssl_mode, self.ssl_ca.map(|ca| folder.join(ca)), identity)?,
             compression: self.compression.unwrap_or(default.compression),

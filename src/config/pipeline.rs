@@ -31,6 +31,14 @@ impl Pipeline {
         }
     }
 
+    /// `None` if it cannot do without names.
+    pub fn match_columns(&self) -> Option<MatchColumns> {
+        match &self.output {
+            Output::Mysql(mysql) if mysql.two_way.is_none() => Some(mysql.match_columns),
+            _ => None,
+        }
+    }
+
     /// Those whose logs it reads.
     pub fn channels(&self) -> impl Iterator<Item = &str> {
         [&self.channel]
@@ -61,7 +69,16 @@ pub(crate) struct MysqlOutput {
     pub target: Endpoint,
     pub tls: ClientTls,
     pub on_conflict: OnConflict,
+    pub match_columns: MatchColumns,
     pub two_way: Option<TwoWay>,
+}
+
+choice! {
+    /// How columns are paired where the log has no names.
+    enum MatchColumns {
+        Name = "name",
+        Position = "position",
+    }
 }
 
 choice! {
@@ -121,6 +138,7 @@ pub(super) struct MysqlTable {
     ssl_cert: Option<PathBuf>,
     ssl_key: Option<PathBuf>,
     on_conflict: Option<OnConflict>,
+    match_columns: Option<MatchColumns>,
     origin_site: Option<Name>,
     local_channel: Option<String>,
     trusted_site: Option<Name>,
@@ -184,11 +202,19 @@ impl MysqlTable {
         let password = Secret::indirect("password", folder, self.password_file, self.password_env)?;
         let identity =
             values::key_pair(folder, ("ssl_cert", self.ssl_cert), ("ssl_key", self.ssl_key))?;
+        let (two_way, match_columns) =
+            (two_way.check(on_conflict, around)?, self.match_columns.unwrap_or(MatchColumns::Name));
+        if two_way.is_some() && match_columns == MatchColumns::Position {
+            return Err(
+                "a two-way pipeline needs the names of columns; remove `match_columns`".into()
+            );
+        }
         Ok(MysqlOutput {
             target: self.url.with_password(password)?,
             tls: ClientTls::new(self.ssl_mode, self.ssl_ca.map(|ca| folder.join(ca)), identity)?,
             on_conflict,
-            two_way: two_way.check(on_conflict, around)?,
+            match_columns,
+            two_way,
         })
     }
 }

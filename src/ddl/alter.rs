@@ -41,8 +41,7 @@ pub(crate) enum Clause {
         visible: bool,
     },
     DropForeignKey(String),
-    DropCheck(String),
-    /// It names a check, a unique key or a foreign key.
+    /// DROP CHECK, or DROP CONSTRAINT, which can name a key too.
     DropConstraint(String),
     SetEnforced {
         check: String,
@@ -199,9 +198,7 @@ impl Parser<'_> {
             Clause::DropIndex(column_name(tokens)?)
         } else if tokens.eat("FOREIGN KEY") {
             Clause::DropForeignKey(column_name(tokens)?)
-        } else if tokens.eat("CHECK") {
-            Clause::DropCheck(tokens.name()?)
-        } else if tokens.eat("CONSTRAINT") {
+        } else if tokens.eat_any(&["CHECK", "CONSTRAINT"]) {
             Clause::DropConstraint(tokens.name()?)
         } else {
             tokens.eat("COLUMN");
@@ -253,15 +250,6 @@ impl Parser<'_> {
 }
 
 impl Clause {
-    /// The old name and the new one, if they differ.
-    pub fn renamed_column(&self) -> Option<(&str, &str)> {
-        match self {
-            Self::Change { from, to, .. } if *from != to.name => Some((from, &to.name)),
-            Self::RenameColumn { from, to } => Some((from, to)),
-            _ => None,
-        }
-    }
-
     /// The name that it gives a column which is new or had another.
     pub fn column_named(&self) -> Option<&str> {
         match self {

@@ -1,17 +1,13 @@
 //! The definitions of indexes, foreign keys and checks.
 
-use serde::{Deserialize, Serialize};
-
 use super::Expression;
 use super::column::column_name;
 use super::tokens::Tokens;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum IndexKind {
     Primary,
     Unique,
-    #[default]
     Plain,
     Fulltext,
     Spatial,
@@ -31,14 +27,12 @@ pub(crate) struct IndexDefinition {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum IndexPart {
     Column { name: String, prefix: Option<u32>, descending: bool },
-    Expression { expression: Expression, descending: bool },
+    Expression(Expression),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct ForeignKey {
     pub name: Option<String>,
-    /// What follows FOREIGN KEY.
-    pub index_name: Option<String>,
     pub columns: Vec<String>,
     /// `None` is the child's.
     pub parent_database: Option<String>,
@@ -48,11 +42,9 @@ pub(crate) struct ForeignKey {
     pub on_update: Action,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Action {
     /// Also NO ACTION, which InnoDB takes for the same, and SET DEFAULT, which it does not carry out.
-    #[default]
     Restrict,
     Cascade,
     SetNull,
@@ -145,14 +137,14 @@ impl IndexDefinition {
     pub fn columns(&self) -> impl Iterator<Item = &str> {
         self.parts.iter().filter_map(|part| match part {
             IndexPart::Column { name, .. } => Some(name.as_str()),
-            IndexPart::Expression { .. } => None,
+            IndexPart::Expression(_) => None,
         })
     }
 
     pub fn expressions(&self) -> impl Iterator<Item = &Expression> {
         self.parts.iter().filter_map(|part| match part {
             IndexPart::Column { .. } => None,
-            IndexPart::Expression { expression, .. } => Some(expression),
+            IndexPart::Expression(expression) => Some(expression),
         })
     }
 }
@@ -161,8 +153,8 @@ impl IndexPart {
     fn parse(tokens: &mut Tokens<'_>) -> Option<Self> {
         if tokens.sees("(") {
             let expression = Expression::parse(tokens)?;
-            let descending = !tokens.eat("ASC") && tokens.eat("DESC");
-            return Some(Self::Expression { expression, descending });
+            tokens.eat_any(&["ASC", "DESC"]);
+            return Some(Self::Expression(expression));
         }
         let name = tokens.name()?;
         let prefix = if tokens.sees("(") { list(tokens, |it| it.number())?.pop() } else { None };
@@ -196,7 +188,6 @@ impl ForeignKey {
         }
         Some(Self {
             name,
-            index_name: None,
             columns,
             parent_database,
             parent_table,

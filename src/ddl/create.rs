@@ -114,10 +114,12 @@ impl Element {
             return Check::parse(tokens, constraint).map(Self::Check);
         }
         if tokens.eat("FOREIGN KEY") {
-            let index_name = if tokens.sees("(") { None } else { Some(column_name(tokens)?) };
+            // This names only the index behind the key.
+            if !tokens.sees("(") {
+                tokens.name()?;
+            }
             let columns = list(tokens, column_name)?;
-            let key = ForeignKey::parse(tokens, constraint, columns)?;
-            return Some(Self::ForeignKey(ForeignKey { index_name, ..key }));
+            return ForeignKey::parse(tokens, constraint, columns).map(Self::ForeignKey);
         }
         Some(match IndexKind::parse(tokens) {
             Some(kind) => Self::Index(

@@ -131,6 +131,7 @@ impl Hub {
             }
             ChannelAction::Purge(purge) => {
                 drop(config);
+                self.histories.get(channel).inspect(|history| history.catch_up());
                 self::purge(&link, purge)?;
             }
             ChannelAction::Forget(uuid) => {

@@ -4,6 +4,7 @@ mod access;
 mod control;
 mod user_channels;
 
+use crate::schema::history::Histories;
 use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -31,6 +32,7 @@ pub(crate) struct Hub {
     disk: Arc<dyn Disk>,
     links: Arc<Links>,
     logs: Arc<Logs>,
+    histories: Arc<Histories>,
     server: Arc<Server>,
     subscriptions: Arc<Subscriptions>,
     pipelines: Pipelines,
@@ -67,13 +69,25 @@ impl Hub {
         };
         let links = Arc::new(Links::default());
         let (disk, logs) = (Arc::new(OsDisk), Arc::<Logs>::default());
-        let subscriptions =
-            Subscriptions::open(disk.clone(), &config.data_dir, logs.clone(), links.clone())?;
+        let histories = Arc::new(Histories::new(disk.clone(), links.clone()));
+        let subscriptions = Subscriptions::open(
+            disk.clone(),
+            &config.data_dir,
+            logs.clone(),
+            histories.clone(),
+            links.clone(),
+        )?;
         let hub = Arc::new(Self {
             config: Mutex::new(config.clone()),
-            pipelines: Pipelines::new(disk.clone(), &config.data_dir, logs.clone(), links.clone()),
+            pipelines: Pipelines::new(
+                disk.clone(),
+                &config.data_dir,
+                histories.clone(),
+                links.clone(),
+            ),
             disk,
             logs,
+            histories,
             subscriptions,
             server: Server::new(identity.server_id, links.clone(), access),
             identity,
@@ -89,7 +103,12 @@ impl Hub {
         opened.iter().for_each(Link::start);
 
         let (logs, subscriptions) = (hub.logs.clone(), hub.subscriptions.clone());
-        let context = sql::Context { control: hub.clone(), logs, subscriptions };
+        let context = sql::Context {
+            control: hub.clone(),
+            histories: hub.histories.clone(),
+            logs,
+            subscriptions,
+        };
         let server = hub.server.clone();
         std::thread::Builder::new()
             .name("listener".into())
@@ -136,6 +155,7 @@ impl Hub {
         }
         self.subscriptions.hold_logs();
         self.links.set(links.to_vec());
+        links.iter().for_each(|link| self.histories.open(&link.name, &link.log));
     }
 
     /// Applies `new`, or on an error changes nothing.

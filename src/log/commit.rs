@@ -1,5 +1,6 @@
 //! Group commit: one sync covers all that has been written, and then the watermark moves.
 
+use super::Position;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -19,6 +20,7 @@ pub(crate) struct Appended {
     pub gtid: Gtid,
     pub commit_time: u64,
     pub(super) sequence_number: u64,
+    pub(super) may_have_statements: bool,
     pub(super) end: u64,
 }
 
@@ -180,7 +182,12 @@ impl Log {
 
         *sequence_number = last.sequence_number;
         open.segment.note_commit(first.commit_time);
+        let last_statement = batch.iter().rfind(|transaction| transaction.may_have_statements);
         let mut state = self.state.lock();
+        if let Some(transaction) = last_statement {
+            state.statements_end =
+                Position { segment: open.segment.number, offset: transaction.end };
+        }
         for transaction in batch.iter() {
             state.executed.insert(transaction.gtid);
         }
@@ -192,6 +199,7 @@ impl Log {
         self.changes.notify();
 
         // Readers do not wait for the rest.
+        last_statement.inspect(|_| self.landmarks.notify());
         let file = open.mapping.prefix(last.end).unwrap_or_default();
         for &Appended { gtid, commit_time, end, .. } in batch.iter() {
             open.indexer.add(&open.index, file, gtid, commit_time, end);

@@ -33,11 +33,13 @@ mod scan;
 mod seek;
 mod segment;
 mod skim;
+mod stretch;
 #[cfg(test)]
 mod tests;
 pub(crate) mod unpack;
 mod writer;
 
+use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -61,12 +63,13 @@ pub(crate) use numbering::is_low_number;
 pub(crate) use registry::Logs;
 pub(crate) use retention::Pin;
 pub(crate) use segment::{Segment, segment_name, segment_number};
+pub(crate) use stretch::Stretch;
 pub(crate) use writer::Appender;
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
 /// A place in the hub's own files.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Position {
     pub segment: u32,
     pub offset: u64,
@@ -119,6 +122,8 @@ pub(crate) struct Log {
     served: AtomicU64,
     closed: AtomicBool,
     changes: Signal,
+    /// As `changes`, but only for statements and new segments.
+    landmarks: Signal,
     observer: OnceLock<Observer>,
 }
 
@@ -128,6 +133,8 @@ struct State {
     segments: VecDeque<Arc<Segment>>,
     received: GtidSet,
     executed: GtidSet,
+    /// No transaction after this has a statement.
+    statements_end: Position,
     pins: Vec<Weak<retention::Hold>>,
     size_purge: Option<retention::SizePurge>,
     newest_commit: Option<u64>,
@@ -215,6 +222,7 @@ impl Log {
         self.closed.store(true, Ordering::Release);
         self.queue.wake();
         self.changes.notify();
+        self.landmarks.notify();
     }
 
     /// Waits for a rotation or purge that is under way. After [`Self::close`] no other begins.

@@ -30,6 +30,7 @@ impl Log {
             served: 0.into(),
             closed: false.into(),
             changes: Default::default(),
+            landmarks: Default::default(),
             observer: Default::default(),
         };
         log.load_known()?;
@@ -121,6 +122,7 @@ impl Log {
         file.sync().map_err(Error::io("sync", path))?;
         disk.sync_dir(&self.dir).map_err(Error::io("sync", &self.dir))?;
         segment.publish(so_far.end);
+        self.state.lock().statements_end = segment.end_position();
         segment.spans.cut(disk, segment)?;
 
         let open = match closing {

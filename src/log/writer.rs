@@ -191,6 +191,7 @@ impl Appender<'_> {
             gtid: opening.gtid,
             commit_time: opening.commit_time(header),
             sequence_number: opening.sequence_number,
+            may_have_statements: opening.may_have_statements,
             end: 0,
         });
         writer.last_sequence_number = opening.sequence_number;
@@ -426,6 +427,7 @@ impl Appender<'_> {
         log.newest.store(number, Ordering::Release);
         drop(state);
         log.changes.notify();
+        log.landmarks.notify();
         Ok(())
     }
 }

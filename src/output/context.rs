@@ -1,7 +1,7 @@
 //! What an output may use of the hub.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::io;
+use crate::schema::history::{Histories, History};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -10,8 +10,7 @@ use parking_lot::Mutex;
 
 use crate::change::{Position, Reader, Selection};
 use crate::client::Interrupt;
-use crate::ddl::NameCase;
-use crate::log::{self, Log, Logs, Pin};
+use crate::log::{self, Log, Pin};
 use crate::status::Sources;
 use crate::xa::Undecided;
 
@@ -19,7 +18,6 @@ use crate::xa::Undecided;
 pub(crate) struct OutputContext {
     pub logs: Arc<HeldLogs>,
     pub sources: Arc<dyn Sources>,
-    pub notes: Arc<dyn Notes>,
     /// For temporary files.
     pub data_dir: PathBuf,
     /// Fires if the pipeline is to stop and has not.
@@ -36,46 +34,38 @@ impl OutputContext {
         selection: Selection,
     ) -> log::Result<Reader<Selection>> {
         let from = Position { done: applied.clone(), undecided: undecided.clone(), within: None };
-        let (log, sources, channel) =
-            (self.logs.get(channel)?, self.sources.clone(), channel.to_owned());
-        Reader::open(&log, from, selection, move || {
-            NameCase::of(|name| sources.variable(&channel, name))
-        })
+        Reader::open(self.logs.history(channel)?, from, selection)
     }
-}
-
-/// By table: the columns that DDL has added since the table's last rows.
-pub(crate) type AddedColumns = BTreeMap<String, BTreeSet<String>>;
-
-/// What an output keeps on the hub's disk.
-pub(crate) trait Notes: Send + Sync {
-    fn added_columns(&self) -> AddedColumns;
-
-    fn set_added_columns(&self, columns: AddedColumns) -> io::Result<()>;
 }
 
 /// The logs that a pipeline reads, each kept for it from retention. They are kept while the pipeline
 /// is stopped, too.
 pub(crate) struct HeldLogs {
-    logs: Arc<Logs>,
+    histories: Arc<Histories>,
     pub holder: String,
     /// By channel.
     pins: Mutex<BTreeMap<String, (Arc<Log>, Pin)>>,
 }
 
 impl HeldLogs {
-    pub fn new(logs: Arc<Logs>, holder: String) -> Self {
-        Self { logs, holder, pins: Mutex::default() }
+    pub fn new(histories: Arc<Histories>, holder: String) -> Self {
+        Self { histories, holder, pins: Mutex::default() }
     }
 
     /// All of it is kept until [`Self::release`] is called.
     pub fn get(&self, channel: &str) -> log::Result<Arc<Log>> {
-        let log = self.logs.get(channel).ok_or(log::Error::Closed)?;
+        Ok(self.history(channel)?.log.clone())
+    }
+
+    /// Its log is kept as by [`Self::get`].
+    pub fn history(&self, channel: &str) -> log::Result<Arc<History>> {
+        let history = self.histories.get(channel).ok_or(log::Error::Closed)?;
+        let log = &history.log;
         let mut pins = self.pins.lock();
-        if !pins.get(channel).is_some_and(|(held, _)| Arc::ptr_eq(held, &log)) {
+        if !pins.get(channel).is_some_and(|(held, _)| Arc::ptr_eq(held, log)) {
             pins.insert(channel.into(), (log.clone(), log.pin(self.holder.clone())));
         }
-        Ok(log)
+        Ok(history)
     }
 
     /// Lets retention take the segments that hold nothing beyond `finished`.

@@ -18,7 +18,12 @@ pub(crate) enum Failure {
     /// It may go away by itself, so it is retried after a pause.
     Transient(String),
     /// It needs a person. If a transaction is to blame, all before that one is applied first.
-    Fatal { problem: String, blamed: Option<Gtid> },
+    Fatal {
+        problem: String,
+        blamed: Option<Gtid>,
+        /// The cause is a definition that the schema history may yet learn.
+        may_heal: bool,
+    },
 }
 
 impl Failure {
@@ -28,7 +33,7 @@ impl Failure {
 
     /// `problem` gives the cause, then the fix.
     pub fn fatal(problem: impl Into<String>) -> Self {
-        Self::Fatal { problem: problem.into(), blamed: None }
+        Self::Fatal { problem: problem.into(), blamed: None, may_heal: false }
     }
 
     pub fn of_sql(error: &SqlError, problem: String) -> Self {
@@ -55,7 +60,9 @@ impl Failure {
     #[must_use]
     pub fn blaming(self, gtid: Gtid) -> Self {
         match self {
-            Self::Fatal { problem, blamed: None } => Self::Fatal { problem, blamed: Some(gtid) },
+            Self::Fatal { problem, blamed: None, may_heal } => {
+                Self::Fatal { problem, blamed: Some(gtid), may_heal }
+            }
             other => other,
         }
     }
@@ -65,10 +72,10 @@ impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::RetryNow => f.write_str("the work must be done again"),
-            Self::Transient(problem) | Self::Fatal { problem, blamed: None } => {
+            Self::Transient(problem) | Self::Fatal { problem, blamed: None, .. } => {
                 f.write_str(problem)
             }
-            Self::Fatal { problem, blamed: Some(gtid) } => {
+            Self::Fatal { problem, blamed: Some(gtid), .. } => {
                 write!(f, "cannot apply {gtid}: {problem}")
             }
         }
@@ -100,6 +107,11 @@ impl From<ReadError> for Failure {
     fn from(error: ReadError) -> Self {
         match error {
             ReadError::Log(error) => error.into(),
+            ReadError::Waiting(what) => Self::Transient(what),
+            // It may be a transaction of another channel, so the caller blames its own.
+            ReadError::Undefined(_, problem) => {
+                Self::Fatal { problem, blamed: None, may_heal: true }
+            }
             ReadError::Transaction(gtid, problem) => Self::fatal(problem).blaming(gtid),
         }
     }

@@ -29,7 +29,7 @@ use crate::status::pipeline::Conflict;
 use crate::tables::Catalog;
 
 pub(crate) use checkpoint::{Checkpoint, LoggedRow, Peer, TwoWaySettings};
-pub(crate) use context::{AddedColumns, HeldLogs, Notes, OutputContext};
+pub(crate) use context::{HeldLogs, OutputContext};
 pub(crate) use failure::Failure;
 pub(crate) use loader::{Loader, Pass, Work};
 pub(crate) use meter::Meter;

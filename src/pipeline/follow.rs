@@ -3,6 +3,7 @@
 //! A batch ends when the output is full or the log has run dry, never on a timer. While the output
 //! stores one batch the next is built, so batches grow with the load and add no delay without it.
 
+use crate::config::MatchColumns;
 use std::time::{Duration, Instant};
 
 use binrelay_protocol::gtid::{Gtid, GtidSet};
@@ -54,8 +55,11 @@ impl<'a> Follower<'a> {
             (saved.applied, saved.conflicts) = (stored.applied.clone(), output.conflicts());
             saved.skip.clone()
         };
-        let (channel, selection) =
+        let (channel, mut selection) =
             (&handle.config.channel, Selection::new(&handle.config.filter).with_checkpoints());
+        if handle.config.match_columns() == Some(MatchColumns::Position) {
+            selection = selection.unnamed();
+        }
         let reader = handle.output_context().reader(
             channel,
             &stored.applied,
@@ -203,6 +207,7 @@ impl<'a> Follower<'a> {
             state.work.transactions += written;
             state.work.commits += 1;
         }
+        state.outlook = None;
         if state.error.take().is_some() {
             tracing::info!("it is running again");
         }

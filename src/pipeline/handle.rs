@@ -1,5 +1,7 @@
 //! What a pipeline's thread shares with the hub: its status, and what an admin has asked of it.
 
+use crate::schema::history::Histories;
+use crate::schema::history::History;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -16,7 +18,6 @@ use super::saved::{Progress, Saved, SavedFile};
 use crate::client::Interrupt;
 use crate::config;
 use crate::disk::Disk;
-use crate::log::Logs;
 use crate::output::{Connector, Failure, HeldLogs, OutputContext};
 use crate::status::pipeline::{CopyStatus, Work};
 use crate::status::{Fault, Sources};
@@ -24,13 +25,17 @@ use crate::status::{Fault, Sources};
 /// How long a pipeline has to commit what it holds, before its connections are cut.
 const GRACE: Duration = Duration::from_secs(3);
 
+/// How often a pipeline that lacks a definition has the source asked for it.
+const ASK_AGAIN: Duration = Duration::from_secs(2);
+
+pub(super) type Outlook = Vec<(u64, Option<String>)>;
 pub(super) type MakeConnector = dyn Fn(&Arc<config::Pipeline>) -> Box<dyn Connector> + Send + Sync;
 
 /// What pipelines use of the hub.
 pub(super) struct PipelineContext {
     pub disk: Arc<dyn Disk>,
     pub data_dir: PathBuf,
-    pub logs: Arc<Logs>,
+    pub histories: Arc<Histories>,
     pub sources: Arc<dyn Sources>,
     pub connector: Box<MakeConnector>,
 }
@@ -43,6 +48,9 @@ pub(super) struct State {
     pub halted: bool,
     /// It has halted because its checkpoint is gone, and a start begins afresh.
     pub lost_checkpoint: bool,
+    /// It lacks a definition, and this is what its channels knew then. It shows as halted while it
+    /// tries again.
+    pub outlook: Option<Outlook>,
     /// The thread is at work, or pausing between two tries.
     active: bool,
     pub error: Option<Fault>,
@@ -53,7 +61,7 @@ pub(super) struct State {
 
 pub(super) struct Handle {
     pub config: Arc<config::Pipeline>,
-    pub file: Arc<SavedFile>,
+    pub file: SavedFile,
     pub logs: Arc<HeldLogs>,
     pub hub: Arc<PipelineContext>,
     pub conflicts: Arc<Conflicts>,
@@ -66,10 +74,10 @@ pub(super) struct Handle {
 impl Handle {
     pub fn open(config: config::Pipeline, hub: Arc<PipelineContext>) -> io::Result<Self> {
         let file = SavedFile::open(hub.disk.clone(), &hub.data_dir, &config.name)?;
-        let logs = HeldLogs::new(hub.logs.clone(), format!("pipeline {}", config.name));
+        let logs = HeldLogs::new(hub.histories.clone(), format!("pipeline {}", config.name));
         config.channels().for_each(|channel| drop(logs.get(channel)));
         let (conflicts, state, changed, leave) = Default::default();
-        let (config, file, logs) = (config.into(), file.into(), logs.into());
+        let (config, logs) = (config.into(), logs.into());
         Ok(Self { config, file, logs, hub, conflicts, state, changed, leave })
     }
 
@@ -85,7 +93,6 @@ impl Handle {
         OutputContext {
             logs: self.logs.clone(),
             sources: self.hub.sources.clone(),
-            notes: self.file.clone(),
             data_dir: self.hub.data_dir.clone(),
             interrupt: self.state().interrupt.clone(),
         }
@@ -94,6 +101,14 @@ impl Handle {
     /// For the thread: changes what is saved. A disk that fails may yet recover.
     pub fn save(&self, change: impl Fn(&mut Saved)) -> Result<(), Failure> {
         self.file.save(change).map_err(|error| Failure::transient(error.to_string()))
+    }
+
+    fn histories(&self) -> impl Iterator<Item = Arc<History>> {
+        self.config.channels().filter_map(|channel| self.hub.histories.get(channel))
+    }
+
+    pub fn outlook(&self) -> Outlook {
+        self.histories().map(|history| history.outlook()).collect()
     }
 
     pub fn should_leave(&self) -> bool {
@@ -106,7 +121,12 @@ impl Handle {
         state.active = false;
         self.changed.notify_all();
         while !state.retired && (self.file.get().stopped || state.halted) {
-            self.changed.wait(&mut state);
+            if state.outlook.is_none() || self.file.get().stopped {
+                self.changed.wait(&mut state);
+            } else if self.changed.wait_for(&mut state, ASK_AGAIN).timed_out() {
+                self.histories().for_each(|history| history.ask_again());
+                state.halted &= state.outlook == Some(self.outlook());
+            }
         }
         self.leave.store(state.retired, Relaxed);
         (state.active, state.interrupt) = (!state.retired, Interrupt::default());
@@ -131,7 +151,8 @@ impl Handle {
         })?;
         let mut state = self.state();
         if state.halted || !state.active {
-            (state.halted, state.lost_checkpoint, state.error) = (false, false, None);
+            (state.halted, state.lost_checkpoint) = (false, false);
+            (state.error, state.outlook) = (None, None);
         }
         self.changed.notify_all();
         tracing::info!("pipeline {} was started", self.config.name);
@@ -151,7 +172,10 @@ impl Handle {
     }
 
     pub fn skip(&self, gtids: &GtidSet) -> anyhow::Result<()> {
-        let (name, halted) = (&self.config.name, self.state().halted);
+        let (name, halted) = (&self.config.name, {
+            let state = self.state();
+            state.halted || state.outlook.is_some()
+        });
         let Saved { stopped, applied, .. } = self.file.get().clone();
         ensure!(halted || stopped, "pipeline {name} is running; run STOP PIPELINE first");
         ensure!(

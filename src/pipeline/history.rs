@@ -113,7 +113,7 @@ impl<'a> History<'a> {
             skip_marker_tables: Vec::new(),
             ..self.handle.config.filter.clone()
         };
-        let (channel, selection) = (&self.handle.config.channel, Selection::new(&rules));
+        let (channel, selection) = (&self.handle.config.channel, Selection::new(&rules).unnamed());
         let reader =
             self.handle.output_context().reader(channel, since, &Undecided::default(), selection);
         let mut reader = reader.map_err(Failure::from)?;

@@ -19,6 +19,7 @@ mod status;
 mod tests;
 mod worker;
 
+use crate::schema::history::Histories;
 use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
@@ -33,7 +34,6 @@ use saved::{Progress, SavedFile};
 
 use crate::config::{self, Config};
 use crate::disk::{Disk, OsDisk};
-use crate::log::Logs;
 use crate::net::tls;
 use crate::output;
 use crate::status::pipeline::{Conflict, Freshness, PipelineAction, PipelineStatus};
@@ -72,11 +72,17 @@ impl Pipelines {
     pub fn new(
         disk: Arc<dyn Disk>,
         data_dir: &Path,
-        logs: Arc<Logs>,
+        histories: Arc<Histories>,
         sources: Arc<dyn Sources>,
     ) -> Self {
         let connector = Box::new(output::connector);
-        Self::with(PipelineContext { disk, data_dir: data_dir.into(), logs, sources, connector })
+        Self::with(PipelineContext {
+            disk,
+            data_dir: data_dir.into(),
+            histories,
+            sources,
+            connector,
+        })
     }
 
     fn with(context: PipelineContext) -> Self {

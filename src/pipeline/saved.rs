@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::disk::Disk;
 use crate::disk::record::{self, Record, as_text};
-use crate::output::{AddedColumns, Notes};
 use crate::status::Fault;
 
 /// What outlives the process.
@@ -32,9 +31,6 @@ pub(super) struct Saved {
     /// What the copy left out. It matters at the cut-over, which may be many restarts away.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_copied: Vec<String>,
-    /// By table: the columns that DDL has added since the table's last rows.
-    #[serde(default, skip_serializing_if = "AddedColumns::is_empty")]
-    pub appended: AddedColumns,
 }
 
 impl Record for Saved {
@@ -88,15 +84,5 @@ impl SavedFile {
         if let Some(path) = self.path.lock().take().filter(|_| removes) {
             drop(self.disk.remove(&path));
         }
-    }
-}
-
-impl Notes for SavedFile {
-    fn added_columns(&self) -> AddedColumns {
-        self.get().appended.clone()
-    }
-
-    fn set_added_columns(&self, columns: AddedColumns) -> io::Result<()> {
-        self.save(|saved| saved.appended.clone_from(&columns))
     }
 }

@@ -25,7 +25,7 @@ impl Handle {
                 output,
                 target,
                 two_way: pairing.and_then(|pairing| serde_json::to_string(pairing.settings()).ok()),
-                state: match (saved.stopped, state.halted, is_copying) {
+                state: match (saved.stopped, state.halted || state.outlook.is_some(), is_copying) {
                     (true, ..) => PipelineState::Stopped,
                     (_, true, _) => PipelineState::Error,
                     (.., true) => PipelineState::Copying,
@@ -43,7 +43,9 @@ impl Handle {
             }
         };
         status.near_purge = self.logs.is_near_purge();
-        if let Some(log) = self.hub.logs.get(&config.channel) {
+        if let Some(log) =
+            self.hub.histories.get(&config.channel).map(|history| history.log.clone())
+        {
             status.transactions_behind = log.executed().difference(&status.applied).count();
             status.lag = self.lag(&log, &status.applied);
             status.lag.take_if(|_| status.state == PipelineState::Copying);

@@ -23,6 +23,8 @@ const FIRST_CONTACT: Duration = Duration::from_secs(1);
 pub(super) fn run(handle: &Handle) {
     let _span = tracing::info_span!("pipeline", name = handle.config.name).entered();
     while handle.wait_for_start() {
+        // From before the run, so that nothing that is learnt during it is missed.
+        let outlook = handle.outlook();
         let mut worker = Worker {
             handle,
             connector: handle.connector(),
@@ -31,17 +33,23 @@ pub(super) fn run(handle: &Handle) {
         };
         if let Err(halt) = worker.run() {
             let name = &handle.config.name;
-            let way_on = match &halt {
-                Failure::Fatal { blamed: Some(gtid), .. } => format!(
-                    ". Then run START PIPELINE `{name}`; to leave the whole transaction out, first \
-                     run SKIP PIPELINE `{name}` GTID '{gtid}'"
-                ),
-                _ => format!(". Then run START PIPELINE `{name}`"),
+            let may_heal = matches!(halt, Failure::Fatal { may_heal: true, .. });
+            let mut way_on = match (may_heal, handle.config.match_columns()) {
+                (false, _) => format!(". Then run START PIPELINE `{name}`"),
+                (true, None) => ". The pipeline goes on by itself once the definition is known".into(),
+                (true, Some(_)) => ". The pipeline goes on by itself once the definition is known. If the target has the same \
+                    columns in the same order, you can set match_columns = \"position\" instead".into(),
             };
+            if let Some(gtid) = halt.blamed() {
+                way_on += &format!(
+                    "; to leave the whole transaction out, first run SKIP PIPELINE `{name}` GTID '{gtid}'"
+                );
+            }
             let message = format!("{halt}{way_on}");
             tracing::error!("{message}");
             let mut state = handle.state();
             (state.halted, state.error) = (true, Some(fault(message)));
+            state.outlook = may_heal.then_some(outlook);
         }
     }
 }

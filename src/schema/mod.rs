@@ -5,9 +5,10 @@
 
 mod column;
 mod conversion;
-mod declared;
 mod definition;
+pub(crate) mod history;
 mod load;
+mod show;
 pub(crate) mod spec;
 
 use std::fmt;
@@ -19,6 +20,7 @@ pub(crate) use column::Column;
 pub(crate) use conversion::Conversion;
 pub(crate) use definition::Definition;
 pub(crate) use load::{Reference, database_charset, load_all, load_one, references};
+pub(crate) use show::{prepare_to_show, show_tables};
 
 pub(crate) use crate::ddl::TableName;
 
@@ -29,8 +31,10 @@ pub(crate) struct Table {
     /// As the log names it: the primary key, or the first unique index that could stand in for it.
     /// Empty if there is none, or unless `has_names`.
     pub primary_key: Vec<KeyPart>,
-    /// False for a Table_map without `binlog_row_metadata = FULL`.
+    /// False for a Table_map without `binlog_row_metadata = FULL`, until the history has named it.
     pub has_names: bool,
+    /// The history has their members only from a server that showed '?' for some character.
+    pub doubtful_columns: Vec<String>,
 
     // Only a server fills the rest.
     /// In the order in which the server tries them, the primary key first.
@@ -88,6 +92,11 @@ impl Table {
 
     pub fn column(&self, name: &str) -> Option<&Column> {
         self.columns.get(self.position(name)?)
+    }
+
+    /// How many columns stand behind functional indexes. They come last, and no query shows them.
+    pub fn hidden_columns(&self) -> usize {
+        self.definition.parsed.indexes().flat_map(|index| index.expressions()).count()
     }
 
     /// The unique indexes that tell every row from the others, since they allow no NULL. The server

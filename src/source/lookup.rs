@@ -1,5 +1,6 @@
 //! Single facts about a source, for pipelines and subscriptions.
 
+use crate::status::{Omissions, Upstream};
 use binrelay_protocol::gtid::GtidSet;
 use uuid::Uuid;
 
@@ -29,5 +30,31 @@ impl Sources for Links {
     fn missing(&self, channel: &str) -> Option<GtidSet> {
         refresh_lag(&[self.get(channel)?]);
         self.lag(channel)?.missing
+    }
+
+    fn upstream(&self, channel: &str) -> Option<Upstream> {
+        let link = self.get(channel)?;
+        let ((sources, tls), read_from) = (link.sources(), link.settings().read_from.clone());
+        let view = link.view.lock();
+        let source =
+            sources.into_iter().find(|it| view.dump.is_some() && it.address == view.address);
+        let is_hub = link.record.get().source_is_hub;
+        (source.is_some() || read_from.is_some()).then_some(Upstream {
+            source,
+            is_hub,
+            read_from,
+            tls,
+        })
+    }
+
+    fn omissions(&self, channel: &str) -> Omissions {
+        let Some(link) = self.get(channel) else { return Omissions::default() };
+        let record = link.record.get();
+        let lacking = |waived: &GtidSet| waived.difference(&link.log.executed()).count();
+        Omissions {
+            is_filtered: record.upstream_filter.is_some(),
+            skips_origins: !record.skipped_origins.is_empty(),
+            waived: if record.waived.is_empty() { 0 } else { lacking(&record.waived) },
+        }
     }
 }

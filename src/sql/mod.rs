@@ -39,6 +39,7 @@ use crate::subscription::Subscriptions;
 pub(crate) struct Context {
     pub control: Arc<dyn Control>,
     pub logs: Arc<Logs>,
+    pub histories: Arc<crate::schema::history::Histories>,
     pub subscriptions: Arc<Subscriptions>,
 }
 

@@ -1,5 +1,6 @@
 //! What `sql` and `monitor` can ask of the hub.
 
+use crate::config::{ClientTls, Endpoint};
 use std::fmt;
 use std::net::SocketAddr;
 
@@ -42,6 +43,28 @@ pub(crate) trait Sources: Send + Sync {
     fn lag(&self, channel: &str) -> Option<Lag>;
     /// Asks the source for the transactions that the log lacks. `None` if it does not answer.
     fn missing(&self, channel: &str) -> Option<GtidSet>;
+    /// `None` while there is nobody to ask for definitions.
+    fn upstream(&self, channel: &str) -> Option<Upstream>;
+    fn omissions(&self, channel: &str) -> Omissions;
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Upstream {
+    /// The source that is being followed.
+    pub source: Option<Endpoint>,
+    pub is_hub: bool,
+    pub read_from: Option<Endpoint>,
+    pub tls: ClientTls,
+}
+
+/// What a log lacks of its source's.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Omissions {
+    /// A hub above empties some transactions.
+    pub is_filtered: bool,
+    pub skips_origins: bool,
+    /// How many transactions an admin has told it to go without.
+    pub waived: u64,
 }
 
 #[derive(Debug, Clone, PartialEq)]

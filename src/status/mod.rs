@@ -18,7 +18,8 @@ pub(crate) use channel::{
     ChannelStatus, Fault, Lag, LinkState, LinkStatus, LogStatus, SourcePosition, SyncLatency,
 };
 pub(crate) use control::{
-    ChannelAction, Command, Control, Identity, Purge, Refusal, SourceChange, Sources,
+    ChannelAction, Command, Control, Identity, Omissions, Purge, Refusal, SourceChange, Sources,
+    Upstream,
 };
 pub(crate) use downstream::{ConnectionStatus, Counters, Filtered, ReaderStatus};
 pub(crate) use finding::Finding;

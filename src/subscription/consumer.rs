@@ -1,5 +1,6 @@
 //! What a connection can do with subscriptions.
 
+use crate::change::ReadError;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -14,7 +15,6 @@ use super::stored::{Pattern, Stored};
 use super::{Definition, Start, Subscriptions};
 use crate::change::{Position, Reader, Scope};
 use crate::config::{Role, User};
-use crate::ddl::NameCase;
 use crate::log::{self, Log};
 use crate::status::Refusal;
 
@@ -27,6 +27,8 @@ const FIRST_CONTACT: Duration = Duration::from_secs(5);
 const CLOCK_SKEW: u64 = 5_000_000;
 /// How soon a `FETCH` that waits notices that its connection is gone.
 const WAIT_SLICE: Duration = Duration::from_millis(100);
+/// How long a `FETCH` waits for the definition of a table.
+const DEFINITION_WAIT: Duration = Duration::from_secs(30);
 /// A batch renews its lease after so many changes.
 const RENEW_EVERY: u64 = 256;
 
@@ -182,6 +184,14 @@ impl Consumer {
                 break subscription.begin_batch(connection_id)?;
             }
             subscription.pass(connection_id, reader.position())?;
+            let progress = match progress {
+                Err(FeedError::Read(ReadError::Waiting(_)))
+                    if started.elapsed() < DEFINITION_WAIT =>
+                {
+                    Ok(Progress::Searching)
+                }
+                progress => progress,
+            };
             if progress.map_err(|error| self.fail(&subscription, &error))? == Progress::CaughtUp {
                 match wait.saturating_sub(started.elapsed()) {
                     Duration::ZERO => break 0,
@@ -214,9 +224,10 @@ impl Consumer {
         from: Position,
         scope: Scope,
     ) -> Result<Box<Feed>, FeedError> {
-        let (sources, channel) = (self.subscriptions.sources.clone(), subscription.channel.clone());
-        let name_case = move || NameCase::of(|name| sources.variable(&channel, name));
-        let reader = Reader::open(&subscription.log()?, from, scope, name_case)?;
+        let (log, history) =
+            (subscription.log()?, self.subscriptions.histories.get(&subscription.channel));
+        let history = history.filter(|it| Arc::ptr_eq(&it.log, &log)).ok_or(log::Error::Closed)?;
+        let reader = Reader::open(history, from, scope)?;
         reader.cursor().set_holder(format!("the consumer of subscription {}", subscription.name));
         Ok(Box::new(Feed::new(reader)))
     }

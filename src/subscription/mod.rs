@@ -13,6 +13,7 @@ mod feed;
 mod state;
 mod stored;
 
+use crate::schema::history::Histories;
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -66,6 +67,7 @@ pub(crate) struct Subscriptions {
     disk: Arc<dyn Disk>,
     dir: PathBuf,
     logs: Arc<Logs>,
+    histories: Arc<Histories>,
     sources: Arc<dyn Sources>,
     /// By name in lower case.
     all: Mutex<BTreeMap<String, Arc<Subscription>>>,
@@ -78,10 +80,11 @@ impl Subscriptions {
         disk: Arc<dyn Disk>,
         data_dir: &Path,
         logs: Arc<Logs>,
+        histories: Arc<Histories>,
         sources: Arc<dyn Sources>,
     ) -> io::Result<Arc<Self>> {
         let (dir, all, is_stopping) = (data_dir.join(FOLDER), Mutex::default(), false.into());
-        let this = Self { disk, dir, logs, sources, all, is_stopping };
+        let this = Self { disk, dir, logs, histories, sources, all, is_stopping };
         let files = match this.disk.list(&this.dir) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             files => files?,

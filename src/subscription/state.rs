@@ -342,7 +342,7 @@ impl Subscription {
 
     fn explain(&self, error: &FeedError) -> Refusal {
         let fix = match error {
-            FeedError::Read(ReadError::Transaction(gtid, _)) => {
+            FeedError::Read(ReadError::Transaction(gtid, _) | ReadError::Undefined(gtid, _)) => {
                 let mut past = self.state.lock().stored.acked.done.clone();
                 past.insert(*gtid);
                 format!("; to go on without it, start anew from the GTID set '{past}'")
@@ -353,6 +353,7 @@ impl Subscription {
             FeedError::Reset => "; create the subscription anew, FROM GTID_SET with its \
                 Acked_Gtid_Set only if the source's history is the same"
                 .into(),
+            FeedError::Read(ReadError::Waiting(_)) => "; FETCH again".into(),
             FeedError::Read(ReadError::Log(_)) => String::new(),
         };
         self.refusal(code::SOURCE_FATAL_ERROR_READING_BINLOG, &format!("has stopped: {error}{fix}"))

@@ -11,12 +11,15 @@ use crate::gtid::{Gtid, MAX_NUMBER, Tag, Uuid};
 use crate::read::{self, Malformed, Parsed, varint};
 use crate::write::PutMysql;
 
+const MAY_HAVE_STATEMENTS: u8 = 1;
 /// On the immediate commit time: an original commit time follows.
 const ORIGINAL_FOLLOWS: u64 = 1 << 55;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct GtidEvent {
     pub gtid: Gtid,
+    /// False if the source says that it has only rows.
+    pub may_have_statements: bool,
     /// The logical clock, which restarts in each of a server's files.
     pub sequence_number: u64,
     /// When the first server committed, in Unix microseconds. Unknown if it or a relay was 5.7.
@@ -119,10 +122,11 @@ fn known(value: u64) -> Option<u64> {
 /// Runs for every transaction and reader, so it uses pieces that inline, which nom's do not.
 #[inline(always)]
 fn untagged(body: &[u8]) -> Parsed<'_, Located> {
-    let (input, [_flags, uuid @ ..]) = read::array::<17>(body)?;
+    let (input, [flags, uuid @ ..]) = read::array::<17>(body)?;
     let (input, number) = read::uint::<8>(input)?;
     let mut event = GtidEvent {
         gtid: Gtid::new(Uuid::from_bytes(uuid), number),
+        may_have_statements: flags & MAY_HAVE_STATEMENTS != 0,
         sequence_number: 0,
         original_commit_time: None,
         transaction_length: None,
@@ -151,6 +155,7 @@ fn untagged(body: &[u8]) -> Parsed<'_, Located> {
 }
 
 fn tagged(body: &[u8]) -> Parsed<'_, Located> {
+    const FLAGS: u64 = 0;
     const UUID: u64 = 1;
     const NUMBER: u64 = 2;
     const TAG: u64 = 3;
@@ -162,6 +167,7 @@ fn tagged(body: &[u8]) -> Parsed<'_, Located> {
     let (mut input, (_version, _size, _last_required)) = (le_u8, varint, varint).parse(body)?;
     let mut event = GtidEvent {
         gtid: Gtid::new(Uuid::nil(), 0),
+        may_have_statements: true,
         sequence_number: 0,
         original_commit_time: None,
         transaction_length: None,
@@ -173,6 +179,7 @@ fn tagged(body: &[u8]) -> Parsed<'_, Located> {
         }
         let (mut rest, value) = varint(field)?;
         match id {
+            FLAGS => event.may_have_statements = value as u8 & MAY_HAVE_STATEMENTS != 0,
             UUID => {
                 let mut uuid = [value as u8; 16];
                 for byte in &mut uuid[1..] {

@@ -10,7 +10,6 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use apply::appended::Appended;
 use apply::applier::Applier;
 use apply::batch::{Batch, Trace};
 use apply::link::TargetLink;
@@ -101,9 +100,8 @@ impl Connector for MysqlConnector {
         let arbiter =
             two_way.map(|two_way| self.arbiter(context, &mut link, two_way)).transpose()?;
         let batch = Batch::new(link, self.leftovers.lock().trace.take(), arbiter.is_some());
-        let appended = Appended::new(context.notes.clone());
         let output = MysqlOutput {
-            applier: Applier::new(batch, self.config.on_conflict, arbiter, appended)?,
+            applier: Applier::new(batch, self.config.on_conflict, arbiter)?,
             pipeline: self.pipeline.clone(),
             sources: context.sources.clone(),
             leftovers: self.leftovers.clone(),

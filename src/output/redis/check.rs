@@ -68,11 +68,6 @@ fn check_source(
     if source.is_hub() {
         return Ok(findings);
     }
-    let metadata = source.rows("SHOW GLOBAL VARIABLES LIKE 'binlog_row_metadata'")?;
-    if metadata.first().and_then(|row| row.at(1)) != Some("FULL") {
-        let fix = "run SET PERSIST binlog_row_metadata = FULL there; it must be MySQL 8.0 or later";
-        findings.push(Finding::error("the source does not log column names", fix));
-    }
     if source.logs_cascades()? {
         return Ok(findings);
     }

@@ -1,5 +1,7 @@
 //! A hub's pipelines, with a log that the test writes to.
 
+use crate::schema::history::Histories;
+use crate::status::{Omissions, Upstream};
 use std::cell::Cell;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -14,7 +16,7 @@ use super::faults::Faults;
 use super::stores::Store;
 use crate::config::{self, Config};
 use crate::disk::OsDisk;
-use crate::log::{Log, Logs, Options, samples};
+use crate::log::{Log, Options, samples};
 use crate::pipeline::Pipelines;
 use crate::pipeline::handle::PipelineContext;
 use crate::status::pipeline::{PipelineAction, PipelineState, PipelineStatus};
@@ -41,16 +43,20 @@ impl<S: Store> Rig<S> {
 
     /// The log begins after `previous`, which made so many `rows`.
     pub fn after(store: Arc<S>, previous: GtidSet, rows: u64) -> Self {
-        let (dir, logs, faults) = (scratch_dir(), Arc::new(Logs::default()), Faults::default());
+        let (dir, histories, faults) = (
+            scratch_dir(),
+            Arc::new(Histories::new(Arc::new(OsDisk), Arc::new(IdleSource))),
+            Faults::default(),
+        );
         let options = Options { segment_size: 64 << 20, ..samples::options() };
         let log = Log::open(Arc::new(OsDisk), &dir.path().join("main"), options).unwrap();
         log.appender().start(format(), previous).unwrap();
-        logs.insert("main", log.clone());
+        histories.open("main", &log);
         let (wrapper, inner) = (faults.clone(), store.clone());
         let pipelines = Pipelines::with(PipelineContext {
             disk: Arc::new(OsDisk),
             data_dir: dir.path().into(),
-            logs,
+            histories,
             sources: Arc::new(IdleSource),
             connector: Box::new(move |pipeline| wrapper.wrap(inner.connector(pipeline))),
         });
@@ -118,6 +124,7 @@ impl<S: Store> Rig<S> {
 impl<S> Drop for Rig<S> {
     fn drop(&mut self) {
         self.pipelines.stop();
+        self.log.close();
     }
 }
 
@@ -138,6 +145,14 @@ impl Sources for IdleSource {
 
     fn missing(&self, _: &str) -> Option<GtidSet> {
         Some(GtidSet::new())
+    }
+
+    fn upstream(&self, _: &str) -> Option<Upstream> {
+        None
+    }
+
+    fn omissions(&self, _: &str) -> Omissions {
+        Omissions::default()
     }
 }
 

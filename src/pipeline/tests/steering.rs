@@ -95,6 +95,7 @@ fn retention_keeps_what_a_stopped_pipeline_has_not_applied() {
 
     rig.log
         .set_options(crate::log::Options { retain_for: Default::default(), ..samples::options() });
+    rig.pipelines.context.histories.get("main").unwrap().catch_up();
     rig.log.enforce_retention(std::time::SystemTime::now());
     assert_eq!(rig.log.purged(), GtidSet::from_iter([gtid(1)]));
 }

@@ -10,7 +10,6 @@ use std::sync::Arc;
 use binrelay_protocol::event::{FormatDescription, RowsKind};
 use binrelay_protocol::gtid::Gtid;
 
-use super::appended::Appended;
 use super::batch::Batch;
 use super::catalog::{References, TargetTables};
 use super::events::binlog_statement;
@@ -58,7 +57,6 @@ pub(crate) struct Applier {
     /// Something has been applied since the last checkpoint.
     has_applied: bool,
     writer: WriterSettings,
-    appended: Appended,
     translated: Vec<u8>,
 }
 
@@ -67,7 +65,6 @@ impl Applier {
         mut batch: Batch,
         on_conflict: OnConflict,
         arbiter: Option<Arbiter>,
-        appended: Appended,
     ) -> Result<Self, Failure> {
         let reconciles = on_conflict != OnConflict::Stop || arbiter.is_some();
         let collations = reconciles
@@ -88,7 +85,6 @@ impl Applier {
             committed_events: 0,
             has_applied: false,
             writer: WriterSettings::default(),
-            appended,
             translated: Vec::new(),
         })
     }
@@ -269,7 +265,6 @@ impl Applier {
                 Layout::new(table, self.catalog.read(server, &table.name)?)?
             }
         };
-        self.appended.check(&layout)?;
         let layout = Arc::new(layout);
         self.layouts.insert(Arc::as_ptr(table) as usize, layout.clone());
         Ok(layout)
@@ -284,7 +279,6 @@ impl Applier {
         let creates = statement.is_atomic()
             && statement.parsed.kind == Kind::Ddl(Verb::Create, Object::Table);
         self.arbiter().map_or(Ok(()), |_| Arbiter::admit_statement(statement))?;
-        self.appended.note(statement.parsed)?;
         if is_first && (creates || !statement.is_atomic()) {
             self.go_alone(origin)?;
         }

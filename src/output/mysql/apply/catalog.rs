@@ -73,11 +73,6 @@ impl TargetTable {
             .next()
             .is_some_and(|it| it.name == "my_row_id" && it.invisible)
     }
-
-    /// How many columns stand behind functional indexes. They come last, and no query shows them.
-    pub fn hidden_columns(&self) -> usize {
-        self.definition.parsed.indexes().flat_map(|index| index.expressions()).count()
-    }
 }
 
 /// Reads tables, and keeps them until the next DDL.

@@ -2,7 +2,7 @@
 //!
 //! The server takes a rows event by position, and its bytes as they are. When the two tables agree,
 //! the event is sent unchanged. When they do not, it is rewritten in the target's shape: columns by
-//! name if the source logs names, values converted where nothing is lost.
+//! name unless `match_columns` says otherwise, values converted where nothing is lost.
 
 use std::sync::Arc;
 
@@ -242,8 +242,7 @@ fn pair_columns(
             let fix = if source.has_names {
                 "give it the source's type"
             } else {
-                "give it the source's type and place, since columns are matched by name only \
-                 if the source has binlog_row_metadata = FULL"
+                "give it the source's type and place, or remove match_columns = \"position\""
             };
             mismatch(source, &format!("the column `{}` has another type", target.name), fix)
         })?;

@@ -9,7 +9,6 @@
 //!    └─────► statement ────────────────────────────────────────────┘
 //! ```
 
-pub(super) mod appended;
 pub(super) mod applier;
 pub(super) mod batch;
 pub(super) mod blame;

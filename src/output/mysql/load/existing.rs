@@ -93,8 +93,8 @@ pub(crate) fn check_columns(
         let twin = &there.columns[place];
         ensure!(
             metadata == Some("FULL") || place == at,
-            "{name} has its column {} in another place at the target, and the log has no names; \
-             move it, or set binlog_row_metadata = FULL at the source",
+            "{name} has its column {} in another place at the target, and columns go by position; \
+             move it, or remove `match_columns`",
             column.name
         );
         ensure!(

@@ -13,6 +13,7 @@ mod rows;
 mod writers;
 mod zone;
 
+use crate::config::MatchColumns;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -99,7 +100,12 @@ impl Loader for MysqlLoader {
             filter: &self.pipeline.filter,
             objects: &self.objects,
             features: source.features(),
-            row_metadata: self.sources.variable(channel, "binlog_row_metadata"),
+            row_metadata: match self.pipeline.match_columns() {
+                Some(MatchColumns::Position) => {
+                    self.sources.variable(channel, "binlog_row_metadata")
+                }
+                _ => Some("FULL".into()),
+            },
             time_zone: Zone::read(source)?,
         };
         let plans = plan::prepare(pass, &mut self.target, &about, unfinished)?;

@@ -26,7 +26,7 @@ pub(crate) struct SourceFacts<'a> {
     pub filter: &'a FilterRules,
     pub objects: &'a Objects,
     pub features: Features,
-    /// The `binlog_row_metadata` of the log's source. 5.7 has none.
+    /// What the log's rows will come with, as a `binlog_row_metadata`. From 5.7 by position, nothing.
     pub row_metadata: Option<String>,
     pub time_zone: Zone,
 }

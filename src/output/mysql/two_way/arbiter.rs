@@ -88,14 +88,12 @@ impl Arbiter {
 
     /// Refuses rows that the two sites could not keep equal.
     pub fn admit_rows(&self, logged: &TableRows<'_>, layout: &Layout) -> Result<(), Failure> {
-        let Table { name, has_names, .. } = &logged.table.table;
+        let name = &logged.table.name;
         let first = logged.changes()?.next().transpose()?;
         let images = first.into_iter().flat_map(|row| [row.before, row.after]).flatten();
         let is_full = images.into_iter().all(|image| image.is_full())
             && logged.rows.kind != RowsKind::PartialUpdate;
-        let (problem, fix) = if !has_names {
-            ("was logged without column names", "set binlog_row_metadata = FULL at both sites")
-        } else if !is_full {
+        let (problem, fix) = if !is_full {
             (
                 "was logged with part of its rows",
                 "set binlog_row_image = FULL and clear binlog_row_value_options at both sites",

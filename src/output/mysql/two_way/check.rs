@@ -20,9 +20,9 @@ pub(crate) fn target(
     two_way: &TwoWay,
     findings: &mut Findings,
 ) -> Result<(), Failure> {
-    if !server.has(Feature::ColumnNames) {
+    if !server.has(Feature::CommitTimestamps) {
         findings
-            .refuse("two-way needs column names in the binlog", "upgrade the target to MySQL 8.0");
+            .refuse("two-way needs commit times in the binlog", "upgrade the target to MySQL 8.0");
         return Ok(());
     }
     settings(server, findings)?;
@@ -75,7 +75,6 @@ fn settings(server: &mut Session, findings: &mut Findings) -> Result<(), Failure
         ("log_bin", "1"),
         ("binlog_format", "ROW"),
         ("binlog_row_image", "FULL"),
-        ("binlog_row_metadata", "FULL"),
         ("binlog_row_value_options", ""),
     ] {
         let value = server.row(format!("SELECT @@global.{name}"))?;

@@ -138,7 +138,7 @@ impl Partner {
         let (mut first, mut newest, mut stranger) = (None, known.cloned(), None);
         let config::Pipeline { channel, filter, .. } = &*self.pipeline;
         let end = self.context.logs.get(channel)?.end().map_or(at, |(end, _)| end);
-        let selection = Selection::new(filter).with_checkpoints();
+        let selection = Selection::new(filter).with_checkpoints().unnamed();
         let mut reader = self.context.reader(
             channel,
             &position.applied,
