@@ -108,11 +108,9 @@ impl Applied {
 impl Bench {
     /// Leaves every consumer receiving, and none applying.
     fn start() -> Self {
-        let durable = Mysql::builder(V8_4).durable().options([
-            "--binlog-row-metadata=FULL",
-            "--innodb-buffer-pool-size=512M",
-            "--innodb-redo-log-capacity=512M",
-        ]);
+        let durable = Mysql::builder(V8_4)
+            .durable()
+            .options(["--innodb-buffer-pool-size=512M", "--innodb-redo-log-capacity=512M"]);
         let relaxed =
             durable.clone().options(["--sync-binlog=0", "--innodb-flush-log-at-trx-commit=0"]);
         let [source, replica, target, west] =

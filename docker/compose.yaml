@@ -22,7 +22,7 @@ x-hub: &hub
 services:
   mysql-east:
     <<: *mysql
-    command: --server-id=1 --gtid-mode=ON --enforce-gtid-consistency=ON --binlog-row-metadata=FULL
+    command: --server-id=1 --gtid-mode=ON --enforce-gtid-consistency=ON
       --auto-increment-increment=2 --auto-increment-offset=1
     volumes: ["./init.sql:/docker-entrypoint-initdb.d/init.sql:ro", "mysql-east:/var/lib/mysql"]
     networks: [east]
@@ -37,7 +37,7 @@ services:
 
   mysql-west:
     <<: *mysql
-    command: --server-id=2 --gtid-mode=ON --enforce-gtid-consistency=ON --binlog-row-metadata=FULL
+    command: --server-id=2 --gtid-mode=ON --enforce-gtid-consistency=ON
       --auto-increment-increment=2 --auto-increment-offset=2
     volumes: ["./init.sql:/docker-entrypoint-initdb.d/init.sql:ro", "mysql-west:/var/lib/mysql"]
     networks: [west]

@@ -117,7 +117,7 @@ fn hub() -> HubBuilder {
 
 fn two_sites(stays: bool) {
     step("Starting a MySQL 8.4 server and a hub at each of two sites; east wins conflicts");
-    let server = Mysql::builder(V8_4).option("--binlog-row-metadata=FULL");
+    let server = Mysql::builder(V8_4);
     let servers = Mysql::start_all([server.clone(), server]);
     let (names, ports) = (["east", "west"], [free_port(), free_port()]);
     let hubs = [0, 1].map(|at| {

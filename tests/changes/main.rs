@@ -1,6 +1,7 @@
 //! Changes as JSON and in Redis, from real MySQL servers through a hub.
 
 mod consumers;
+mod history;
 mod redis_output;
 mod replay;
 mod subscriptions;
@@ -16,7 +17,7 @@ use serde_json::value::RawValue;
 const BINRELAY: &str = env!("CARGO_BIN_EXE_binrelay");
 
 fn source(version: Version) -> Mysql {
-    Mysql::builder(version).option("--binlog-row-metadata=FULL").start()
+    Mysql::start(version)
 }
 
 /// One channel with `channel_keys`, the admin `repl`, and then `more`.

@@ -30,7 +30,7 @@ fn changes(redis: &Redis, stream: &str) -> Vec<Value> {
 
 #[test]
 fn copy_into_redis_equals_the_log_and_survives_kills_and_ddl() {
-    let source = Mysql::builder(V9_6).option("--binlog-row-metadata=FULL").start();
+    let source = Mysql::start(V9_6);
     let (redis, from_log) = (Redis::start(), Redis::start());
     for workload in ["numbers_times", "strings_spatial", "row_identity", "vectors"] {
         source.run_workload(workload);

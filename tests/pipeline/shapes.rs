@@ -7,7 +7,7 @@ use crate::{catch_up, halt, hub_between, retrying, rows, skip, unlogged};
 
 #[test]
 fn columns_go_by_name_and_values_are_converted_only_without_loss() {
-    let source = Mysql::builder(V8_4).option("--binlog-row-metadata=FULL");
+    let source = Mysql::builder(V8_4);
     let [source, target] = Mysql::start_all([source, V8_4.into()]);
     unlogged(
         &source,
@@ -171,4 +171,39 @@ fn table_under_ddl_at_the_target_is_waited_for() {
     renaming.join().unwrap();
     catch_up(&hub, &source);
     source.assert_same_data(&target);
+}
+
+#[test]
+fn without_names_it_stops_with_the_grant_and_then_goes_on_by_itself_or_by_position() {
+    let [source, by_name, by_position] = Mysql::start_all([V8_4, V8_4, V8_4]);
+    let table =
+        |columns| format!("CREATE DATABASE d; CREATE TABLE d.t (id INT PRIMARY KEY, {columns})");
+    source.exec(&table("debit INT, credit INT"));
+    by_name.exec(&table("credit INT, debit INT"));
+    by_position.exec(&table("owed INT, paid INT"));
+    let hub = |target: &Mysql, keys| {
+        let pipeline = crate::pipeline(&target.admin_url(), "start = 'earliest'", keys);
+        let hub = binrelay_sandbox::Hub::with_config(
+            crate::BINRELAY,
+            &crate::config(&source, &format!("start = 'now'\n{pipeline}")),
+        );
+        catch_up(&hub, &source);
+        hub
+    };
+    let (named, placed) = (hub(&by_name, ""), hub(&by_position, "match_columns = 'position'"));
+    source.exec("CREATE TABLE d.first (n INT); INSERT INTO d.first VALUES (1); INSERT INTO d.t VALUES (1, 100, 0)");
+
+    catch_up(&placed, &source);
+    assert_eq!(by_position.value("SELECT owed FROM d.t"), "100");
+    let grant = "GRANT REFERENCES ON *.* TO 'repl'@'%'";
+    halt(&named, &["d.t is not known", grant, "match_columns"]);
+    assert_eq!(
+        by_name.value("SELECT CONCAT((SELECT COUNT(*) FROM d.first), COUNT(*)) FROM d.t"),
+        "10"
+    );
+
+    source.exec(&format!("SET sql_log_bin = 0; {grant}"));
+    crate::status_when(&named, "it goes on", |status| &status["State"] == "running");
+    catch_up(&named, &source);
+    assert_eq!(by_name.value("SELECT debit FROM d.t"), "100");
 }

@@ -37,7 +37,7 @@ fn site_config(name: &str, other: &str, mysql: &Mysql, link: &Proxy, rule: &str)
 
 /// East and west, with `schema` made at east.
 fn two_sites(version: Version, rule: &str, schema: &str) -> [Site; 2] {
-    let builder = Mysql::builder(version).option("--binlog-row-metadata=FULL");
+    let builder = Mysql::builder(version);
     let [east, west] = Mysql::start_all([builder.clone(), builder]);
     let ports = [free_port(), free_port()];
     let sites =

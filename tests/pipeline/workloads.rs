@@ -90,7 +90,7 @@ fn workloads_reach_8_4_and_a_native_replica_behind_it() {
 
 #[test]
 fn workloads_reach_9_6_by_name_and_overwriting_finds_no_conflict() {
-    let source = Mysql::builder(V9_6).option("--binlog-row-metadata=FULL");
+    let source = Mysql::builder(V9_6);
     apply_all(source, V9_6, "on_conflict = 'overwrite'");
 }
 

@@ -35,7 +35,7 @@ fn wait_until_applied(target: &Mysql, pipeline: &str, gtids: &str) {
 
 #[test]
 fn sites_joined_by_pipelines_are_verified_under_load_and_a_logged_repair_does_not_come_back() {
-    let server = Mysql::builder(V8_4).option("--binlog-row-metadata=FULL");
+    let server = Mysql::builder(V8_4);
     let [east, west, archive] = Mysql::start_all([server.clone(), server.clone(), server]);
     let config = [
         "[[user]]\nname = 'repl'\npassword = 'secret'\nrole = 'admin'\n".into(),

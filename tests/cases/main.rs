@@ -1,0 +1,35 @@
+//! The files of testdata/cases, whose README has the format.
+
+mod case;
+mod judge;
+mod run;
+
+const BINRELAY: &str = env!("CARGO_BIN_EXE_binrelay");
+
+/// A test for each file, and one that none is left out.
+macro_rules! cases {
+    ($($folder:ident: $($name:ident)*;)*) => {$(
+        mod $folder {
+            $(#[test]
+            fn $name() {
+                crate::run::every_way(&crate::case::Case::read(stringify!($folder), stringify!($name)));
+            })*
+
+            #[test]
+            fn each_file_has_a_test() {
+                assert_eq!(crate::case::names_in(stringify!($folder)), [$(stringify!($name)),*]);
+            }
+        }
+    )*};
+}
+
+cases! {
+    schema:
+        column_order
+        default_metadata
+        enum_order
+        names_as_they_were
+        old_server
+        old_server_widened
+        own_column;
+}
