@@ -7,6 +7,7 @@ use std::sync::{LazyLock, OnceLock};
 
 use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 
+use crate::Collation;
 use crate::read::big_endian;
 
 static CHARSETS: LazyLock<Vec<Definition>> =
@@ -17,7 +18,8 @@ pub struct Charset(&'static Definition);
 
 struct Definition {
     name: &'static str,
-    collations: Vec<RangeInclusive<u32>>,
+    /// The bytes of its shortest character and of its longest.
+    lengths: RangeInclusive<u32>,
     form: Form,
 }
 
@@ -53,13 +55,31 @@ impl Charset {
     }
 
     pub fn of_collation(id: u16) -> Option<Self> {
-        let has =
-            |charset: &&Definition| charset.collations.iter().any(|ids| ids.contains(&id.into()));
-        CHARSETS.iter().find(has).map(Self)
+        Collation::with_id(id).map(Collation::charset)
     }
 
     pub fn name(self) -> &'static str {
         self.0.name
+    }
+
+    /// The bytes of its shortest character.
+    pub fn min_bytes(self) -> u64 {
+        (*self.0.lengths.start()).into()
+    }
+
+    /// The bytes of its longest character.
+    pub fn max_bytes(self) -> u64 {
+        (*self.0.lengths.end()).into()
+    }
+
+    /// Whether `text` is sure to be the same after a conversion to it and back.
+    pub fn can_hold(self, text: &str) -> bool {
+        match &self.0.form {
+            _ if self.is_wide() || text.is_ascii() && self.extends_ascii() => true,
+            Form::Binary => false,
+            Form::Legacy(legacy) => text.chars().all(|it| legacy.short_codes().contains(&Some(it))),
+            _ => text.chars().all(|character| character.len_utf16() == 1),
+        }
     }
 
     pub fn is_binary(self) -> bool {
@@ -158,12 +178,16 @@ impl Legacy {
         self.exceptions.first().is_none_or(|(codes, _)| *codes.start() >= 0x80)
     }
 
-    fn decode(&self, mut bytes: &[u8]) -> Option<String> {
-        let short_codes = self.short_codes.get_or_init(|| {
+    fn short_codes(&self) -> &[Option<char>] {
+        self.short_codes.get_or_init(|| {
             let last = if self.closest.is_single_byte() { 0xff } else { u16::MAX };
             let each = |code: u16| self.character(&code.to_be_bytes()[usize::from(code < 256)..]);
             (0..=last).map(each).collect()
-        });
+        })
+    }
+
+    fn decode(&self, mut bytes: &[u8]) -> Option<String> {
+        let short_codes = self.short_codes();
         let mut text = String::with_capacity(2 * bytes.len());
         while !bytes.is_empty() {
             // No code is the start of another.
@@ -208,8 +232,7 @@ fn parse(text: &'static str) -> Option<Vec<Definition>> {
             continue;
         }
         let name = words.next()?;
-        let collations =
-            words.next()?.split(',').map(|ids| range(ids, 10)).collect::<Option<_>>()?;
+        let lengths = range(words.next()?, 10)?;
         let form = match name {
             "binary" => Form::Binary,
             "utf8mb3" | "utf8mb4" => Form::Utf8,
@@ -222,7 +245,7 @@ fn parse(text: &'static str) -> Option<Vec<Definition>> {
                 short_codes: OnceLock::new(),
             }),
         };
-        charsets.push(Definition { name, collations, form });
+        charsets.push(Definition { name, lengths, form });
     }
     Some(charsets)
 }

@@ -5,6 +5,7 @@
 
 mod charset;
 pub mod code;
+mod collation;
 pub mod event;
 pub mod gtid;
 pub mod link;
@@ -17,5 +18,6 @@ pub mod wire;
 pub mod write;
 
 pub use charset::Charset;
+pub use collation::Collation;
 pub use read::Malformed;
 pub use version::ServerVersion;

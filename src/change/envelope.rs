@@ -136,7 +136,7 @@ impl Envelope {
     ) -> Result<(), Malformed> {
         out.extend_from_slice(b"{\"op\":\"ddl\",\"before\":null,\"after\":null,\"ddl\":");
         match statement {
-            Some(query) => write_text(out, query.status()?.client_charset(), query.text),
+            Some(query) => write_text(out, query.charset(&query.status()?), query.text),
             None => out.extend_from_slice(b"null"),
         }
         out.extend_from_slice(b",\"default_db\":");

@@ -36,6 +36,8 @@ pub(crate) enum Feature {
     SetAnyDefiner,
     /// A TIME over 32 hours stays the same in JSON.
     LongJsonTimes,
+    /// REFERENCES in a column's definition makes a foreign key.
+    InlineReferences,
     /// Unless `innodb_native_foreign_keys` is on.
     LoggedCascades,
 }
@@ -64,7 +66,7 @@ impl Features {
             F::GeneratedInvisibleKeys => (8, 0, 30),
             F::HexadecimalDefaults | F::TimestampOffsets => (8, 0, 33),
             F::BinaryLogKeywords | F::SetAnyDefiner => (8, 2, 0),
-            F::LongJsonTimes => (9, 0, 0),
+            F::LongJsonTimes | F::InlineReferences => (9, 0, 0),
             F::LoggedCascades => (9, 6, 0),
         };
         self.0 >= Some(ServerVersion(major, minor, patch))

@@ -41,7 +41,8 @@ pub(crate) enum Clause {
         visible: bool,
     },
     DropForeignKey(String),
-    /// DROP CHECK, or DROP CONSTRAINT, which can name a key too.
+    DropCheck(String),
+    /// It names a check, a unique key or a foreign key.
     DropConstraint(String),
     SetEnforced {
         check: String,
@@ -198,7 +199,9 @@ impl Parser<'_> {
             Clause::DropIndex(column_name(tokens)?)
         } else if tokens.eat("FOREIGN KEY") {
             Clause::DropForeignKey(column_name(tokens)?)
-        } else if tokens.eat_any(&["CHECK", "CONSTRAINT"]) {
+        } else if tokens.eat("CHECK") {
+            Clause::DropCheck(tokens.name()?)
+        } else if tokens.eat("CONSTRAINT") {
             Clause::DropConstraint(tokens.name()?)
         } else {
             tokens.eat("COLUMN");
@@ -250,6 +253,15 @@ impl Parser<'_> {
 }
 
 impl Clause {
+    /// The old name and the new one, if they differ.
+    pub fn renamed_column(&self) -> Option<(&str, &str)> {
+        match self {
+            Self::Change { from, to, .. } if *from != to.name => Some((from, &to.name)),
+            Self::RenameColumn { from, to } => Some((from, to)),
+            _ => None,
+        }
+    }
+
     /// The name that it gives a column which is new or had another.
     pub fn column_named(&self) -> Option<&str> {
         match self {

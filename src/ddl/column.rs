@@ -20,6 +20,8 @@ pub(crate) struct ColumnDefinition {
     pub generated: Option<Generated>,
     pub invisible: bool,
     pub srid: Option<u32>,
+    /// In the client's character set.
+    pub comment: Vec<u8>,
     /// The keys and constraints that are written with the column.
     pub keys: Vec<IndexKind>,
     pub checks: Vec<Check>,
@@ -64,13 +66,8 @@ impl ColumnDefinition {
 
     /// Says whether one came.
     fn attribute(&mut self, tokens: &mut Tokens<'_>) -> Option<bool> {
-        const IGNORED: [&str; 5] = [
-            "COMMENT",
-            "COLUMN_FORMAT",
-            "STORAGE",
-            "ENGINE_ATTRIBUTE",
-            "SECONDARY_ENGINE_ATTRIBUTE",
-        ];
+        const IGNORED: [&str; 4] =
+            ["COLUMN_FORMAT", "STORAGE", "ENGINE_ATTRIBUTE", "SECONDARY_ENGINE_ATTRIBUTE"];
         if tokens.sees_any(&["NULL", "NOT NULL"]) {
             self.nullable = Some(!tokens.eat("NOT"));
             tokens.next();
@@ -80,6 +77,9 @@ impl ColumnDefinition {
             self.stamps_updates = DefaultValue::parse(tokens)? == DefaultValue::Now;
         } else if tokens.eat("AUTO_INCREMENT") {
             self.auto_increment = true;
+            self.nullable = Some(false);
+        } else if tokens.eat("COMMENT") {
+            self.comment = tokens.string()?;
         } else if tokens.eat("SERIAL DEFAULT VALUE") {
             self.make_serial();
         } else if tokens.eat_any(&["PRIMARY KEY", "KEY"]) {

@@ -1,13 +1,17 @@
 //! The definitions of indexes, foreign keys and checks.
 
+use serde::{Deserialize, Serialize};
+
 use super::Expression;
 use super::column::column_name;
 use super::tokens::Tokens;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum IndexKind {
     Primary,
     Unique,
+    #[default]
     Plain,
     Fulltext,
     Spatial,
@@ -27,12 +31,14 @@ pub(crate) struct IndexDefinition {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum IndexPart {
     Column { name: String, prefix: Option<u32>, descending: bool },
-    Expression(Expression),
+    Expression { expression: Expression, descending: bool },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct ForeignKey {
     pub name: Option<String>,
+    /// What follows FOREIGN KEY.
+    pub index_name: Option<String>,
     pub columns: Vec<String>,
     /// `None` is the child's.
     pub parent_database: Option<String>,
@@ -42,9 +48,11 @@ pub(crate) struct ForeignKey {
     pub on_update: Action,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Action {
     /// Also NO ACTION, which InnoDB takes for the same, and SET DEFAULT, which it does not carry out.
+    #[default]
     Restrict,
     Cascade,
     SetNull,
@@ -137,14 +145,14 @@ impl IndexDefinition {
     pub fn columns(&self) -> impl Iterator<Item = &str> {
         self.parts.iter().filter_map(|part| match part {
             IndexPart::Column { name, .. } => Some(name.as_str()),
-            IndexPart::Expression(_) => None,
+            IndexPart::Expression { .. } => None,
         })
     }
 
     pub fn expressions(&self) -> impl Iterator<Item = &Expression> {
         self.parts.iter().filter_map(|part| match part {
             IndexPart::Column { .. } => None,
-            IndexPart::Expression(expression) => Some(expression),
+            IndexPart::Expression { expression, .. } => Some(expression),
         })
     }
 }
@@ -153,8 +161,8 @@ impl IndexPart {
     fn parse(tokens: &mut Tokens<'_>) -> Option<Self> {
         if tokens.sees("(") {
             let expression = Expression::parse(tokens)?;
-            tokens.eat_any(&["ASC", "DESC"]);
-            return Some(Self::Expression(expression));
+            let descending = !tokens.eat("ASC") && tokens.eat("DESC");
+            return Some(Self::Expression { expression, descending });
         }
         let name = tokens.name()?;
         let prefix = if tokens.sees("(") { list(tokens, |it| it.number())?.pop() } else { None };
@@ -188,6 +196,7 @@ impl ForeignKey {
         }
         Some(Self {
             name,
+            index_name: None,
             columns,
             parent_database,
             parent_table,

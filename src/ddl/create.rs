@@ -114,12 +114,10 @@ impl Element {
             return Check::parse(tokens, constraint).map(Self::Check);
         }
         if tokens.eat("FOREIGN KEY") {
-            // This names only the index behind the key.
-            if !tokens.sees("(") {
-                tokens.name()?;
-            }
+            let index_name = if tokens.sees("(") { None } else { Some(column_name(tokens)?) };
             let columns = list(tokens, column_name)?;
-            return ForeignKey::parse(tokens, constraint, columns).map(Self::ForeignKey);
+            let key = ForeignKey::parse(tokens, constraint, columns)?;
+            return Some(Self::ForeignKey(ForeignKey { index_name, ..key }));
         }
         Some(match IndexKind::parse(tokens) {
             Some(kind) => Self::Index(

@@ -53,6 +53,8 @@ pub(crate) struct DataType {
     pub arguments: Vec<u64>,
     /// In the client's character set, unless they were written in hexadecimal.
     pub members: Vec<Vec<u8>>,
+    /// The positions of those that were, which are in the column's character set.
+    pub coded_members: Vec<usize>,
     pub unsigned: bool,
     pub zerofill: bool,
     pub charset: Option<String>,
@@ -64,6 +66,11 @@ impl DataType {
     /// From information_schema's `COLUMN_TYPE`.
     pub fn of(column_type: &[u8]) -> Option<Self> {
         Self::parse(&mut Tokens::new(column_type, Dialect::default()))
+    }
+
+    /// The [`Self::name`] that is spelt so.
+    pub fn known_name(name: &str) -> Option<&'static str> {
+        NAMES.split(' ').find(|known| *known == name)
     }
 
     pub(super) fn parse(tokens: &mut Tokens<'_>) -> Option<Self> {
@@ -81,7 +88,13 @@ impl DataType {
         if tokens.eat("(") {
             while {
                 match name {
-                    "enum" | "set" => this.members.push(member(tokens)?),
+                    "enum" | "set" if tokens.peek()?.kind == TokenKind::String => {
+                        this.members.push(tokens.string()?);
+                    }
+                    "enum" | "set" => {
+                        this.coded_members.push(this.members.len());
+                        this.members.push(coded_string(tokens)?);
+                    }
                     _ => this.arguments.push(tokens.number()?),
                 }
                 tokens.eat(",")
@@ -119,11 +132,8 @@ impl DataType {
     }
 }
 
-/// A string, `x'61'`, `0x61`, `b'1100001'` or `0b1100001`.
-fn member(tokens: &mut Tokens<'_>) -> Option<Vec<u8>> {
-    if tokens.peek()?.kind == TokenKind::String {
-        return tokens.string();
-    }
+/// `x'61'`, `0x61`, `b'1100001'` or `0b1100001`.
+pub(super) fn coded_string(tokens: &mut Tokens<'_>) -> Option<Vec<u8>> {
     let (radix, digits) = match tokens.next()?.text {
         [b'0', radix, digits @ ..] => (*radix, digits.to_vec()),
         [radix] => (radix.to_ascii_lowercase(), tokens.string()?),

@@ -2,7 +2,10 @@
 
 use std::ops::Range;
 
-use super::tokens::{TokenKind, Tokens};
+use binrelay_protocol::quote;
+
+use super::quoted_string;
+use super::tokens::{Dialect, TokenKind, Tokens};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Expression {
@@ -51,6 +54,34 @@ impl Expression {
 
     pub fn calls(&self, function: &str) -> bool {
         self.functions.iter().any(|called| called == function)
+    }
+
+    /// Its part of `statement` in UTF-8, without comments, and quoted as in the default `sql_mode`.
+    pub fn respelt(&self, statement: &[u8], dialect: Dialect) -> Option<String> {
+        let mut tokens = Tokens::new(statement.get(self.span.clone())?, dialect);
+        let mut text = String::new();
+        loop {
+            let end = tokens.offset();
+            let Some(token) = tokens.peek() else { return Some(text) };
+            if token.span().start > end && !text.is_empty() {
+                text.push(' ');
+            }
+            match token.kind {
+                TokenKind::Word => text += &tokens.name()?,
+                TokenKind::QuotedName => text += &quote::name(&tokens.name()?),
+                TokenKind::String => {
+                    let bytes = tokens.string()?;
+                    text += &match dialect.charset.decode_name(&bytes) {
+                        Some(string) => quoted_string(&string),
+                        None => format!(" {}", quote::bytes(&bytes)),
+                    };
+                }
+                TokenKind::Symbol(symbol) => {
+                    tokens.next();
+                    text.push(symbol.into());
+                }
+            }
+        }
     }
 
     /// Its part of `statement`, without what depends on the server's version or on the session

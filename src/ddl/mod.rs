@@ -12,6 +12,7 @@ mod create;
 mod data_type;
 mod dml;
 mod expression;
+mod literal;
 mod object;
 #[cfg(test)]
 mod tests;
@@ -26,12 +27,13 @@ use binrelay_protocol::quote;
 
 use tokens::{Token, TokenKind, Tokens};
 
-pub(crate) use alter::Clause;
+pub(crate) use alter::{Clause, Place};
 pub(crate) use column::{ColumnDefinition, DefaultValue};
-pub(crate) use constraint::{Check, ForeignKey, IndexDefinition, IndexKind, IndexPart};
+pub(crate) use constraint::{Action, Check, ForeignKey, IndexDefinition, IndexKind, IndexPart};
 pub(crate) use create::{CreateTable, Element, Options};
 pub(crate) use data_type::DataType;
 pub(crate) use expression::Expression;
+pub(crate) use literal::{Literal, quoted_string};
 pub(crate) use tokens::Dialect;
 
 const CHARACTER_SET: [&str; 3] = ["CHARACTER SET", "CHAR SET", "CHARSET"];
@@ -183,6 +185,8 @@ pub(crate) enum Detail {
     Flush,
     /// It defines a tablespace or a spatial reference system.
     NeededByTables,
+    /// Of [`Kind::Unknown`]: it defines or renames tables, views or a database, whose names cannot be told.
+    UnnamedTables,
 }
 
 impl Statement {
@@ -192,9 +196,11 @@ impl Statement {
         if query.text == b"BEGIN" {
             return Self { kind: Kind::Begin, ..Self::default() };
         }
-        let Ok(status) = query.status() else { return Self::default() };
+        let Ok(status) = query.status() else {
+            return Self { detail: Detail::UnnamedTables, ..Self::default() };
+        };
         let dialect =
-            Dialect { sql_mode: status.sql_mode.unwrap_or(0), charset: status.client_charset() };
+            Dialect { sql_mode: status.sql_mode.unwrap_or(0), charset: query.charset(&status) };
         let mut statement =
             Self::parse(query.text, dialect, &String::from_utf8_lossy(query.database), case);
         if statement.kind == Kind::Dml {
@@ -208,8 +214,17 @@ impl Statement {
 
     pub fn parse(text: &[u8], dialect: Dialect, default_database: &str, case: NameCase) -> Self {
         let tokens = Tokens::new(text, dialect);
-        let mut parser = Parser { tokens, default_database, case, found: Self::default() };
-        let Some(kind) = parser.statement() else { return Self::default() };
+        let mut parser = Parser {
+            tokens,
+            default_database,
+            case,
+            defines_tables: false,
+            found: Self::default(),
+        };
+        let Some(kind) = parser.statement() else {
+            let detail = if parser.defines_tables { Detail::UnnamedTables } else { Detail::None };
+            return Self { detail, ..Self::default() };
+        };
         let database = parser.found.database.take().map(|name| case.fold(name));
         Self { kind, database, ..parser.found }
     }
@@ -270,6 +285,7 @@ struct Parser<'a> {
     tokens: Tokens<'a>,
     default_database: &'a str,
     case: NameCase,
+    defines_tables: bool,
     found: Statement,
 }
 

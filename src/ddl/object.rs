@@ -52,6 +52,7 @@ impl Parser<'_> {
                 self.found.detail = Detail::NeededByTables;
                 return Some(Kind::Server);
             } else if let Some(kind) = IndexKind::parse(&mut self.tokens) {
+                self.defines_tables = true;
                 return self.index(verb, kind).map(|()| Kind::Ddl(verb, Object::Index));
             } else if self.tokens.eat("DEFINER =") {
                 self.skip_account();
@@ -59,6 +60,7 @@ impl Parser<'_> {
                 break OBJECTS.iter().find(|(phrase, _)| self.tokens.eat(phrase))?.1;
             }
         };
+        self.defines_tables = matches!(object, Object::Database | Object::Table | Object::View);
         let after_object = self.tokens.offset();
         self.found.is_conditional = self.tokens.eat_any(&["IF EXISTS", "IF NOT EXISTS"]);
         match (verb, object) {
@@ -90,6 +92,7 @@ impl Parser<'_> {
 
     pub(super) fn rename(&mut self) -> Option<Kind> {
         self.tokens.eat_any(&["TABLE", "TABLES"]).then_some(())?;
+        self.defines_tables = true;
         self.list(|parser| {
             parser.changed_table()?;
             parser.tokens.eat("TO").then(|| parser.changed_table())?

@@ -4,12 +4,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
-use binrelay_protocol::event::ColumnType;
 use binrelay_protocol::{Charset, code, quote};
 
-use super::{Column, Definition, Index, KeyPart, Table, TableName};
+use super::declared::stores_rows;
+use super::{Column, Definition, Table, TableName};
 use crate::client::{Row, Session, SqlError};
-use crate::ddl::{DataType, Element, IndexDefinition, IndexKind, IndexPart};
+use crate::ddl::{DataType, Element};
 
 /// So that many tables take few round trips.
 const DEFINITIONS_AT_A_TIME: usize = 100;
@@ -100,7 +100,7 @@ fn load(
             has_names: true,
             charset: charset_of(row.text(5)),
             is_transactional: row.text(3) == "YES",
-            stores_rows: !matches!(&*row.text(4).to_uppercase(), "MRG_MYISAM" | "FEDERATED"),
+            stores_rows: stores_rows(row.text(4)),
             estimated_rows: row.number(2),
             ..Table::default()
         };
@@ -150,25 +150,20 @@ fn load_columns(session: &mut Session, condition: &str, tables: &mut Tables) -> 
     for row in rows {
         let Some(table) = tables.get_mut(&TableName::of(&row)) else { continue };
         let data_type = DataType::of(row.bytes(3)).with_context(|| not_understood(table))?;
-        let (kind, extra) = (kind_of(&data_type, row.number(8)), row.text(5).to_lowercase());
+        let extra = row.text(5).to_lowercase();
         // Only 5.7 gives no collation for a binary ENUM or SET.
-        let collation = row.at(6).or(kind.has_members().then_some("binary"));
+        let collation = row.at(6).or((!data_type.members.is_empty()).then_some("binary"));
         let id = collation.and_then(|name| ids.get(name).copied());
+        let shown = String::from_utf8_lossy(row.bytes(3));
         table.columns.push(Column {
-            name: row.text(2).into(),
-            kind,
             nullable: row.text(4) == "YES",
-            unsigned: Some(data_type.unsigned),
             collation: Some(id.unwrap_or(Charset::BINARY_COLLATION)),
             charset: charset_of(collation.unwrap_or("binary")),
-            members_charset: Some(Charset::utf8mb4()),
-            sql_type: sql_type(&data_type, row.bytes(3)),
             collation_name: collation.unwrap_or_default().replace("utf8_", "utf8mb3_"),
             max_chars: row.number(7),
-            zerofill: data_type.zerofill,
             generated: extra.contains("virtual generated") || extra.contains("stored generated"),
             stamps_updates: extra.contains("on update"),
-            members: data_type.members,
+            ..Column::declared(row.text(2), data_type, &shown, row.number(8))
         });
     }
     Ok(())
@@ -178,85 +173,10 @@ fn charset_of(collation: &str) -> Option<Charset> {
     Charset::named(collation.split('_').next()?)
 }
 
-/// The type that a Table_map gives such a column.
-fn kind_of(data_type: &DataType, max_bytes: u16) -> ColumnType {
-    use ColumnType as T;
-    let argument = |at: usize| data_type.arguments.get(at).map_or(0, |&number| number as u8);
-    let members = data_type.members.len();
-    match data_type.name {
-        "tinyint" => T::Int { bytes: 1 },
-        "smallint" => T::Int { bytes: 2 },
-        "mediumint" => T::Int { bytes: 3 },
-        "int" => T::Int { bytes: 4 },
-        "bigint" => T::Int { bytes: 8 },
-        "float" => T::Float,
-        "double" => T::Double,
-        "decimal" => T::Decimal { precision: argument(0), scale: argument(1) },
-        "bit" => T::Bit { bits: argument(0) },
-        "year" => T::Year,
-        "date" => T::Date,
-        "time" => T::Time { digits: argument(0) },
-        "datetime" => T::DateTime { digits: argument(0) },
-        "timestamp" => T::Timestamp { digits: argument(0) },
-        "char" | "binary" => T::Char { max_bytes },
-        "varchar" | "varbinary" => T::VarChar { max_bytes },
-        "tinytext" | "tinyblob" => T::Blob { length_bytes: 1 },
-        "text" | "blob" => T::Blob { length_bytes: 2 },
-        "mediumtext" | "mediumblob" => T::Blob { length_bytes: 3 },
-        "longtext" | "longblob" => T::Blob { length_bytes: 4 },
-        "enum" => T::Enum { bytes: if members < 256 { 1 } else { 2 } },
-        "set" => T::Set { bytes: if members > 32 { 8 } else { members.div_ceil(8) as u8 } },
-        "json" => T::Json,
-        "vector" => T::Vector,
-        _ => T::Geometry,
-    }
-}
-
-/// 8.0 dropped the display widths of integers, and renamed a type.
-fn sql_type(data_type: &DataType, shown: &[u8]) -> String {
-    let DataType { name, unsigned, zerofill, .. } = *data_type;
-    if !name.ends_with("int") && !matches!(name, "year" | "geomcollection") {
-        return String::from_utf8_lossy(shown).into();
-    }
-    let words = [(name, true), ("unsigned", unsigned), ("zerofill", zerofill)];
-    Vec::from_iter(words.into_iter().filter_map(|(word, is_said)| is_said.then_some(word)))
-        .join(" ")
-}
-
-fn with_keys(mut table: Table) -> Result<Table> {
-    let parsed = &table.definition.parsed;
+fn with_keys(table: Table) -> Result<Table> {
+    let elements = &table.definition.parsed.elements;
     // It could be a key that decides which row a change is to.
-    let has_unknown = parsed.elements.iter().any(|(element, _)| *element == Element::Unknown);
+    let has_unknown = elements.iter().any(|(element, _)| *element == Element::Unknown);
     ensure!(!has_unknown, not_understood(&table));
-    let unique =
-        parsed.indexes().filter(|it| matches!(it.kind, IndexKind::Primary | IndexKind::Unique));
-    table.unique_keys = unique.map(|index| unique_key(&table, index)).collect();
-    let is_logged =
-        |key: &&Index| key.is_primary() || key.parts.iter().all(|part| part.prefix.is_none());
-    let logged = table.identifying_keys().find(is_logged).map(|key| key.parts.clone());
-    Ok(Table { primary_key: logged.unwrap_or_default(), ..table })
-}
-
-fn unique_key(table: &Table, index: &IndexDefinition) -> Index {
-    let Definition { text, parsed } = &table.definition;
-    let (parts, described): (Vec<_>, Vec<_>) = (index.parts.iter())
-        .map(|part| match part {
-            &IndexPart::Column { ref name, prefix, descending } => {
-                let length = prefix.map(|length| format!("({length})")).unwrap_or_default();
-                let part =
-                    table.position(name).map(|column| KeyPart { column, prefix, descending });
-                (part, name.to_lowercase() + &length)
-            }
-            IndexPart::Expression(expression) => (None, expression.normalized(text)),
-        })
-        .unzip();
-    // The other engines make a B-tree whatever they are asked for.
-    let is_in_memory = parsed.options.engine.as_deref() == Some("memory");
-    Index {
-        name: index.name.clone().unwrap_or_default(),
-        parts: parts.into_iter().collect::<Option<_>>().unwrap_or_default(),
-        described: described.join(", "),
-        is_ordered: !is_in_memory || index.algorithm.as_deref() == Some("btree"),
-        is_visible: !index.invisible,
-    }
+    Ok(table.with_declared_keys())
 }

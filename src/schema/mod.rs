@@ -5,6 +5,7 @@
 
 mod column;
 mod conversion;
+mod declared;
 mod definition;
 pub(crate) mod history;
 mod load;

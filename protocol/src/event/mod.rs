@@ -108,6 +108,8 @@ pub struct Header {
 }
 
 impl Header {
+    /// On a Query event: it may have used a temporary table.
+    pub const THREAD_SPECIFIC: u16 = 0x04;
     /// On a Query event: its database is not one to enter, as for CREATE DATABASE.
     pub const SUPPRESS_USE: u16 = 0x08;
     /// Made up for the stream; in no file.

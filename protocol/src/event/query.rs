@@ -1,6 +1,7 @@
 //! The Query event.
 
 use super::StatusVariables;
+use crate::Charset;
 use crate::read::{self, Malformed, Parsed};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,6 +36,26 @@ impl<'a> Query<'a> {
 
     pub fn status(&self) -> Result<StatusVariables<'a>, Malformed> {
         StatusVariables::parse(self.status_variables)
+    }
+
+    /// That of the text: the client's, unless the server is known to have written the text itself.
+    pub fn charset(&self, status: &StatusVariables<'_>) -> Charset {
+        // So ends the definition that is logged for CREATE TABLE … SELECT, from 8.0.21 on.
+        if self.text.ends_with(b" START TRANSACTION") && self.may_be_generated() {
+            return Charset::utf8mb4();
+        }
+        status.client_charset()
+    }
+
+    /// Whether it is laid out as a CREATE TABLE that the server wrote in place of the client's. Such
+    /// a text is in UTF-8, though the event names the client's character set.
+    pub fn may_be_generated(&self) -> bool {
+        self.text.starts_with(b"CREATE TABLE ")
+            && str::from_utf8(self.text).is_ok_and(|text| {
+                text.split_once('\n').is_some_and(|(head, rest)| {
+                    head.ends_with(" (") && rest.starts_with("  ") && rest.contains("\n)")
+                })
+            })
     }
 }
 

@@ -25,6 +25,8 @@ pub struct StatusVariables<'a> {
     /// The user and host that `CURRENT_USER()` stood for.
     pub invoker: Option<(&'a [u8], &'a [u8])>,
     pub explicit_defaults_for_timestamp: Option<bool>,
+    /// From 8.0 on, DDL has one if it commits a change to the data dictionary with its log entry.
+    pub ddl_xid: Option<u64>,
     pub sql_require_primary_key: Option<bool>,
     pub default_table_encryption: Option<bool>,
     /// Every database in which the statement opened a table, also through a trigger, a view or a
@@ -61,12 +63,13 @@ impl<'a> StatusVariables<'a> {
             11 => set(&mut self.invoker, (read::short_bytes, read::short_bytes).parse(input)),
             13 => set(&mut self.microseconds, le_u24(input)),
             16 => set(&mut self.explicit_defaults_for_timestamp, switch.parse(input)),
+            17 => set(&mut self.ddl_xid, le_u64(input)),
             18 => set(&mut self.default_collation_for_utf8mb4, le_u16(input)),
             19 => set(&mut self.sql_require_primary_key, switch.parse(input)),
             20 => set(&mut self.default_table_encryption, switch.parse(input)),
-            // The catalog, a multi-table update's map, a relay's byte count, a DDL's xid.
+            // The catalog, a multi-table update's map, a relay's byte count.
             6 => read::short_bytes.map(drop).parse(input),
-            9 | 17 => le_u64.map(drop).parse(input),
+            9 => le_u64.map(drop).parse(input),
             10 => le_u32.map(drop).parse(input),
             12 => match le_u8(input)? {
                 (rest, TOO_MANY_DATABASES) => Ok((rest, self.too_many_databases = true)),
@@ -79,7 +82,7 @@ impl<'a> StatusVariables<'a> {
         }
     }
 
-    /// That of the statement's text. A binary client's is taken to be UTF-8, as MySQL does for names.
+    /// A binary client's is taken to be UTF-8, as MySQL does for names.
     pub fn client_charset(&self) -> Charset {
         let charset = self.charsets.and_then(|[client, ..]| Charset::of_collation(client));
         charset.filter(|charset| !charset.is_binary()).unwrap_or_else(Charset::utf8mb4)

@@ -2,46 +2,96 @@
 //!
 //! Nothing here guesses. Where a statement or a default cannot be known, the result says so.
 
-use std::collections::BTreeMap;
+mod apply;
+mod column;
+mod context;
+mod edit;
+mod foreign;
+mod keys;
+mod model;
+mod show;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use binrelay_protocol::event::{Header, Query};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Table, TableName};
 use crate::client::Features;
-use crate::ddl::NameCase;
+use crate::ddl::{Detail, Kind, NameCase, Object, Statement};
+use context::Context;
+use edit::Edit;
+use model::Spec;
 
 /// A table's definition. It is cheap to clone and small to keep, and its JSON is a stored format.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+///
+/// Defaults and expressions are spelt as the DDL had them, and an engine that it left out is not
+/// known. So one that a server showed may differ from the same table's that the log gave.
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct TableSpec(Arc<str>);
 
 impl TableSpec {
     /// From SHOW CREATE TABLE, in a session of `tables::open_session`. An error is a reason, as in
     /// [`TableState::Unknown`].
-    pub fn shown(_text: &[u8], _server: Features) -> Result<Self, String> {
-        Err("not written".into())
+    pub fn shown(text: &[u8], server: Features) -> Result<Self, String> {
+        let context = &Context::shown(text, server);
+        // No database has this name, so a parent's that is shown is kept.
+        let statement = Statement::parse(text, context.dialect, " ", NameCase::AsWritten);
+        let (Some(table), Some(name)) = (statement.created_table(), statement.changes.first())
+        else {
+            return Err(context.not_understood(&(0..text.len())));
+        };
+        let spec = Edit { context, name, database_collation: None }.create(table)?;
+        Ok(Self::pack(&spec))
     }
 
     /// As SHOW CREATE TABLE gives it, with every collation spelt out.
-    pub fn create_statement(&self, _table: &str) -> String {
-        String::new()
+    pub fn create_statement(&self, table: &str) -> String {
+        self.unpack().create_statement(table)
     }
 
     /// With what `schema::load_one` fills, `definition` included. A text column whose collation is not
     /// known has `None` for `collation` and `charset`, and no meaningful length in its `kind`.
     pub fn table(&self, name: &TableName) -> Table {
-        Table { name: name.clone(), ..Table::default() }
+        self.unpack().table(name)
     }
 
     /// False if it has a collation that came from a default which is not known.
     pub fn is_complete(&self) -> bool {
-        true
+        let spec = self.unpack();
+        spec.collation.is_some() && spec.columns.iter().all(|column| column.charset().is_some())
     }
 
     /// The columns whose members a server has shown with '?', perhaps for another character.
     pub fn doubtful_columns(&self) -> Vec<String> {
-        Vec::new()
+        let columns = self.unpack().columns.into_iter();
+        columns.filter(|column| column.doubtful_members).map(|column| column.name).collect()
+    }
+
+    fn pack(spec: &Spec) -> Self {
+        Self(serde_json::to_string(spec).expect("it has no maps").into())
+    }
+
+    fn unpack(&self) -> Spec {
+        serde_json::from_str(&self.0).expect("`pack` wrote it")
+    }
+
+    /// Without unpacking. Within a JSON string, these quotes would have backslashes.
+    fn has_foreign_keys(&self) -> bool {
+        self.0.contains(r#","foreign_keys":["#)
+    }
+}
+
+impl Serialize for TableSpec {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        self.unpack().serialize(to)
+    }
+}
+
+impl<'de> Deserialize<'de> for TableSpec {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Spec::deserialize(from).map(|spec| Self::pack(&spec))
     }
 }
 
@@ -90,14 +140,18 @@ pub(crate) struct Touched {
 pub(crate) struct Schema {
     tables: BTreeMap<TableName, TableState>,
     databases: BTreeMap<String, DatabaseState>,
+    /// The known tables whose foreign keys refer to each name.
+    children: BTreeMap<TableName, BTreeSet<TableName>>,
     /// A database of which nothing is known does not exist.
     pub is_listed: bool,
 }
 
 impl Schema {
     /// Whether [`Self::apply`] could do anything with such a statement.
-    pub fn is_affected_by(_statement: &crate::ddl::Statement) -> bool {
-        true
+    pub fn is_affected_by(statement: &Statement) -> bool {
+        use Object::{Database, Index, Table, View};
+        matches!(statement.kind, Kind::Ddl(_, Database | Table | Index | View))
+            || statement.detail == Detail::UnnamedTables
     }
 
     pub fn table(&self, name: &TableName) -> TableState {
@@ -112,6 +166,10 @@ impl Schema {
     }
 
     pub fn set_table(&mut self, name: TableName, state: TableState) {
+        self.forget_table(&name);
+        for parent in state.parents(&name) {
+            self.children.entry(parent).or_default().insert(name.clone());
+        }
         self.tables.insert(name, state);
     }
 
@@ -119,8 +177,41 @@ impl Schema {
         self.databases.insert(name, state);
     }
 
-    pub fn apply(&mut self, _ddl: &LoggedDdl<'_>) -> Touched {
-        Touched::default()
+    pub fn apply(&mut self, ddl: &LoggedDdl<'_>) -> Touched {
+        apply::apply(self, ddl)
+    }
+
+    fn children_of(&self, parent: &TableName) -> Vec<TableName> {
+        self.children.get(parent).into_iter().flatten().cloned().collect()
+    }
+
+    fn forget_table(&mut self, name: &TableName) {
+        let Some(old) = self.tables.remove(name) else { return };
+        for parent in old.parents(name) {
+            if self.children.get_mut(&parent).is_some_and(|all| all.remove(name) && all.is_empty())
+            {
+                self.children.remove(&parent);
+            }
+        }
+    }
+
+    /// Returns those that had an entry.
+    fn forget_tables(&mut self, database: &str) -> Vec<TableName> {
+        let from_first = self.tables.range(TableName::new(database, "")..).map(|(name, _)| name);
+        let names: Vec<_> = from_first.take_while(|it| it.database == database).cloned().collect();
+        names.iter().for_each(|name| self.forget_table(name));
+        names
+    }
+}
+
+impl TableState {
+    fn parents(&self, name: &TableName) -> Vec<TableName> {
+        match self {
+            Self::Known(spec) if spec.has_foreign_keys() => {
+                spec.unpack().foreign_keys.iter().map(|key| key.parent(name)).collect()
+            }
+            _ => Vec::new(),
+        }
     }
 }
 
