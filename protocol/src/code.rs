@@ -43,6 +43,7 @@ pub const WARN_DEPRECATED_SYNTAX: u16 = 1287;
 pub const OPTION_PREVENTS_STATEMENT: u16 = 1290;
 pub const UNKNOWN_TIME_ZONE: u16 = 1298;
 pub const WARN_ALLOWED_PACKET_OVERFLOWED: u16 = 1301;
+pub const SP_ALREADY_EXISTS: u16 = 1304;
 pub const QUERY_INTERRUPTED: u16 = 1317;
 pub const PROCACCESS_DENIED_ERROR: u16 = 1370;
 pub const UNKNOWN_TARGET_BINLOG: u16 = 1373;
@@ -124,4 +125,9 @@ pub fn is_missing_table(code: u16) -> bool {
 pub fn follows_ddl(code: u16) -> bool {
     is_missing_table(code)
         || matches!(code, BAD_FIELD_ERROR | KEY_DOES_NOT_EXITS | TABLE_DEF_CHANGED)
+}
+
+/// Whether a table, a view, a routine or an event of that name is there already.
+pub fn says_it_exists(code: u16) -> bool {
+    matches!(code, TABLE_EXISTS_ERROR | SP_ALREADY_EXISTS | EVENT_ALREADY_EXISTS)
 }

@@ -67,6 +67,11 @@ pub(crate) trait Wanted {
 
     /// An error gives the cause, then the fix.
     fn statement(&self, statement: &Statement<'_>) -> Result<Verdict, String>;
+
+    /// Whether a statement that [`Self::statement`] refuses is handed on all the same.
+    fn takes_crossing(&self, _: &Statement<'_>) -> bool {
+        false
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -208,6 +213,12 @@ impl<W: Wanted> Reader<W> {
             undecided: self.undecided.clone(),
             within: open.or(self.resume),
         }
+    }
+
+    /// The GTID that [`Self::begin`] would give.
+    pub fn peek(&mut self) -> log::Result<Option<Gtid>> {
+        while self.cursor.available()?.is_empty() && self.cursor.next_segment()? {}
+        Ok(self.cursor.peek()?.map(|transaction| transaction.gtid()))
     }
 
     pub fn is_within_transaction(&self) -> bool {
@@ -355,8 +366,15 @@ impl<W: Wanted> Reader<W> {
             setup: &[],
             ending: *open.ending.get_or_insert_with(|| Ending::of(bytes)),
             stands_alone: next.event == FIRST_STATEMENT,
+            crosses_filter: false,
         };
-        let verdict = self.wanted.statement(&statement).map_err(ReadError::blame(gtid))?;
+        let verdict = match self.wanted.statement(&statement) {
+            Err(_) if self.wanted.takes_crossing(&statement) => {
+                statement.crosses_filter = true;
+                Verdict::Pass
+            }
+            verdict => verdict.map_err(ReadError::blame(gtid))?,
+        };
         match &verdict {
             Verdict::Pass => {}
             Verdict::Replace(text) => statement.query.text = text,

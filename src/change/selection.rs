@@ -1,6 +1,7 @@
 //! The tables and statements that a pipeline applies.
 
 use binrelay_protocol::event::EventType;
+use std::collections::BTreeSet;
 
 use super::reader::Wanted;
 use super::statement::{Ending, Statement};
@@ -17,6 +18,8 @@ pub(crate) struct Selection {
     reserved: Vec<&'static str>,
     follows_checkpoints: bool,
     needs_names: bool,
+    takes_crossings: bool,
+    only: Option<BTreeSet<TableName>>,
 }
 
 impl Selection {
@@ -26,7 +29,14 @@ impl Selection {
         };
         let system = SYSTEM_DATABASES.into_iter().filter(|database| !is_asked_for(database));
         let reserved = system.chain([filter::CHECKPOINT.0]).collect();
-        Self { rules: rules.clone(), reserved, follows_checkpoints: false, needs_names: true }
+        Self {
+            rules: rules.clone(),
+            reserved,
+            follows_checkpoints: false,
+            needs_names: true,
+            takes_crossings: false,
+            only: None,
+        }
     }
 
     /// Also reads the rows in which other pipelines keep their checkpoints.
@@ -41,8 +51,20 @@ impl Selection {
         Self { needs_names: false, ..self }
     }
 
+    /// Hands on statements that name both wanted tables and others, for a caller that can refresh.
+    #[must_use]
+    pub fn with_crossings(self) -> Self {
+        Self { takes_crossings: true, ..self }
+    }
+
+    #[must_use]
+    pub fn only(self, tables: BTreeSet<TableName>) -> Self {
+        Self { only: Some(tables), ..self.with_crossings() }
+    }
+
     pub fn wants(&self, name: &TableName) -> bool {
-        !self.reserved.contains(&name.database.as_str())
+        self.only.as_ref().is_none_or(|only| only.contains(name))
+            && !self.reserved.contains(&name.database.as_str())
             && self.rules.wants_table(&name.database, &name.table)
     }
 
@@ -69,6 +91,13 @@ impl Wanted for Selection {
         self.wants(name)
     }
 
+    fn takes_crossing(&self, Statement { parsed, .. }: &Statement<'_>) -> bool {
+        let mut names = parsed.changes.iter().chain(&parsed.reads);
+        self.takes_crossings
+            && parsed.hidden_databases.is_empty()
+            && names.any(|name| !self.wants(name))
+    }
+
     fn statement(&self, statement: &Statement<'_>) -> Result<Verdict, String> {
         let Statement { query, parsed, .. } = statement;
         let is_reserved = |database: &String| self.reserved.contains(&database.as_str());
@@ -76,6 +105,7 @@ impl Wanted for Selection {
             (Kind::Server, Detail::NeededByTables) => false,
             (Kind::Account | Kind::Server, _) => self.reserved.contains(&"mysql"),
             (_, Detail::Flush) => true,
+            _ if self.only.is_some() => !parsed.changes.iter().any(|name| self.wants(name)),
             _ => parsed.database.as_ref().is_some_and(is_reserved),
         };
         let verdict = if is_left_out {

@@ -16,6 +16,8 @@ pub(crate) struct Statement<'a> {
     pub ending: Ending,
     /// No BEGIN came before it.
     pub stands_alone: bool,
+    /// It names both wanted tables and others, and cannot be divided. See `Wanted::takes_crossing`.
+    pub crosses_filter: bool,
 }
 
 /// How the transaction of a statement ended at the source.

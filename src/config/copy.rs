@@ -43,6 +43,17 @@ pub(super) struct CopyTable {
 }
 
 impl CopyFrom {
+    /// With every default.
+    pub fn new(source: Endpoint, tls: ClientTls) -> Self {
+        Self {
+            source,
+            tls,
+            existing_rows: ExistingRows::Stop,
+            threads: DEFAULT_THREADS,
+            rows_per_second: None,
+        }
+    }
+
     pub(super) fn check(
         source: Option<Endpoint>,
         keys: Option<CopyTable>,

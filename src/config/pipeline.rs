@@ -1,5 +1,6 @@
 //! `[[pipeline]]`: a channel's changes, applied to an output.
 
+use super::RedisMode;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
@@ -55,6 +56,20 @@ pub(crate) enum Output {
 }
 
 impl Output {
+    /// The settings that say where a row is kept, if it has any.
+    pub fn layout(&self) -> Option<String> {
+        match self {
+            Self::Mysql(_) => None,
+            // It keeps nothing under its keys.
+            Self::Redis(redis) if redis.mode == RedisMode::Invalidate => {
+                Some(format!("mode = \"{}\"", redis.mode))
+            }
+            Self::Redis(redis) => {
+                Some(format!("mode = \"{}\" and key = \"{}\"", redis.mode, redis.key))
+            }
+        }
+    }
+
     /// Its `type`, and the address that it writes to.
     pub fn describe(&self) -> (&'static str, String) {
         match self {

@@ -54,6 +54,17 @@ pub(crate) enum KeyPiece {
     Table,
 }
 
+impl std::fmt::Display for KeyTemplate {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.prefix.iter().try_for_each(|piece| match piece {
+            KeyPiece::Text(text) => f.write_str(text),
+            KeyPiece::Database => f.write_str("{db}"),
+            KeyPiece::Table => f.write_str("{table}"),
+        })?;
+        self.suffix.iter().try_for_each(|suffix| write!(f, "{{pk}}{suffix}"))
+    }
+}
+
 impl FromStr for KeyTemplate {
     type Err = String;
 

@@ -1,5 +1,6 @@
 //! A pipeline's position, which an output stores together with the changes that it covers.
 
+use super::{Purpose, Refresh};
 use std::sync::Arc;
 
 use binrelay_protocol::gtid::GtidSet;
@@ -35,6 +36,12 @@ pub(crate) struct Details {
     /// While the tables are being copied.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub copy: Option<Arc<Unfinished>>,
+    /// While some are being copied again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refresh: Option<Arc<Refresh>>,
+    /// One from an older version has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub purpose: Option<Arc<Purpose>>,
 }
 
 /// What the two pipelines of a pair must agree on. Each writes its own into its checkpoint.
@@ -96,7 +103,11 @@ impl Checkpoint {
 
     /// What the log need not keep for this pipeline.
     pub(crate) fn finished(&self) -> GtidSet {
-        self.applied.difference(&self.details.undecided.prepares().collect())
+        let finished = self.applied.difference(&self.details.undecided.prepares().collect());
+        match self.details.refresh.as_ref().and_then(|refresh| refresh.loaded.as_ref()) {
+            Some(loaded) if !loaded.is_replayed => finished.intersection(&loaded.applied),
+            _ => finished,
+        }
     }
 }
 

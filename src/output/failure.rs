@@ -52,6 +52,18 @@ impl Failure {
         Self::fatal(format!("{problem}; {fix}"))
     }
 
+    /// Names `gtid` in a fatal failure that skipping it would not end.
+    pub fn within(gtid: Gtid, failure: Self) -> Self {
+        match failure {
+            Self::Fatal { problem, may_heal, .. } => Self::Fatal {
+                problem: format!("cannot apply {gtid}: {problem}"),
+                blamed: None,
+                may_heal,
+            },
+            other => other,
+        }
+    }
+
     pub fn blamed(&self) -> Option<Gtid> {
         if let Self::Fatal { blamed, .. } = self { *blamed } else { None }
     }

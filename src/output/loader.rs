@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use binrelay_protocol::gtid::GtidSet;
+use std::collections::BTreeSet;
 
 use super::failure::Failure;
 use super::meter::Meter;
@@ -44,6 +45,13 @@ pub(crate) struct Pass<'a> {
     pub config: &'a CopyFrom,
     pub catalog: &'a Catalog,
     pub meter: &'a Meter,
+    /// It copies some tables again, in a pipeline that is running. `catalog` has only those.
+    pub is_refresh: bool,
+    /// Of a refresh: the tables under whose names the pipeline has written nothing. The output's rows
+    /// of all others are its own.
+    pub joining: BTreeSet<TableName>,
+    /// Of a refresh: those whose names stand for other tables at the output.
+    pub replaced: BTreeSet<TableName>,
     /// Commits the output's open batch with this progress, and waits until it is stored. It fails if
     /// another hub has taken the pipeline over.
     pub save: &'a dyn Fn(&Unfinished) -> Result<(), Failure>,

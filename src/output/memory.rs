@@ -1,5 +1,6 @@
 //! The smallest output that keeps the contract. It stores the first column of each inserted row.
 
+use super::Refreshing;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
@@ -90,6 +91,14 @@ impl Connector for Memory {
         ))
     }
 
+    fn peek(&self, context: &OutputContext) -> Result<Option<Checkpoint>, Failure> {
+        self.reach(&context.interrupt)?.checkpoint.as_deref().map(Checkpoint::decode).transpose()
+    }
+
+    fn refreshing(&self) -> Refreshing {
+        Refreshing::Flows
+    }
+
     fn pairing(&self, _: &OutputContext) -> Option<Box<dyn Pairing>> {
         None
     }
@@ -155,6 +164,10 @@ impl Output for Connection {
 
     fn conflicts(&self) -> u64 {
         self.memory.0.lock().conflicts
+    }
+
+    fn tied_to(&mut self, _: &[TableName]) -> Result<Vec<TableName>, Failure> {
+        Ok(Vec::new())
     }
 
     fn loader(&self, _: &Interrupt) -> anyhow::Result<Box<dyn Loader>> {

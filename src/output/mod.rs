@@ -12,9 +12,13 @@ mod loader;
 pub(crate) mod memory;
 mod meter;
 mod mysql;
+mod purpose;
 mod redis;
+mod refresh;
 mod unfinished;
 
+use crate::ddl::TableName;
+use crate::schema::Table;
 use std::sync::Arc;
 
 use binrelay_protocol::event::FormatDescription;
@@ -33,6 +37,8 @@ pub(crate) use context::{HeldLogs, OutputContext};
 pub(crate) use failure::Failure;
 pub(crate) use loader::{Loader, Pass, Work};
 pub(crate) use meter::Meter;
+pub(crate) use purpose::Purpose;
+pub(crate) use refresh::{Loaded, Need, Refresh, Refreshing};
 pub(crate) use unfinished::Unfinished;
 
 /// The only place that tells the kinds of output apart.
@@ -62,6 +68,11 @@ pub(crate) trait Connector {
         context: &OutputContext,
     ) -> Result<(Box<dyn Output>, Option<Checkpoint>), Failure>;
 
+    /// The stored checkpoint, read without taking the pipeline over. For a hub that stands by.
+    fn peek(&self, context: &OutputContext) -> Result<Option<Checkpoint>, Failure>;
+
+    fn refreshing(&self) -> Refreshing;
+
     /// For a pipeline that is one half of a two-way pair.
     fn pairing(&self, context: &OutputContext) -> Option<Box<dyn Pairing>>;
 
@@ -77,6 +88,39 @@ pub(crate) struct Origin<'a> {
     pub format: &'a FormatDescription,
     /// The position before it.
     pub before: &'a Checkpoint,
+    /// `None` where no DDL comes.
+    pub surroundings: Option<&'a dyn Surroundings>,
+}
+
+/// What the pipeline does for an output that meets DDL.
+pub(crate) trait Surroundings {
+    fn refresh(&self, table: &TableName, reason: &str) -> Result<(), Failure>;
+
+    fn definitions(&self, table: &TableName) -> Result<[Option<Table>; 2], Failure>;
+}
+
+impl<'a> Origin<'a> {
+    pub fn plain(
+        gtid: Gtid,
+        commit_time: u64,
+        format: &'a FormatDescription,
+        before: &'a Checkpoint,
+    ) -> Self {
+        Self { gtid, commit_time, format, before, surroundings: None }
+    }
+
+    /// Has the table copied again, and withholds its rows until then. It fails if the pipeline cannot.
+    /// `reason` reads like "its rows were renumbered".
+    pub fn refresh(&self, table: &TableName, reason: &str) -> Result<(), Failure> {
+        let impossible =
+            || Err(Failure::fatal(format!("{table} must be copied again, since {reason}")));
+        self.surroundings.map_or_else(impossible, |it| it.refresh(table, reason))
+    }
+
+    /// The table before and after this transaction, each unless it is absent or not known.
+    pub fn definitions(&self, table: &TableName) -> Result<[Option<Table>; 2], Failure> {
+        self.surroundings.map_or(Ok([None, None]), |it| it.definitions(table))
+    }
 }
 
 /// A connection to an output. It takes whole source transactions in batches, and stores each batch
@@ -102,12 +146,15 @@ pub(crate) trait Output: Send {
     /// How many rows `on_conflict` has settled, as of the last commit that is stored.
     fn conflicts(&self) -> u64;
 
+    /// The tables that cannot take changes while those of `tables` are withheld, as by a foreign key.
+    fn tied_to(&mut self, tables: &[TableName]) -> Result<Vec<TableName>, Failure>;
+
     /// For one pass of a copy. Any connection of its own is opened under `interrupt`.
     fn loader(&self, interrupt: &Interrupt) -> anyhow::Result<Box<dyn Loader>>;
 }
 
 /// Keeps track of the other site's pipeline, by its checkpoints in the log.
-pub(crate) trait Pairing {
+pub(crate) trait Pairing: Send {
     fn settings(&self) -> &TwoWaySettings;
 
     /// Sees a checkpoint in the transaction that comes after `before`.

@@ -3,7 +3,16 @@
 //! A batch ends when the output is full or the log has run dry, never on a timer. While the output
 //! stores one batch the next is built, so batches grow with the load and add no delay without it.
 
+use super::stale::{self, Fate, Stale};
+use crate::change::Change;
 use crate::config::MatchColumns;
+use crate::ddl::TableName;
+use crate::log;
+use crate::output::{Need, Refreshing, Surroundings};
+use crate::schema::Table;
+use crate::schema::history::HistoryError;
+use crate::schema::spec::TableState;
+use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
 use binrelay_protocol::gtid::{Gtid, GtidSet};
@@ -19,27 +28,30 @@ const POLL: Duration = Duration::from_millis(100);
 
 /// The source transactions of one commit.
 #[derive(Default)]
-struct Batch {
+pub(super) struct Batch {
     /// Those of which something was applied.
     written: u64,
     /// Some were passed over that are worth a checkpoint of their own.
-    passed: bool,
+    pub passed: bool,
 }
 
 /// Three positions, each within the next: `stored`, that of `sent`, and `position`.
 pub(super) struct Follower<'a> {
-    handle: &'a Handle,
-    output: &'a mut dyn Output,
+    pub handle: &'a Handle,
+    pub output: &'a mut dyn Output,
     reader: Reader<Selection>,
     pairing: Option<Box<dyn Pairing>>,
-    skip: GtidSet,
+    pub skip: GtidSet,
+    /// A halt that takes effect at the transaction which it blames.
+    barrier: Option<&'a Failure>,
+    pub stale: Stale,
     /// What the output is known to hold.
     stored: Checkpoint,
     /// A commit that the output has not confirmed yet.
     sent: Option<(Checkpoint, Batch)>,
     /// After the last transaction that was read.
-    position: Checkpoint,
-    open: Batch,
+    pub position: Checkpoint,
+    pub open: Batch,
     next_tick: Instant,
 }
 
@@ -48,15 +60,20 @@ impl<'a> Follower<'a> {
         handle: &'a Handle,
         output: &'a mut dyn Output,
         pairing: Option<Box<dyn Pairing>>,
+        refreshing: Refreshing,
+        barrier: Option<&'a Failure>,
         stored: Checkpoint,
     ) -> Result<Self, Failure> {
         let skip = {
             let mut saved = handle.file.get();
             (saved.applied, saved.conflicts) = (stored.applied.clone(), output.conflicts());
+            saved.is_refreshing = stored.details.refresh.is_some();
             saved.skip.clone()
         };
-        let (channel, mut selection) =
-            (&handle.config.channel, Selection::new(&handle.config.filter).with_checkpoints());
+        let (channel, mut selection) = (
+            &handle.config.channel,
+            Selection::new(&handle.config.filter).with_checkpoints().with_crossings(),
+        );
         if handle.config.match_columns() == Some(MatchColumns::Position) {
             selection = selection.unnamed();
         }
@@ -73,6 +90,8 @@ impl<'a> Follower<'a> {
             reader,
             pairing,
             skip,
+            barrier,
+            stale: Stale::new(handle, refreshing, &stored)?,
             position: stored.clone(),
             stored,
             sent: None,
@@ -81,43 +100,69 @@ impl<'a> Follower<'a> {
         })
     }
 
-    /// Runs until the pipeline is to stop, or comes to the transaction that `barrier` blames.
-    pub fn run(mut self, barrier: Option<&Failure>) -> Result<(), Failure> {
-        let blamed = barrier.and_then(Failure::blamed);
+    /// Runs until the pipeline is to stop.
+    pub fn run(mut self) -> Result<(), Failure> {
         self.release_logs();
         self.confirm_peer()?;
+        self.replay()?;
+        self.take_requests()?;
+        // What the log had when a table went stale. The pass comes once that is applied.
+        let mut goal = None;
         while !self.handle.should_leave() {
-            let next =
-                self.reader.begin(|gtid| self.skip.contains(gtid) || blamed == Some(*gtid))?;
-            match (next, barrier) {
-                (Some(gtid), _) if self.position.applied.contains(&gtid) => {}
-                (Some(_), Some(halt)) if next == blamed => {
-                    return self.flush().and(Err(halt.clone()));
-                }
-                (Some(gtid), _) => {
-                    self.take(gtid).map_err(|failure| failure.blaming(gtid))?;
-                    self.confirm_peer()?;
-                    if self.output.is_full() {
-                        self.commit()?;
-                    }
-                }
-                (None, _) if self.sent.is_some() => self.settle()?,
-                (None, _) if self.open.written > 0 => self.commit()?,
-                (None, _) => {
-                    self.show(&self.position, None);
-                    self.reader.cursor().wait(POLL);
-                }
+            if !self.step()? {
+                self.reader.cursor().wait(POLL);
+                self.take_requests()?;
             }
-            if Instant::now() >= self.next_tick {
-                self.tick()?;
+            if self.tick_if_due()? {
+                self.take_requests()?;
+            }
+            if self.stale.state.has_stale() {
+                let log = self.handle.logs.get(&self.handle.config.channel)?;
+                if goal.get_or_insert_with(|| log.executed()).is_subset(&self.position.applied) {
+                    goal = None;
+                    self.refresh()?;
+                }
             }
         }
         self.flush()
     }
 
+    pub fn peek(&mut self) -> Result<Option<Gtid>, Failure> {
+        Ok(self.reader.peek()?)
+    }
+
+    /// Takes one transaction, or else finishes what is open. Returns false if there was nothing to do.
+    pub fn step(&mut self) -> Result<bool, Failure> {
+        let blamed = self.barrier.and_then(Failure::blamed);
+        let next = self.reader.begin(|gtid| self.skip.contains(gtid) || blamed == Some(*gtid))?;
+        match (next, self.barrier) {
+            (Some(gtid), _) if self.position.applied.contains(&gtid) => {}
+            (Some(_), Some(halt)) if next == blamed => return self.flush().and(Err(halt.clone())),
+            (Some(gtid), _) => {
+                self.take(gtid).map_err(|failure| failure.blaming(gtid))?;
+                self.confirm_peer()?;
+                if self.output.is_full() {
+                    self.commit()?;
+                }
+            }
+            (None, _) if self.sent.is_some() => self.settle()?,
+            (None, _) if self.open.written > 0 => self.commit()?,
+            (None, _) => {
+                self.show(&self.position, None);
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// Writes the transaction that the reader has begun.
     fn take(&mut self, gtid: Gtid) -> Result<(), Failure> {
         let (mut written, mut idle) = (false, false);
+        let around = Around {
+            handle: self.handle,
+            at: self.reader.cursor().position(),
+            stale: RefCell::new(&mut self.stale),
+        };
         self.reader.finish(|Found { change, commit_time, format, .. }| {
             if let Some(checkpoints) = LoggedRow::changed_by(change)? {
                 for (_, after) in checkpoints {
@@ -132,14 +177,36 @@ impl<'a> Follower<'a> {
             if written && self.handle.should_leave() {
                 return Err(Failure::RetryNow);
             }
-            written = true;
-            self.output.write(change, &Origin { gtid, commit_time, format, before: &self.position })
+            let origin = Origin {
+                gtid,
+                commit_time,
+                format,
+                before: &self.position,
+                surroundings: Some(&around),
+            };
+            let mut write = |change: Change<'_>| {
+                written = true;
+                self.output.write(change, &origin)
+            };
+            let fate = around.stale.borrow_mut().fate(change, gtid)?;
+            match (fate, change) {
+                (Fate::Written, _) => write(change),
+                (Fate::Dropped(tables), Change::Ddl(it) | Change::Statement(it))
+                    if !tables.is_empty() =>
+                {
+                    stale::as_drop(&it, &tables, write)
+                }
+                _ => Ok(()),
+            }
         })?;
         self.position.applied.insert(gtid);
         self.position.details.undecided.clone_from(self.reader.undecided());
         self.open.written += u64::from(written);
         // Were one idle checkpoint to cause another, two sites would never fall silent.
         self.open.passed |= !idle;
+        if self.stale.is_dirty || !self.stale.is_empty() {
+            self.store_stale()?;
+        }
         Ok(())
     }
 
@@ -156,7 +223,11 @@ impl<'a> Follower<'a> {
         self.pairing.iter().for_each(|pairing| pairing.release(&self.stored));
     }
 
-    fn tick(&mut self) -> Result<(), Failure> {
+    /// Says whether it was.
+    pub fn tick_if_due(&mut self) -> Result<bool, Failure> {
+        if Instant::now() < self.next_tick {
+            return Ok(false);
+        }
         if self.open.written > 0 || self.open.passed {
             self.commit()?;
         } else {
@@ -165,10 +236,10 @@ impl<'a> Follower<'a> {
         }
         self.release_logs();
         self.next_tick = Instant::now() + TICK;
-        Ok(())
+        Ok(true)
     }
 
-    fn commit(&mut self) -> Result<(), Failure> {
+    pub fn commit(&mut self) -> Result<(), Failure> {
         self.output.commit(&self.position)?;
         self.confirm();
         self.sent = Some((self.position.clone(), std::mem::take(&mut self.open)));
@@ -181,7 +252,7 @@ impl<'a> Follower<'a> {
         Ok(())
     }
 
-    fn flush(&mut self) -> Result<(), Failure> {
+    pub fn flush(&mut self) -> Result<(), Failure> {
         if self.open.written > 0 || self.open.passed {
             self.commit()?;
         }
@@ -203,13 +274,42 @@ impl<'a> Follower<'a> {
         let mut saved = self.handle.file.get();
         saved.applied.clone_from(&position.applied);
         saved.conflicts = self.output.conflicts();
+        saved.is_refreshing = position.details.refresh.is_some();
         if let Some(Batch { written: written @ 1.., .. }) = committed {
             state.work.transactions += written;
             state.work.commits += 1;
         }
         state.outlook = None;
+        if self.stale.state.has_stale() {
+            // What went wrong in its last pass stays until the next has begun.
+            return;
+        }
         if state.error.take().is_some() {
             tracing::info!("it is running again");
+        }
+    }
+}
+
+/// The transaction that is being written.
+struct Around<'a> {
+    handle: &'a Handle,
+    at: log::Position,
+    stale: RefCell<&'a mut Stale>,
+}
+
+impl Surroundings for Around<'_> {
+    fn refresh(&self, table: &TableName, reason: &str) -> Result<(), Failure> {
+        self.stale.borrow_mut().mark(table, Need::Again, reason)
+    }
+
+    fn definitions(&self, table: &TableName) -> Result<[Option<Table>; 2], Failure> {
+        let known = |state| {
+            if let TableState::Known(spec) = state { Some(spec.table(table)) } else { None }
+        };
+        match self.handle.logs.history(&self.handle.config.channel)?.around(self.at, table) {
+            Ok(states) => Ok(states.map(known)),
+            Err(HistoryError::Unknown(_)) => Ok([None, None]),
+            Err(error) => Err(Failure::transient(error.to_string())),
         }
     }
 }

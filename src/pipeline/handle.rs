@@ -1,5 +1,6 @@
 //! What a pipeline's thread shares with the hub: its status, and what an admin has asked of it.
 
+use crate::output::Purpose;
 use crate::schema::history::Histories;
 use crate::schema::history::History;
 use std::io;
@@ -40,14 +41,22 @@ pub(super) struct PipelineContext {
     pub connector: Box<MakeConnector>,
 }
 
+#[derive(Clone)]
+pub(super) enum Consent {
+    /// To begin again, since its checkpoint is gone.
+    Afresh,
+    /// To go on from a checkpoint that is for other tables.
+    Tables(Purpose),
+}
+
 #[derive(Default)]
 pub(super) struct State {
     /// Removed from the configuration, or the hub is stopping.
     retired: bool,
     /// Waiting for a person.
     pub halted: bool,
-    /// It has halted because its checkpoint is gone, and a start begins afresh.
-    pub lost_checkpoint: bool,
+    /// What it has halted to ask. A start gives it.
+    pub consent: Option<Consent>,
     /// It lacks a definition, and this is what its channels knew then. It shows as halted while it
     /// tries again.
     pub outlook: Option<Outlook>,
@@ -57,6 +66,10 @@ pub(super) struct State {
     pub work: Work,
     pub copy: Option<CopyStatus>,
     interrupt: Interrupt,
+}
+
+pub(super) fn fault(message: String) -> Fault {
+    Fault { code: binrelay_protocol::code::UNKNOWN_ERROR, message, time: crate::status::now() }
 }
 
 pub(super) struct Handle {
@@ -96,6 +109,14 @@ impl Handle {
             data_dir: self.hub.data_dir.clone(),
             interrupt: self.state().interrupt.clone(),
         }
+    }
+
+    /// Where it reads the rows of a refresh.
+    pub fn row_source(&self) -> Option<config::CopyFrom> {
+        self.config.copy.clone().or_else(|| {
+            let upstream = self.hub.sources.upstream(&self.config.channel)?;
+            Some(config::CopyFrom::new(upstream.read_from?, upstream.tls))
+        })
     }
 
     /// For the thread: changes what is saved. A disk that fails may yet recover.
@@ -142,16 +163,20 @@ impl Handle {
     }
 
     pub fn start(&self) -> io::Result<()> {
-        let afresh = self.state().lost_checkpoint;
+        let consent = self.state().consent.clone();
         self.file.save(|saved| {
             (saved.stopped, saved.stopped_by) = (false, None);
-            if afresh {
-                (saved.progress, saved.applied) = (Progress::New, GtidSet::new());
+            match &consent {
+                Some(Consent::Afresh) => {
+                    (saved.progress, saved.applied) = (Progress::New, GtidSet::new())
+                }
+                Some(Consent::Tables(purpose)) => saved.accepted = Some(purpose.clone()),
+                None => {}
             }
         })?;
         let mut state = self.state();
         if state.halted || !state.active {
-            (state.halted, state.lost_checkpoint) = (false, false);
+            (state.halted, state.consent) = (false, None);
             (state.error, state.outlook) = (None, None);
         }
         self.changed.notify_all();

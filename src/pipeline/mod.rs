@@ -13,7 +13,10 @@ mod copy;
 mod follow;
 mod handle;
 mod history;
+mod refresh;
+mod resume;
 mod saved;
+mod stale;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -134,8 +137,17 @@ impl Pipelines {
     }
 
     pub fn act(&self, name: &str, action: PipelineAction) -> Result<(), Refusal> {
+        let find = || self.all().into_iter().find(|handle| handle.config.name == name);
+        // Before the lock, since it asks the source.
+        let tables = match (&action, find()) {
+            (PipelineAction::Refresh(patterns), Some(handle)) => {
+                refresh::tables_named(&handle, patterns)
+                    .map_err(|error| refusal(format!("{error:#}")))?
+            }
+            _ => Default::default(),
+        };
         let _steering = self.steering.lock();
-        let handle = self.all().into_iter().find(|handle| handle.config.name == name);
+        let handle = find();
         let unknown =
             || refusal(format!("there is no pipeline named '{name}'; SHOW PIPELINES lists them"));
         match action {
@@ -145,6 +157,10 @@ impl Pipelines {
             )),
             PipelineAction::Skip(gtids) => {
                 handle.ok_or_else(unknown)?.skip(&gtids).map_err(refusal)
+            }
+            PipelineAction::Refresh(_) => {
+                let file = &handle.ok_or_else(unknown)?.file;
+                file.save(|saved| saved.to_refresh.extend(tables.iter().cloned())).map_err(refusal)
             }
             PipelineAction::Start => handle.ok_or_else(unknown)?.start().map_err(refusal),
             PipelineAction::Stop => handle.ok_or_else(unknown)?.stop(None).map_err(refusal),
@@ -165,7 +181,7 @@ impl Pipelines {
                  history is the same, run START PIPELINE {name}"
             );
             tracing::warn!("{message}");
-            handle.stop(Some(worker::fault(message))).map_err(refusal)?;
+            handle.stop(Some(handle::fault(message))).map_err(refusal)?;
         }
         Ok(())
     }

@@ -1,5 +1,8 @@
 //! A pipeline's file in the data directory.
 
+use crate::ddl::TableName;
+use crate::output::Purpose;
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -31,6 +34,18 @@ pub(super) struct Saved {
     /// What the copy left out. It matters at the cut-over, which may be many restarts away.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_copied: Vec<String>,
+    /// What it last ran with, which tells an edit from another pipeline of the same name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub purpose: Option<Purpose>,
+    /// What an admin has allowed it to run with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accepted: Option<Purpose>,
+    /// What `REFRESH PIPELINE` has asked for, until the checkpoint has it.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub to_refresh: BTreeSet<TableName>,
+    /// Only to show until the output is reached.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_refreshing: bool,
 }
 
 impl Record for Saved {

@@ -18,7 +18,9 @@ impl Handle {
         let saved = self.file.get().clone();
         let mut status = {
             let state = self.state();
-            let is_copying = config.copy.is_some() && saved.progress != Progress::Checkpointed;
+            let is_copying = config.copy.is_some() && saved.progress != Progress::Checkpointed
+                || saved.is_refreshing
+                || !saved.to_refresh.is_empty();
             PipelineStatus {
                 name: config.name.clone(),
                 channel: config.channel.clone(),

@@ -1,9 +1,14 @@
 //! A pipeline's thread: where it starts, and what it does after a failure.
 
+use super::handle::Consent;
+use super::handle::fault;
+use super::resume;
+use crate::output::Purpose;
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
+use std::time::Instant;
 
-use binrelay_protocol::code;
 use binrelay_protocol::gtid::GtidSet;
 
 use super::copy;
@@ -13,7 +18,6 @@ use super::saved::{Progress, Saved};
 use crate::config::Start;
 use crate::log::{self, Log};
 use crate::output::{Checkpoint, Connector, Failure, OutputContext};
-use crate::status::{self, Fault};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
@@ -30,6 +34,7 @@ pub(super) fn run(handle: &Handle) {
             connector: handle.connector(),
             context: handle.output_context(),
             barrier: None,
+            next_peek: Cell::new(Instant::now() + LONGEST_PAUSE),
         };
         if let Err(halt) = worker.run() {
             let name = &handle.config.name;
@@ -54,10 +59,6 @@ pub(super) fn run(handle: &Handle) {
     }
 }
 
-pub(super) fn fault(message: String) -> Fault {
-    Fault { code: code::UNKNOWN_ERROR, message, time: status::now() }
-}
-
 /// One run, from a start until a stop or a halt.
 struct Worker<'a> {
     handle: &'a Handle,
@@ -65,6 +66,7 @@ struct Worker<'a> {
     context: OutputContext,
     /// A halt that takes effect once all before the transaction that it blames is applied.
     barrier: Option<Failure>,
+    next_peek: Cell<Instant>,
 }
 
 impl Worker<'_> {
@@ -104,13 +106,15 @@ impl Worker<'_> {
         log.wait_for(&GtidSet::new(), FIRST_CONTACT);
         // Before connecting, so that "now" does not move on while the output is down.
         let start = self.resolve_start(&log);
-        let (mut output, stored) = self.connector.connect(&self.context)?;
+        let (mut output, stored) =
+            self.connector.connect(&self.context).inspect_err(|_| self.stand_by())?;
+        stored.iter().try_for_each(|stored| resume::check(self.handle, &log, stored))?;
         let stored = copy::complete(self.handle, &mut *output, &log, stored)?;
         let progress = self.handle.file.get().progress;
         let mut checkpoint = match &stored {
             Some(checkpoint) => checkpoint.clone(),
             None if progress == Progress::Checkpointed => {
-                self.handle.state().lost_checkpoint = true;
+                self.handle.state().consent = Some(Consent::Afresh);
                 let target = self.handle.config.output.describe().1;
                 let afresh = match self.handle.config.copy {
                     Some(_) => "copies the tables again, as `existing_rows` says",
@@ -126,14 +130,49 @@ impl Worker<'_> {
         let pairing = self.connector.pairing(&self.context);
         checkpoint.details.terms = pairing.as_ref().map(|pairing| pairing.settings().clone());
         checkpoint.details.peer.take_if(|_| checkpoint.details.terms.is_none());
+        let refreshing = self.connector.refreshing();
+        resume::adopt(self.handle, refreshing, &mut checkpoint)?;
         if stored.as_ref() != Some(&checkpoint) {
             output.commit(&checkpoint)?;
             output.settle()?;
         }
-        if progress != Progress::Checkpointed {
-            self.save(Progress::Checkpointed, &checkpoint.applied)?;
+        let (purpose, is_refreshing) =
+            (Some(Purpose::of(&self.handle.config)), checkpoint.details.refresh.is_some());
+        if progress != Progress::Checkpointed || self.handle.file.get().purpose != purpose {
+            self.handle.save(|saved| {
+                (saved.progress, saved.applied) =
+                    (Progress::Checkpointed, checkpoint.applied.clone());
+                (saved.purpose, saved.accepted, saved.is_refreshing) =
+                    (purpose.clone(), None, is_refreshing);
+            })?;
         }
-        Follower::new(self.handle, &mut *output, pairing, checkpoint)?.run(self.barrier.as_ref())
+        Follower::new(
+            self.handle,
+            &mut *output,
+            pairing,
+            refreshing,
+            self.barrier.as_ref(),
+            checkpoint,
+        )?
+        .run()
+    }
+
+    /// While another hub runs the pipeline, this one keeps only the log that it would go on from.
+    fn stand_by(&self) {
+        let (handle, now) = (self.handle, Instant::now());
+        if now < self.next_peek.get() || handle.should_leave() {
+            return;
+        }
+        self.next_peek.set(now + LONGEST_PAUSE);
+        let is_ours = |stored: &Checkpoint| {
+            let purpose = stored.details.purpose.as_deref();
+            stored.details.copy.is_none()
+                && purpose.is_none_or(|it| *it == Purpose::of(&handle.config))
+        };
+        if let Some(stored) = self.connector.peek(&self.context).ok().flatten().filter(is_ours) {
+            handle.logs.release(&handle.config.channel, &stored.finished());
+            self.connector.pairing(&self.context).inspect(|pairing| pairing.release(&stored));
+        }
     }
 
     /// What a pipeline without a checkpoint counts as applied.
@@ -155,7 +194,10 @@ impl Worker<'_> {
                         "start = \"now\" waits for channel {channel}'s source"
                     ))
                 })?);
-                self.save(Progress::StartResolved, &now).map(|()| now)
+                let resolve = |saved: &mut Saved| {
+                    (saved.progress, saved.applied) = (Progress::StartResolved, now.clone())
+                };
+                self.handle.save(resolve).map(|()| now.clone())
             }
             None if log.purged().is_empty() => Ok(GtidSet::new()),
             None => Err(Failure::fatal(format!(
@@ -165,9 +207,5 @@ impl Worker<'_> {
                 log.purged()
             ))),
         }
-    }
-
-    fn save(&self, progress: Progress, applied: &GtidSet) -> Result<(), Failure> {
-        self.handle.save(|saved| (saved.progress, saved.applied) = (progress, applied.clone()))
     }
 }

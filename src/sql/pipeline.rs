@@ -65,6 +65,15 @@ impl Session {
     pub(super) fn steer_pipeline(&self, pipeline: &str, command: &PipelineCommand) -> Result<()> {
         let action = match command {
             PipelineCommand::Start => PipelineAction::Start,
+            PipelineCommand::Refresh(tables) => {
+                let patterns = tables
+                    .iter()
+                    .map(|text| text.parse::<crate::config::TablePattern>())
+                    .collect::<std::result::Result<_, _>>();
+                PipelineAction::Refresh(
+                    patterns.map_err(|problem| Code::BAD_ARGUMENT.error(problem))?,
+                )
+            }
             PipelineCommand::Stop => PipelineAction::Stop,
             PipelineCommand::Skip { gtid } => PipelineAction::Skip(gtid_set(&gtid.into())?),
         };

@@ -89,6 +89,8 @@ pub(crate) enum PipelineAction {
     Stop,
     /// Passes over these transactions when it comes to them. It does not start the pipeline.
     Skip(GtidSet),
+    /// Copies these tables again, as soon as it runs.
+    Refresh(Vec<crate::config::TablePattern>),
 }
 
 /// A row that was changed at both sites, and how that was settled.

@@ -1,6 +1,7 @@
 //! What there is to copy.
 
 use anyhow::Result;
+use std::collections::BTreeSet;
 
 use super::projection::Projection;
 use crate::change::Selection;
@@ -23,8 +24,25 @@ pub(crate) struct Catalog {
 
 impl Catalog {
     pub fn read(session: &mut Session, rules: &FilterRules) -> Result<Self> {
+        Self::read_some(session, rules, |_| true)
+    }
+
+    pub fn names(
+        session: &mut Session,
+        wanted: impl Fn(&TableName) -> bool,
+    ) -> Result<BTreeSet<TableName>> {
+        let rows = session.look_up("SELECT table_schema, table_name FROM information_schema.tables WHERE table_type = 'BASE TABLE'")?;
+        Ok(rows.iter().map(TableName::of).filter(wanted).collect())
+    }
+
+    /// Of the tables that `rules` want, only the `chosen`.
+    pub fn read_some(
+        session: &mut Session,
+        rules: &FilterRules,
+        chosen: impl Fn(&TableName) -> bool,
+    ) -> Result<Self> {
         let selection = Selection::new(rules);
-        let mut tables = schema::load_all(session, |name| selection.wants(name))?;
+        let mut tables = schema::load_all(session, |name| selection.wants(name) && chosen(name))?;
         tables.sort_by_key(|table| (table.is_transactional, table.estimated_rows));
         let shown = session.rows("SHOW DATABASES")?;
         let databases = shown.iter().map(|row| row.text(0)).filter(|name| {

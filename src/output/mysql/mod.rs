@@ -4,8 +4,13 @@
 mod apply;
 mod check;
 mod load;
+mod refresh;
 mod two_way;
 
+use crate::ddl::TableName;
+use crate::output::Refreshing;
+use apply::store::Store;
+use binrelay_protocol::link::SiteId;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -109,6 +114,15 @@ impl Connector for MysqlConnector {
         Ok((Box::new(output), checkpoint))
     }
 
+    fn peek(&self, context: &OutputContext) -> Result<Option<Checkpoint>, Failure> {
+        let mut session = apply::connect(&self.server, &context.interrupt)?;
+        Ok(Store::load(&mut session, &self.pipeline.name, SiteId::of(""))?.1)
+    }
+
+    fn refreshing(&self) -> Refreshing {
+        if self.config.two_way.is_some() { Refreshing::Never } else { Refreshing::Pauses }
+    }
+
     fn pairing(&self, context: &OutputContext) -> Option<Box<dyn Pairing>> {
         Some(Box::new(Partner::new(&self.pipeline, context)?))
     }
@@ -133,6 +147,9 @@ struct MysqlOutput {
 
 impl Output for MysqlOutput {
     fn write(&mut self, change: Change<'_>, origin: &Origin<'_>) -> Result<(), Failure> {
+        if let Change::Ddl(statement) = change {
+            refresh::if_renumbered(&mut self.applier.batch.link, statement.parsed, origin)?;
+        }
         self.applier.write(change, origin)
     }
 
@@ -154,6 +171,10 @@ impl Output for MysqlOutput {
 
     fn conflicts(&self) -> u64 {
         self.applier.batch.link.conflicts
+    }
+
+    fn tied_to(&mut self, tables: &[TableName]) -> Result<Vec<TableName>, Failure> {
+        refresh::tied_to(self.applier.batch.link.idle()?, tables)
     }
 
     fn loader(&self, interrupt: &Interrupt) -> anyhow::Result<Box<dyn Loader>> {

@@ -8,6 +8,7 @@ mod keys;
 mod rows;
 mod writer;
 
+use crate::output::Refreshing;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -63,6 +64,19 @@ impl Connector for RedisConnector {
         Ok((Box::new(RedisOutput(Arc::new(writer.into()))), checkpoint))
     }
 
+    /// No hub stands by: each that connects follows the log.
+    fn peek(&self, _: &OutputContext) -> Result<Option<Checkpoint>, Failure> {
+        Ok(None)
+    }
+
+    fn refreshing(&self) -> Refreshing {
+        if self.config.mode == config::RedisMode::Invalidate {
+            Refreshing::Needless
+        } else {
+            Refreshing::Flows
+        }
+    }
+
     fn pairing(&self, _: &OutputContext) -> Option<Box<dyn Pairing>> {
         None
     }
@@ -103,6 +117,10 @@ impl Output for RedisOutput {
 
     fn conflicts(&self) -> u64 {
         0
+    }
+
+    fn tied_to(&mut self, _: &[TableName]) -> Result<Vec<TableName>, Failure> {
+        Ok(Vec::new())
     }
 
     fn loader(&self, _: &Interrupt) -> anyhow::Result<Box<dyn Loader>> {

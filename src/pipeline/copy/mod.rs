@@ -6,10 +6,15 @@
 
 mod check;
 
+use super::handle;
+use crate::ddl::TableName;
+use crate::output::{Loader, Need, Purpose};
+use parking_lot::MutexGuard;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use binrelay_protocol::code;
@@ -19,7 +24,7 @@ use parking_lot::Mutex;
 use super::handle::Handle;
 use super::history::History;
 use super::saved::Progress;
-use crate::client::{Interrupt, Server, SqlError};
+use crate::client::{Interrupt, Server, Session, SqlError};
 use crate::config::CopyFrom;
 use crate::log::{self, Log};
 use crate::output::{Checkpoint, Failure, Meter, Output, Pass, Unfinished};
@@ -28,8 +33,84 @@ use crate::tables::{Catalog, Snapshot};
 pub(super) use check::check;
 
 /// How soon progress shows, and a stop is noticed.
-const TICK: Duration = Duration::from_millis(100);
-const TICKS_PER_KEEP_ALIVE: u64 = 10;
+const TICK: Duration = Duration::from_millis(10);
+const KEEP_ALIVE: Duration = Duration::from_secs(1);
+
+/// Which tables a refresh copies, and why.
+pub(super) type Scope<'a> = Box<dyn Fn(&TableName) -> Option<Need> + 'a>;
+
+/// The side of a pass that has the output: a first copy's, or a running pipeline.
+pub(super) trait Host: Send {
+    /// `None` is every table, for the first time.
+    fn scope(&self) -> Option<Scope<'_>>;
+
+    /// The transactions that the output has had, which a snapshot must have too.
+    fn passed(&self) -> GtidSet;
+
+    /// Applies the log for as long as it is within `gtids`. Says whether the scope has stayed the same.
+    fn follow_to(&mut self, gtids: &GtidSet) -> Result<bool, Failure>;
+
+    fn loader(&mut self, interrupt: &Interrupt) -> Result<Box<dyn Loader>>;
+
+    /// The log will take over after `since`.
+    fn begin_load(&mut self, catalog: &Catalog, since: &GtidSet) -> Result<(), Failure>;
+
+    fn save(&mut self, unfinished: &Unfinished) -> Result<(), Failure>;
+
+    /// Does a little of what must go on beside the pass, and says whether more is waiting.
+    fn work(&mut self) -> Result<bool, Failure>;
+}
+
+struct FirstCopy<'a> {
+    handle: &'a Handle,
+    output: &'a mut dyn Output,
+    last_used: Instant,
+}
+
+impl FirstCopy<'_> {
+    fn commit(&mut self, mut checkpoint: Checkpoint) -> Result<Checkpoint, Failure> {
+        checkpoint.details.purpose = Some(Purpose::of(&self.handle.config).into());
+        self.output.commit(&checkpoint)?;
+        self.last_used = Instant::now();
+        self.output.settle().map(|()| checkpoint)
+    }
+}
+
+impl Host for FirstCopy<'_> {
+    fn scope(&self) -> Option<Scope<'_>> {
+        None
+    }
+
+    fn passed(&self) -> GtidSet {
+        GtidSet::new()
+    }
+
+    fn follow_to(&mut self, _: &GtidSet) -> Result<bool, Failure> {
+        Ok(true)
+    }
+
+    fn loader(&mut self, interrupt: &Interrupt) -> Result<Box<dyn Loader>> {
+        self.output.loader(interrupt)
+    }
+
+    fn begin_load(&mut self, _: &Catalog, since: &GtidSet) -> Result<(), Failure> {
+        self.handle.logs.release(&self.handle.config.channel, since);
+        Ok(())
+    }
+
+    fn save(&mut self, unfinished: &Unfinished) -> Result<(), Failure> {
+        self.commit(unfinished.checkpoint()).map(drop)
+    }
+
+    fn work(&mut self) -> Result<bool, Failure> {
+        if self.last_used.elapsed() > KEEP_ALIVE {
+            self.output.settle()?;
+            self.output.keep_alive()?;
+            self.last_used = Instant::now();
+        }
+        Ok(false)
+    }
+}
 
 /// Does the copy, if one is due or under way, and returns the checkpoint that the output then has.
 pub(super) fn complete(
@@ -53,31 +134,55 @@ pub(super) fn complete(
     if !log.is_started() {
         return Err(log::Error::NotStarted.into());
     }
+    let mut host = FirstCopy { handle, output, last_used: Instant::now() };
+    let (applied, meter) = pass(handle, config, log, &mut host, unfinished)?;
+    let checkpoint =
+        finish(handle, &meter, || host.commit(Checkpoint { applied, ..Checkpoint::default() }))?;
+    tracing::info!("the copy is complete; following the log after '{}'", checkpoint.applied);
+    Ok(Some(checkpoint))
+}
+
+/// Returns the GTID set after which the log takes over.
+pub(super) fn pass(
+    handle: &Handle,
+    config: &CopyFrom,
+    log: &Arc<Log>,
+    host: &mut dyn Host,
+    unfinished: Unfinished,
+) -> Result<(GtidSet, Meter), Failure> {
     let interrupt = Interrupt::default();
     let copier = Copier {
         handle,
         config,
-        output: Mutex::new(output),
+        log,
+        host: Mutex::new(host),
         history: History::new(handle, log, &interrupt),
         meter: Meter::new(config.rows_per_second, interrupt.clone()),
         interrupt: &interrupt,
     };
-    let checkpoint =
-        Checkpoint { applied: copier.run_attended(unfinished)?, ..Checkpoint::default() };
-    let left_out = copier.meter.status().map(|status| status.left_out).unwrap_or_default();
+    Ok((copier.run_attended(unfinished)?, copier.meter))
+}
+
+/// Keeps what a pass has left out, around the commit that ends it.
+pub(super) fn finish<T>(
+    handle: &Handle,
+    meter: &Meter,
+    commit: impl FnOnce() -> Result<T, Failure>,
+) -> Result<T, Failure> {
+    let left_out = meter.status().map(|status| status.left_out).unwrap_or_default();
     handle.save(|saved| saved.not_copied.clone_from(&left_out))?;
-    copier.commit(&checkpoint)?;
-    copier.meter.finish();
-    handle.state().copy = copier.meter.status();
-    tracing::info!("the copy is complete; following the log after '{}'", checkpoint.applied);
-    Ok(Some(checkpoint))
+    let committed = commit()?;
+    meter.finish();
+    handle.state().copy = meter.status();
+    Ok(committed)
 }
 
 /// Makes one pass.
 struct Copier<'a> {
     handle: &'a Handle,
     config: &'a CopyFrom,
-    output: Mutex<&'a mut dyn Output>,
+    log: &'a Arc<Log>,
+    host: Mutex<&'a mut dyn Host>,
     history: History<'a>,
     meter: Meter,
     /// Ends the pass, and closes its connections.
@@ -92,11 +197,10 @@ impl Copier<'_> {
             self.interrupt.fire();
             let attended =
                 attendant.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            outcome.map_err(|error| match (attended, SqlError::code_of(&error)) {
-                (Err(cause), _) => cause,
-                (_, Some(code)) if code::follows_ddl(code) => {
-                    Failure::transient(format!("{error:#}"))
-                }
+            // After a failure of the host, its connection can take nothing more.
+            attended?;
+            outcome.map_err(|error| match SqlError::code_of(&error) {
+                Some(code) if code::follows_ddl(code) => Failure::transient(format!("{error:#}")),
                 _ => error.into(),
             })
         })
@@ -104,29 +208,38 @@ impl Copier<'_> {
 
     /// Returns the GTID set after which the log takes over.
     fn run(&self, unfinished: Unfinished) -> Result<GtidSet> {
-        let (pipeline, history) = (&self.handle.config, &self.history);
+        let history = &self.history;
         let source = Server::new("source", &self.config.source, &self.config.tls);
         let mut session = Snapshot::connect(&source, self.interrupt)?;
-        let before = session.gtid_executed()?;
+        history.join(&source, &session.gtid_executed()?)?;
+        let before = self.wait_for_source(&mut session)?;
         history.join(&source, &before)?;
-        let catalog = Catalog::read(&mut session, &pipeline.filter)?;
-        self.meter.begin(&catalog);
+        self.host.lock().follow_to(&before)?;
+        let (catalog, needs) = self.read_catalog(&mut session)?;
+        let with_need =
+            |need| needs.iter().flatten().filter(move |it| it.1 == need).map(|it| it.0.clone());
         let pass = Pass {
+            is_refresh: needs.is_some(),
+            joining: with_need(Need::Joining).collect(),
+            replaced: with_need(Need::Replaced).collect(),
             config: self.config,
             catalog: &catalog,
             meter: &self.meter,
-            save: &|unfinished| self.commit(&unfinished.checkpoint()),
+            save: &|unfinished| self.host.lock().save(unfinished),
             is_repeatable: &|since, until| history.is_repeatable(since, until),
         };
-        let mut loader = self.output.lock().loader(self.interrupt)?;
+        let mut loader = self.host.lock().loader(self.interrupt)?;
         loader.prepare(&pass, &mut session, unfinished)?;
         let mut snapshot = Snapshot::take(session, &catalog, self.interrupt)?;
         history.check_catalog(&before, &snapshot.gtids)?;
+        if !self.host.lock().follow_to(&snapshot.gtids)? {
+            return Err(Failure::RetryNow.into());
+        }
 
         self.handle.state().error = None;
         tracing::info!("copying {} tables as of '{}'", catalog.tables.len(), snapshot.gtids);
         let work = loader.plan(&pass, &snapshot.gtids)?;
-        self.handle.logs.release(&pipeline.channel, &work.since);
+        self.host.lock().begin_load(&catalog, &work.since)?;
         let by_name: HashMap<_, _> =
             catalog.tables.iter().map(|table| (&table.name, table)).collect();
         for &table in work.tables.iter().filter_map(|name| by_name.get(name)) {
@@ -143,29 +256,68 @@ impl Copier<'_> {
         Ok(work.since)
     }
 
+    /// Waits until the server has all that the output has had, and returns what it has.
+    fn wait_for_source(&self, session: &mut Session) -> Result<GtidSet> {
+        let passed = self.host.lock().passed();
+        let (needed, started) = (
+            passed.intersection(&self.log.executed()).difference(&self.log.purged()),
+            Instant::now(),
+        );
+        loop {
+            let executed = session.gtid_executed()?;
+            if needed.is_subset(&executed) {
+                return Ok(executed);
+            }
+            if started.elapsed() > KEEP_ALIVE {
+                let problem = format!(
+                    "waiting for {} to have '{}'",
+                    session.server,
+                    needed.difference(&executed)
+                );
+                self.handle.state().error = Some(handle::fault(problem));
+            }
+            self.interrupt.sleep(TICK.max(started.elapsed() / 10).min(KEEP_ALIVE))?;
+        }
+    }
+
+    /// For a refresh, also why each table is copied.
+    fn read_catalog(&self, session: &mut Session) -> Result<(Catalog, Option<Needs>)> {
+        let (rules, host) = (&self.handle.config.filter, self.host.lock());
+        let Some(scope) = host.scope() else {
+            drop(host);
+            let catalog = Catalog::read(session, rules)?;
+            self.meter.begin(&catalog);
+            return Ok((catalog, None));
+        };
+        let mut catalog = Catalog::read_some(session, rules, |name| scope(name).is_some())?;
+        catalog.left_out = self.handle.file.get().not_copied.clone();
+        self.meter.begin(&catalog);
+        let needs = catalog
+            .tables
+            .iter()
+            .filter_map(|table| Some((table.name.clone(), scope(&table.name)?)))
+            .collect();
+        Ok((catalog, Some(needs)))
+    }
+
     /// Does what must go on beside the pass. It fails if the pass is to end early.
     fn attend(&self) -> Result<(), Failure> {
-        for tick in (1..).take_while(|_| self.interrupt.sleep(TICK).is_ok()) {
+        let mut pause = TICK;
+        while self.interrupt.sleep(pause).is_ok() {
             if let Some(status) = self.meter.status() {
                 self.handle.state().copy = Some(status);
             }
             if self.handle.should_leave() {
                 return Err(Failure::RetryNow);
             }
-            // An output that is in use needs no keeping alive.
-            if tick % TICKS_PER_KEEP_ALIVE == 0
-                && let Some(mut output) = self.output.try_lock()
-            {
-                output.settle()?;
-                output.keep_alive()?;
+            pause = TICK;
+            if let Some(mut host) = self.host.try_lock() {
+                pause = if host.work()? { Duration::ZERO } else { TICK };
+                MutexGuard::unlock_fair(host);
             }
         }
         Ok(())
     }
-
-    fn commit(&self, checkpoint: &Checkpoint) -> Result<(), Failure> {
-        let mut output = self.output.lock();
-        output.commit(checkpoint)?;
-        output.settle()
-    }
 }
+
+type Needs = Vec<(TableName, Need)>;

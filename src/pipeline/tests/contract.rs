@@ -83,10 +83,7 @@ fn lets_only_one_of_two_hubs_commit<S: Store>() {
         )?;
         let gtid = reader.begin(|_| false)?.unwrap();
         reader.finish(|found| {
-            output.write(
-                found.change,
-                &Origin { gtid, commit_time: 1, format: found.format, before: &before },
-            )
+            output.write(found.change, &Origin::plain(gtid, 1, found.format, &before))
         })?;
         output.commit(&Checkpoint { applied: rig.log.executed(), ..before })?;
         output.settle()

@@ -1,5 +1,7 @@
 //! Wraps any output, and lets a test step in before or after each call to it.
 
+use crate::ddl::TableName;
+use crate::output::Refreshing;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -107,6 +109,14 @@ impl Connector for Faulty<Box<dyn Connector>> {
         Ok((self.faults.wrap(output), stored))
     }
 
+    fn peek(&self, context: &OutputContext) -> Result<Option<Checkpoint>, Failure> {
+        self.inner.peek(context)
+    }
+
+    fn refreshing(&self) -> Refreshing {
+        self.inner.refreshing()
+    }
+
     fn pairing(&self, context: &OutputContext) -> Option<Box<dyn Pairing>> {
         self.inner.pairing(context)
     }
@@ -139,6 +149,10 @@ impl Output for Faulty<Box<dyn Output>> {
 
     fn conflicts(&self) -> u64 {
         self.inner.conflicts()
+    }
+
+    fn tied_to(&mut self, tables: &[TableName]) -> Result<Vec<TableName>, Failure> {
+        self.inner.tied_to(tables)
     }
 
     fn loader(&self, interrupt: &Interrupt) -> Result<Box<dyn Loader>> {

@@ -196,6 +196,13 @@ impl History {
         })
     }
 
+    /// A table before and after the transaction that starts at `at`.
+    pub fn around(&self, at: Position, name: &TableName) -> Result<[TableState; 2]> {
+        let moment =
+            |offset| Moment { position: Position { offset, ..at }, executed: GtidSet::new() };
+        Ok([self.table(&moment(at.offset), name)?, self.table(&moment(at.offset + 1), name)?])
+    }
+
     /// Whether there are no databases, or no tables in `database`, besides those that it lists.
     pub fn is_listed(&self, at: &Moment, database: Option<&str>) -> bool {
         let (timeline, at) = (&self.state.lock().timeline, before(at.position));

@@ -237,6 +237,10 @@ fn pipeline_command(input: Tokens<'_>) -> Parsed<'_, (String, PipelineCommand)> 
         after("START PIPELINE", (name, success(PipelineCommand::Start))),
         after("STOP PIPELINE", (name, success(PipelineCommand::Stop))),
         after("SKIP PIPELINE", (name, skip)),
+        after(
+            "REFRESH PIPELINE",
+            (name, after("TABLES", list(string)).map(PipelineCommand::Refresh)),
+        ),
     ))
     .parse(input)
 }

@@ -108,6 +108,7 @@ pub(crate) enum ChannelCommand {
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum PipelineCommand {
+    Refresh(Vec<String>),
     Start,
     Stop,
     Skip { gtid: String },

@@ -14,7 +14,9 @@ mod writers;
 mod zone;
 
 use crate::config::MatchColumns;
+use crate::output::unfinished::Claim;
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -89,6 +91,10 @@ impl Loader for MysqlLoader {
             session.server
         );
         self.objects = Objects::read(source, &self.pipeline.filter, pass.catalog)?;
+        if pass.is_refresh {
+            self.objects.keep_for(pass);
+            claim_own(pass, &mut unfinished);
+        }
         self.objects.left_out.iter().for_each(|what| pass.meter.leave_out(what.clone()));
 
         // The loop tag that the pipeline's own commits have.
@@ -165,4 +171,18 @@ pub(crate) fn check(
         left_out.extend(obstacles.iter().map(|(what, fix)| format!("{what}; {fix}")));
     }
     Ok(left_out)
+}
+
+/// Tells the plan which of a refresh's tables are the pipeline's already, and which it must replace.
+fn claim_own(pass: &Pass<'_>, unfinished: &mut Unfinished) {
+    let names = BTreeSet::from_iter(pass.catalog.tables.iter().map(|table| &table.name));
+    // The log has dropped or renamed any other since.
+    unfinished.claims.retain(|claim| names.contains(&claim.name()));
+    let claimed = BTreeSet::from_iter(unfinished.claims.iter().map(Claim::name));
+    for name in
+        names.into_iter().filter(|name| !pass.joining.contains(name) && !claimed.contains(name))
+    {
+        // No definition has this fingerprint, so the table is made anew.
+        unfinished.claims.push(Claim::new(name, pass.replaced.contains(name).then_some(0)));
+    }
 }

@@ -1,8 +1,10 @@
 //! Routines, views, triggers and events. They are read with the tables' definitions, and created
 //! after the rows.
 
+use crate::output::Pass;
 use anyhow::Result;
 use binrelay_protocol::{Charset, code, quote, sql_mode};
+use std::collections::BTreeSet;
 
 use super::Target;
 use crate::change::Selection;
@@ -50,6 +52,17 @@ impl Objects {
         Ok(found)
     }
 
+    /// For a refresh: the triggers of its tables, and whatever else a database with a joining table has.
+    pub fn keep_for(&mut self, pass: &Pass<'_>) {
+        let tables = BTreeSet::from_iter(pass.catalog.tables.iter().map(|table| &table.name));
+        let joins = |database: &str| pass.joining.iter().any(|name| name.database == database);
+        self.objects.retain(|object| match &object.trigger_of {
+            Some(table) => tables.contains(table),
+            None => joins(&object.database),
+        });
+        self.objects.iter_mut().for_each(|object| object.may_exist = true);
+    }
+
     /// MySQL hides what an account has no privilege on, so only the grants tell that some may be.
     fn note_hidden(&mut self, grants: &Grants, database: &str) {
         let has = |privilege| grants.give(privilege, Reach::AllOf(database));
@@ -73,6 +86,9 @@ pub(crate) struct StoredObject {
     title: String,
     database: String,
     is_view: bool,
+    trigger_of: Option<TableName>,
+    /// The log may have created it at the target.
+    may_exist: bool,
     /// In `charset`.
     statement: Vec<u8>,
     charset: String,
@@ -124,7 +140,10 @@ fn read(
                          create it yourself",
                         object.charset
                     )),
-                    None => found.objects.push(object),
+                    None => {
+                        let trigger_of = (kind == "TRIGGER").then(|| owner.clone());
+                        found.objects.push(StoredObject { trigger_of, ..object });
+                    }
                 },
                 Ok(None) => {
                     found.left_out.push(format!("{title}: its body is hidden; grant SHOW_ROUTINE"))
@@ -151,6 +170,8 @@ impl StoredObject {
             title: title.into(),
             database: database.into(),
             is_view: kind == "VIEW",
+            trigger_of: None,
+            may_exist: false,
             statement: shown.values.get(statement)?.clone()?,
             charset: shown.text(statement + 1).into(),
             collation: shown.text(statement + 2).into(),
@@ -250,6 +271,9 @@ pub(crate) fn create(target: &mut Target, objects: &[StoredObject], meter: &Mete
             match object.create(target) {
                 Ok(()) => {}
                 Err(error) if SqlError::code_of(&error).is_none() => return Err(error),
+                Err(error)
+                    if object.may_exist
+                        && SqlError::code_of(&error).is_some_and(code::says_it_exists) => {}
                 Err(error) if object.is_view => failed.push((*object, error)),
                 Err(error) => meter.leave_out(object.refused(&error)),
             }

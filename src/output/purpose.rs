@@ -1,0 +1,72 @@
+//! What a checkpoint is for, so that no pipeline with other settings takes it for its own.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Checkpoint, Failure};
+use crate::config::{self, FilterRules, TablePattern};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Purpose {
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    include: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    exclude: BTreeSet<String>,
+    /// The settings that say where a row is kept.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layout: Option<String>,
+}
+
+impl Purpose {
+    pub fn of(pipeline: &config::Pipeline) -> Self {
+        let texts = |patterns: &[TablePattern]| patterns.iter().map(ToString::to_string).collect();
+        let FilterRules { include_tables, exclude_tables, .. } = &pipeline.filter;
+        Self {
+            include: texts(include_tables),
+            exclude: texts(exclude_tables),
+            layout: pipeline.output.layout(),
+        }
+    }
+
+    pub fn rules(&self) -> Result<FilterRules, Failure> {
+        let patterns = |texts: &BTreeSet<String>| {
+            texts
+                .iter()
+                .map(|text| text.parse().map_err(Checkpoint::damaged))
+                .collect::<Result<_, _>>()
+        };
+        let (include_tables, exclude_tables) = (patterns(&self.include)?, patterns(&self.exclude)?);
+        Ok(FilterRules { include_tables, exclude_tables, ..FilterRules::default() })
+    }
+
+    /// Whether its patterns alone show that it wants no table which `earlier` did not.
+    pub fn is_within(&self, earlier: &Self) -> Result<bool, Failure> {
+        // A pattern covers another if it matches that one's text, wildcards and all.
+        let covers = |wide: &TablePattern, narrow: &TablePattern| {
+            let parts = [(&wide.database, &narrow.database), (&wide.table, &narrow.table)];
+            parts.into_iter().all(|(wide, narrow)| {
+                let (text, has_single) = (narrow.to_string(), wide.to_string().contains('?'));
+                wide == narrow || wide.matches(&text) && !(has_single && text.contains('*'))
+            })
+        };
+        let all_in = |narrow: &[TablePattern], wide: &[TablePattern]| {
+            narrow.iter().all(|narrow| wide.iter().any(|wide| covers(wide, narrow)))
+        };
+        let (now, then) = (self.rules()?, earlier.rules()?);
+        let includes_no_more = then.include_tables.is_empty()
+            || !now.include_tables.is_empty() && all_in(&now.include_tables, &then.include_tables);
+        Ok(includes_no_more && all_in(&then.exclude_tables, &now.exclude_tables))
+    }
+}
+
+/// Its tables.
+impl fmt::Display for Purpose {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let list =
+            |texts: &BTreeSet<String>| Vec::from_iter(texts.iter().map(String::as_str)).join(", ");
+        f.write_str(&if self.include.is_empty() { "*.*".into() } else { list(&self.include) })?;
+        if self.exclude.is_empty() { Ok(()) } else { write!(f, " without {}", list(&self.exclude)) }
+    }
+}

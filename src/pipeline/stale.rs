@@ -1,0 +1,294 @@
+//! Which changes are withheld from the output, since their tables are to be copied again.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use binrelay_protocol::event::Query;
+use binrelay_protocol::gtid::Gtid;
+
+use super::handle::Handle;
+use crate::change::{Change, Selection, Statement};
+use crate::ddl::{self, Kind, NameCase, Object, TableName, Verb};
+use crate::output::{Checkpoint, Failure, Need, Refresh, Refreshing};
+
+/// The status variables of a session with foreign_key_checks = 0.
+const NO_FOREIGN_KEY_CHECKS: &[u8] = &[0, 0, 0, 0, 4];
+
+/// What keeps the pipeline from copying a table again, and the fix.
+pub(super) fn obstacle(handle: &Handle, refreshing: Refreshing) -> Option<&'static str> {
+    match refreshing {
+        Refreshing::Never => Some(
+            "a two-way pipeline cannot copy, since that would overwrite the other site's writes",
+        ),
+        Refreshing::Needless => None,
+        _ if handle.row_source().is_some() => None,
+        _ => Some("give the pipeline a `copy_from`, or its channel a `read_from`, and reload"),
+    }
+}
+
+/// What becomes of a change.
+pub(super) enum Fate {
+    Written,
+    Withheld,
+    /// The output gets only a DROP TABLE of these.
+    Dropped(Vec<TableName>),
+}
+
+/// The tables that are not where the pipeline is.
+pub(super) struct Stale {
+    pub state: Refresh,
+    pub refreshing: Refreshing,
+    /// Why it cannot refresh, if it cannot.
+    pub obstacle: Option<&'static str>,
+    pub selection: Selection,
+    /// Of `state.earlier`.
+    earlier: Option<Selection>,
+    /// Those that were marked since the output was last asked what is tied to them.
+    pub newly_marked: Vec<TableName>,
+    /// `state` has changed since it was last put into a checkpoint.
+    pub is_dirty: bool,
+    /// Those that are being loaded beside the log.
+    pub in_pass: Option<BTreeSet<TableName>>,
+    /// Those that have gone stale beside that pass, and wait for the next.
+    late: BTreeSet<TableName>,
+}
+
+impl Stale {
+    pub fn new(
+        handle: &Handle,
+        refreshing: Refreshing,
+        stored: &Checkpoint,
+    ) -> Result<Self, Failure> {
+        let state = stored.details.refresh.as_deref().cloned().unwrap_or_default();
+        let earlier =
+            state.earlier.as_ref().map(|it| it.rules().map(|rules| Selection::new(&rules)));
+        Ok(Self {
+            earlier: earlier.transpose()?,
+            state,
+            refreshing,
+            obstacle: obstacle(handle, refreshing),
+            selection: Selection::new(&handle.config.filter),
+            newly_marked: Vec::new(),
+            is_dirty: false,
+            in_pass: None,
+            late: BTreeSet::new(),
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        !self.state.has_stale() && self.state.loaded.is_none()
+    }
+
+    pub fn store_in(&mut self, checkpoint: &mut Checkpoint) {
+        checkpoint.details.refresh = (!self.is_empty()).then(|| Arc::new(self.state.clone()));
+        self.is_dirty = false;
+    }
+
+    /// For a wanted table.
+    pub fn need(&self, name: &TableName) -> Option<Need> {
+        let is_new = self.earlier.as_ref().is_some_and(|earlier| !earlier.wants(name));
+        self.state.stale.get(name).copied().or(is_new.then_some(Need::Joining))
+    }
+
+    /// Fails if the table cannot be copied again. `reason` reads like "its rows were renumbered".
+    pub fn mark(&mut self, name: &TableName, need: Need, reason: &str) -> Result<(), Failure> {
+        if let Some(obstacle) = self.obstacle {
+            return Err(Failure::fatal(format!(
+                "{name} must be copied again, since {reason}; {obstacle}"
+            )));
+        }
+        if self.refreshing != Refreshing::Needless
+            && (need != Need::Again || self.need(name).is_none())
+        {
+            tracing::info!("{name} will be copied again, since {reason}");
+            self.state.stale.insert(name.clone(), need);
+            self.late.insert(name.clone());
+            self.newly_marked.push(name.clone());
+            self.is_dirty = true;
+        }
+        Ok(())
+    }
+
+    pub fn begin_pass(&mut self, tables: BTreeSet<TableName>) {
+        (self.in_pass, self.late) = (Some(tables), BTreeSet::new());
+    }
+
+    /// All that was stale when the pass began has been loaded, or is gone.
+    pub fn clear(&mut self) {
+        self.state.stale.retain(|name, _| self.late.contains(name));
+        (self.state.earlier, self.state.unfinished, self.earlier) = (None, None, None);
+        self.is_dirty = true;
+    }
+
+    /// Whether the table's rows show that transaction already.
+    fn is_ahead(&self, name: &TableName, gtid: Gtid) -> bool {
+        self.state
+            .loaded
+            .as_ref()
+            .is_some_and(|it| it.tables.contains(name) && it.applied.contains(&gtid))
+    }
+
+    #[inline]
+    pub fn fate(&mut self, change: Change<'_>, gtid: Gtid) -> Result<Fate, Failure> {
+        match change {
+            Change::Ddl(statement) | Change::Statement(statement)
+                if statement.crosses_filter || !self.is_empty() =>
+            {
+                self.fate_of_statement(&statement, gtid)
+            }
+            Change::Rows(rows) if !self.is_empty() => {
+                let name = &rows.table.name;
+                Ok(if self.need(name).is_some() || self.is_ahead(name, gtid) {
+                    Fate::Withheld
+                } else {
+                    Fate::Written
+                })
+            }
+            _ => Ok(Fate::Written),
+        }
+    }
+
+    fn fate_of_statement(
+        &mut self,
+        statement: &Statement<'_>,
+        gtid: Gtid,
+    ) -> Result<Fate, Failure> {
+        let parsed = statement.parsed;
+        let wanted =
+            Vec::from_iter(parsed.changes.iter().filter(|name| self.selection.wants(name)));
+        let drops_database = |name: &TableName| {
+            parsed.kind == Kind::Ddl(Verb::Drop, Object::Database)
+                && parsed.database.as_ref() == Some(&name.database)
+        };
+        // A table that joins by an edit has no mark that could outlast the pass.
+        let disturbs = |loading: &BTreeSet<_>| {
+            wanted.iter().any(|name| loading.contains(*name) || self.need(name).is_some())
+                || loading.iter().any(drops_database)
+        };
+        if reshapes(parsed) && self.in_pass.as_ref().is_some_and(disturbs) {
+            // The pass ends first, so that its loader does not write behind the statement.
+            return Err(Failure::RetryNow);
+        }
+        if let Some((database, earlier)) = parsed.database.as_ref().zip(self.earlier.as_ref()) {
+            return Ok(if earlier.wants_database(database) {
+                Fate::Written
+            } else {
+                Fate::Withheld
+            });
+        }
+        let has_own_rows = parsed.writes_rows();
+        let is_away = |name: &TableName| match self.need(name) {
+            None => self.is_ahead(name, gtid),
+            need => has_own_rows || need != Some(Need::Again),
+        };
+        let reads_away =
+            parsed.reads.iter().any(|name| self.selection.wants(name) && is_away(name));
+        if !statement.crosses_filter && !reads_away && !wanted.iter().any(|name| is_away(name)) {
+            for (from, to) in parsed.renames() {
+                if self.need(from).is_some() {
+                    self.mark(to, Need::Again, "it was so under its old name")?;
+                }
+            }
+            return Ok(Fate::Written);
+        }
+        match parsed.kind {
+            Kind::Ddl(Verb::Drop | Verb::Rename, Object::Table) => {
+                self.move_tables(parsed, &wanted)
+            }
+            _ if !parsed.renames().is_empty() => self.move_tables(parsed, &wanted),
+            _ if !reshapes(parsed) && !has_own_rows => Ok(Fate::Withheld),
+            kind => {
+                let is_created = kind == Kind::Ddl(Verb::Create, Object::Table);
+                for name in
+                    wanted.iter().filter(|name| self.need(name).is_none()).collect::<Vec<_>>()
+                {
+                    let need = match self.is_ahead(name, gtid) {
+                        true if has_own_rows => continue,
+                        true => Need::Replaced,
+                        false if is_created => Need::Joining,
+                        false => Need::Again,
+                    };
+                    self.mark(
+                        name,
+                        need,
+                        "a statement fills it from a table that the output does not have",
+                    )?;
+                }
+                // A cache has only to forget.
+                let forgets = self.refreshing == Refreshing::Needless;
+                Ok(if forgets {
+                    Fate::Dropped(wanted.into_iter().cloned().collect())
+                } else {
+                    Fate::Withheld
+                })
+            }
+        }
+    }
+
+    /// For a DROP or a rename that the output cannot follow as it is.
+    fn move_tables(
+        &mut self,
+        parsed: &ddl::Statement,
+        wanted: &[&TableName],
+    ) -> Result<Fate, Failure> {
+        let steps = Vec::from_iter(
+            parsed.renames().into_iter().flat_map(|(from, to)| [(from, false), (to, true)]),
+        );
+        let mut dropped = Vec::new();
+        for name in BTreeSet::from_iter(wanted.iter().copied()) {
+            let mut arrivals =
+                steps.iter().filter(|(step, _)| *step == name).map(|(_, arrives)| *arrives);
+            let (was_there, is_there) =
+                (arrivals.clone().next() != Some(true), arrivals.next_back() == Some(true));
+            let need = self.need(name);
+            let is_at_output =
+                need != Some(Need::Joining) && (was_there || need == Some(Need::Replaced));
+            if is_there {
+                let need = if is_at_output { Need::Replaced } else { Need::Joining };
+                self.mark(name, need, "it was renamed from a table that the output does not have")?;
+            } else if let Some(obstacle) = self.obstacle {
+                // To drop it would lose rows that could not be fetched if it came back.
+                return Err(Failure::fatal(format!(
+                    "its statement renames {name} out of the pipeline's tables; {obstacle}"
+                )));
+            } else {
+                self.is_dirty |= self.state.stale.remove(name).is_some();
+            }
+            if is_at_output && (!is_there || self.refreshing == Refreshing::Needless) {
+                dropped.push(name.clone());
+            }
+        }
+        Ok(Fate::Dropped(dropped))
+    }
+}
+
+/// Whether it can change what a table's name stands for, or its rows without logging them.
+fn reshapes(statement: &ddl::Statement) -> bool {
+    matches!(
+        statement.kind,
+        Kind::Truncate
+            | Kind::Ddl(_, Object::Table | Object::Index)
+            | Kind::Ddl(Verb::Drop, Object::Database)
+    )
+}
+
+/// Hands `write` a DROP TABLE of `tables` in place of `statement`.
+pub(super) fn as_drop<T>(
+    statement: &Statement<'_>,
+    tables: &[TableName],
+    write: impl FnOnce(Change<'_>) -> T,
+) -> T {
+    let text = format!(
+        "DROP TABLE IF EXISTS {}",
+        Vec::from_iter(tables.iter().map(TableName::quoted)).join(", ")
+    );
+    let query = Query {
+        status_variables: NO_FOREIGN_KEY_CHECKS,
+        database: b"",
+        text: text.as_bytes(),
+        error_code: 0,
+        ..statement.query
+    };
+    let parsed = &ddl::Statement::logged(&query, NameCase::AsWritten);
+    write(Change::Ddl(Statement { query, parsed, setup: &[], crosses_filter: false, ..*statement }))
+}
