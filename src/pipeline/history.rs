@@ -4,22 +4,17 @@
 //! a table that has taken the name. So no pass counts until the log has shown that there was none.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use binrelay_protocol::gtid::{Gtid, GtidSet};
 
-use crate::change::{Change, Found, ReadError, Selection};
+use crate::change::{Change, ReadError};
 use crate::client::{Interrupt, Server};
-use crate::config::{FilterRules, LoopTags};
 use crate::ddl::{self, Kind, Object, TableName, Verb};
-use crate::log::{self, Log};
+use crate::log::Log;
 use crate::output::Failure;
 use crate::pipeline::handle::Handle;
-use crate::tables::{Snapshot, transient};
-use crate::xa::Undecided;
-
-const POLL: Duration = Duration::from_millis(5);
+use crate::tables::{LogCheck, Snapshot, transient};
 
 pub(super) struct History<'a> {
     handle: &'a Handle,
@@ -34,22 +29,7 @@ impl<'a> History<'a> {
 
     /// Checks that the log can take over from a server that has `executed`, and lets it catch up.
     pub fn join(&self, source: &Server, executed: &GtidSet) -> Result<()> {
-        let (channel, known) = (&self.handle.config.channel, self.known());
-        let source_uuid = self.handle.hub.sources.uuid(channel);
-        let follows_it = source_uuid.is_some_and(|uuid| executed.has_origin(uuid));
-        ensure!(
-            follows_it
-                || executed.is_empty() && known.is_empty()
-                || !known.intersection(executed).is_empty(),
-            "{source} shares no transaction with channel {channel}; point `copy_from` at that \
-             channel's source, or at a replica of it"
-        );
-        let gap = self.log.purged().difference(executed);
-        if !gap.is_empty() {
-            let problem = format!("{source} lacks '{gap}', which the log begins after");
-            return Err(transient(problem));
-        }
-        self.catch_up(executed)
+        self.check()?.join(source, "copy_from", executed).map_err(as_failure)
     }
 
     /// Fails unless definitions that were read between these two sets are those of the second.
@@ -98,68 +78,24 @@ impl<'a> History<'a> {
         Ok(self.find(since, until, is_not)?.is_none())
     }
 
-    /// The first transaction between two sets that has a change that `matters`, or cannot be read.
     fn find(
         &self,
         since: &GtidSet,
         until: &GtidSet,
-        matters: impl Fn(Gtid, Change<'_>) -> bool,
+        matters: impl FnMut(Gtid, Change<'_>) -> bool,
     ) -> Result<Option<Gtid>> {
-        let between = until.difference(since);
-        self.catch_up(&between)?;
-        // What the pipeline would skip has changed the source's tables all the same.
-        let rules = FilterRules {
-            skip_loop_tags: LoopTags::default(),
-            skip_marker_tables: Vec::new(),
-            ..self.handle.config.filter.clone()
-        };
-        let (channel, selection) = (&self.handle.config.channel, Selection::new(&rules).unnamed());
-        let reader =
-            self.handle.output_context().reader(channel, since, &Undecided::default(), selection);
-        let mut reader = reader.map_err(Failure::from)?;
-        let mut left = between.intersection(&self.log.executed()).count();
-        while left > 0 {
-            self.interrupt.check()?;
-            let mut found = false;
-            let read = reader.begin(|gtid| !between.contains(gtid)).and_then(|gtid| {
-                let look = |it: Found<'_>| {
-                    found |= matters(it.gtid, it.change);
-                    Ok(())
-                };
-                reader.finish(look).map(|()| gtid)
-            });
-            match read {
-                Ok(Some(gtid)) if !found => left -= u64::from(between.contains(&gtid)),
-                Ok(gtid) => return Ok(gtid),
-                Err(ReadError::Transaction(gtid, _)) => return Ok(Some(gtid)),
-                Err(error) => return Err(Failure::from(error).into()),
-            }
-        }
-        Ok(None)
+        self.check()?.find(&self.handle.config.filter, since, until, matters).map_err(as_failure)
     }
 
-    /// Waits for those of `gtids` that can come. A replica's own and a skipped origin's never do.
-    fn catch_up(&self, gtids: &GtidSet) -> Result<()> {
-        if gtids.is_subset(&self.log.executed()) {
-            return Ok(());
-        }
-        let known = self.known();
-        let source = self.handle.hub.sources.uuid(&self.handle.config.channel);
-        let goal = gtids.filtered(|tsid| known.has_origin(tsid.uuid) || source == Some(tsid.uuid));
-        while !goal.is_subset(&self.log.executed()) {
-            if self.log.is_closed() {
-                return Err(Failure::from(log::Error::Closed).into());
-            }
-            self.interrupt.sleep(POLL)?;
-        }
-        Ok(())
+    fn check(&self) -> Result<LogCheck<'_>, Failure> {
+        let (Handle { config, hub, logs, .. }, interrupt) = (self.handle, self.interrupt);
+        let (channel, sources) = (&config.channel, &*hub.sources);
+        Ok(LogCheck { history: logs.history(channel)?, channel, sources, interrupt })
     }
+}
 
-    /// What the log has, and what its source has yet to send.
-    fn known(&self) -> GtidSet {
-        let missing = self.handle.hub.sources.missing(&self.handle.config.channel);
-        self.log.executed().union(&missing.unwrap_or_default())
-    }
+fn as_failure(error: anyhow::Error) -> anyhow::Error {
+    error.downcast::<ReadError>().map_or_else(|other| other, |error| Failure::from(error).into())
 }
 
 /// Whether it can change what a table's name stands for, or its rows without logging them.
