@@ -105,7 +105,11 @@ impl ColumnFormat {
             Value::Time(time) => time.write(out),
             Value::DateTime(time) => time.write(out),
             Value::Timestamp(instant) => instant.utc().write(out),
-            Value::Json(json) => json.write_text(out)?,
+            Value::Json(json) => {
+                let start = out.len();
+                json.write_text(out)?;
+                return Ok(str::from_utf8(&out[start..]).is_ok());
+            }
             Value::Geometry(bytes) | Value::Vector(bytes) | Value::Printed(bytes) => {
                 out.extend_from_slice(bytes)
             }
@@ -159,7 +163,11 @@ impl ColumnFormat {
                 self.write_value(scratch, value)?;
                 write_binary(out, scratch);
             }
-            value @ (Value::Json(_) | Value::Enum(_) | Value::Set(_)) => {
+            Value::Json(json) => {
+                json.write_text(scratch)?;
+                write_utf8(out, scratch);
+            }
+            value @ (Value::Enum(_) | Value::Set(_)) => {
                 if self.write_value(scratch, value)? {
                     write_quoted(out, scratch)
                 } else {
@@ -171,7 +179,7 @@ impl ColumnFormat {
                 self.write_value(out, value)?;
                 out.push(b'"');
             }
-            Value::Printed(text) => write_quoted(out, text),
+            Value::Printed(text) => write_utf8(out, text),
             Value::Timestamp(instant) => {
                 let utc = instant.utc();
                 out.push(b'"');
@@ -225,6 +233,14 @@ pub(super) fn write_text(out: &mut Vec<u8>, charset: Charset, bytes: &[u8]) {
     }
 }
 
+/// For text that should be UTF-8. MySQL stores JSON that is not, even in strict mode.
+fn write_utf8(out: &mut Vec<u8>, bytes: &[u8]) {
+    match str::from_utf8(bytes) {
+        Ok(_) => write_quoted(out, bytes),
+        Err(_) => write_unconverted(out, Charset::utf8mb4(), bytes),
+    }
+}
+
 fn write_unconverted(out: &mut Vec<u8>, charset: Charset, bytes: &[u8]) {
     out.extend_from_slice(b"{\"charset\":");
     write_quoted(out, charset.name().as_bytes());
@@ -259,7 +275,7 @@ pub(super) fn write_diffs(
     if let Cell::Value(document) = before {
         scratch.clear();
         diffs.write_applied(Json::document(document), scratch)?;
-        write_quoted(out, scratch);
+        write_utf8(out, scratch);
         return Ok(());
     }
     out.extend_from_slice(b"{\"json_diff\":");
@@ -272,12 +288,12 @@ pub(super) fn write_diffs(
         out.extend_from_slice(b"{\"op\":");
         write_quoted(out, operation.as_bytes());
         out.extend_from_slice(b",\"path\":");
-        write_quoted(out, diff.path);
+        write_utf8(out, diff.path);
         if let Some(value) = value {
             scratch.clear();
             value.write_text(scratch)?;
             out.extend_from_slice(b",\"value\":");
-            write_quoted(out, scratch);
+            write_utf8(out, scratch);
         }
         out.push(b'}');
         Ok(())

@@ -52,7 +52,7 @@ pub(super) fn write_base64(out: &mut Vec<u8>, bytes: &[u8]) {
     let _ = BASE64_STANDARD.encode_slice(bytes, &mut out[start..]);
 }
 
-/// A JSON string. `text` must be UTF-8.
+/// A JSON string, if `text` is UTF-8. Other bytes are kept as they are.
 #[inline]
 pub(super) fn write_quoted(out: &mut Vec<u8>, text: &[u8]) {
     let needs_escape = |byte: &u8| (*byte < 0x20) | (*byte == b'"') | (*byte == b'\\');

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use binrelay_protocol::Malformed;
 use binrelay_protocol::read;
 
-use super::{Json, MAX_DEPTH, Node, utf8, write_entries};
+use super::{Json, MAX_DEPTH, Node, write_entries};
 
 const MALFORMED: Malformed = Malformed("JSON diff");
 const MISFIT: Malformed = Malformed("JSON diff: its path is not in the document");
@@ -15,7 +15,7 @@ pub(crate) struct JsonDiffs<'a>(pub(in crate::change) &'a [u8]);
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct JsonDiff<'a> {
-    /// In MySQL's path syntax, and UTF-8.
+    /// In MySQL's path syntax.
     pub path: &'a [u8],
     pub edit: Edit<'a>,
 }
@@ -36,7 +36,7 @@ impl<'a> JsonDiffs<'a> {
                 (input, bytes) = read::lenenc_bytes(input).map_err(|_| MALFORMED)?;
                 Ok::<_, Malformed>(bytes)
             };
-            let path = utf8(counted()?)?;
+            let path = counted()?;
             let edit = match operation {
                 0 => Edit::Replace(Json::document(counted()?)),
                 1 => Edit::Insert(Json::document(counted()?)),
@@ -65,7 +65,9 @@ enum Leg {
 }
 
 fn legs(path: &[u8]) -> Option<Vec<Leg>> {
-    let mut rest = std::str::from_utf8(path).ok()?.strip_prefix('$')?;
+    // A key need not be UTF-8, so each byte stands as one character. MySQL escapes only ASCII.
+    let path = String::from_iter(path.iter().copied().map(char::from));
+    let mut rest = path.strip_prefix('$')?;
     let mut legs = Vec::new();
     while !rest.is_empty() && legs.len() < MAX_DEPTH {
         let leg;
@@ -77,7 +79,8 @@ fn legs(path: &[u8]) -> Option<Vec<Leg>> {
                 let key = member.split(['.', '[']).next()?;
                 (key.to_owned(), key.len())
             };
-            (leg, rest) = (Leg::Key(key.into_bytes()), &member[length..]);
+            let key = key.chars().map(|byte| u8::try_from(byte).ok()).collect::<Option<_>>()?;
+            (leg, rest) = (Leg::Key(key), &member[length..]);
         } else {
             let index;
             (index, rest) = rest.strip_prefix('[')?.split_once(']')?;

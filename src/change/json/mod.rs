@@ -77,10 +77,6 @@ fn counted(data: &[u8]) -> Result<&[u8], Malformed> {
     slice(data, last + 1, length)
 }
 
-fn utf8(text: &[u8]) -> Result<&[u8], Malformed> {
-    std::str::from_utf8(text).map(str::as_bytes).map_err(|_| MALFORMED)
-}
-
 impl<'a> Container<'a> {
     /// The key is empty in an array.
     fn entry(&self, index: usize) -> Result<(&'a [u8], Json<'a>), Malformed> {
@@ -88,7 +84,7 @@ impl<'a> Container<'a> {
         let (mut key, mut values) = (&data[..0], 2 * width);
         if is_object {
             let at = 2 * width + index * (width + 2);
-            key = utf8(slice(data, number(data, at, width)?, number(data, at + width, 2)?)?)?;
+            key = slice(data, number(data, at, width)?, number(data, at + width, 2)?)?;
             values += count * (width + 2);
         }
         let at = values + index * (1 + width);
@@ -154,7 +150,7 @@ impl<'a> Json<'a> {
         })
     }
 
-    /// As `SELECT` prints it.
+    /// As `SELECT` prints it. MySQL does not check that its strings and keys are UTF-8.
     pub fn write_text(&self, out: &mut Vec<u8>) -> Result<(), Malformed> {
         self.write(out, &mut Budget { bytes: self.data.len() }, 0)
     }
@@ -167,7 +163,7 @@ impl<'a> Json<'a> {
             Node::Double(number) => write_json_double(out, number),
             Node::String(text) => {
                 budget.spend(text.len(), depth)?;
-                write_quoted(out, utf8(text)?);
+                write_quoted(out, text);
             }
             Node::Opaque(type_code, bytes) => {
                 budget.spend(bytes.len(), depth)?;
@@ -244,7 +240,8 @@ mod tests {
         fn any_bytes_give_an_error_or_valid_json(raw in prop::collection::vec(0_u8..20, 0..40)) {
             let mut out = Vec::new();
             if Json::document(&raw).write_text(&mut out).is_ok() {
-                prop_assert!(serde_json::from_slice::<serde::de::IgnoredAny>(&out).is_ok());
+                let text = String::from_utf8_lossy(&out);
+                prop_assert!(serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok());
             }
         }
     }
