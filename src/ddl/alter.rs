@@ -52,8 +52,8 @@ pub(crate) enum Clause {
     /// CONVERT TO CHARACTER SET.
     Convert(Options),
     Options(Options),
-    /// It drops, empties, exchanges, discards or imports partitions or the tablespace. The log does
-    /// not have the rows that come or go.
+    /// It drops, empties, exchanges, discards or imports partitions or the tablespace, or gives
+    /// partitions new lists of values. The log does not have the rows that come or go.
     MoveRows,
     /// It changes neither columns, keys nor rows: a rebuild, other work on partitions, ALGORITHM, LOCK.
     Physical,
@@ -68,12 +68,11 @@ pub(crate) enum Place {
 
 /// Clauses that reach to the end of the statement, commas included.
 const MOVING_ROWS: [&str; 4] = ["DROP PARTITION", "TRUNCATE PARTITION", "DISCARD", "IMPORT"];
-const PHYSICAL_TO_THE_END: [&str; 10] = [
+const PHYSICAL_TO_THE_END: [&str; 9] = [
     "PARTITION BY",
     "REMOVE PARTITIONING",
     "ADD PARTITION",
     "COALESCE PARTITION",
-    "REORGANIZE PARTITION",
     "REBUILD PARTITION",
     "OPTIMIZE PARTITION",
     "ANALYZE PARTITION",
@@ -124,6 +123,11 @@ impl Parser<'_> {
         let clause = if tokens.eat_any(&MOVING_ROWS) {
             tokens.last();
             Clause::MoveRows
+        } else if tokens.eat("REORGANIZE PARTITION") {
+            // The server deletes the rows of a value that the new lists leave out.
+            let has_lists = tokens.skip_past("VALUES IN");
+            tokens.last();
+            if has_lists { Clause::MoveRows } else { Clause::Physical }
         } else if tokens.eat_any(&PHYSICAL_TO_THE_END) {
             tokens.last();
             Clause::Physical

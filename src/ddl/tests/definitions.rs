@@ -49,10 +49,16 @@ fn only_some_work_on_partitions_moves_rows() {
         "TRUNCATE PARTITION ALL",
         "EXCHANGE PARTITION p WITH TABLE u",
         "IMPORT TABLESPACE",
+        "REORGANIZE PARTITION a, b INTO (PARTITION a VALUES IN (1))",
     ] {
         assert_eq!(clauses(text), [Clause::MoveRows], "{text}");
     }
-    for text in ["COALESCE PARTITION 2", "/*!50100 PARTITION BY KEY (a, b) */", "ORDER BY a, b"] {
+    for text in [
+        "COALESCE PARTITION 2",
+        "REORGANIZE PARTITION a INTO (PARTITION b VALUES LESS THAN (9))",
+        "/*!50100 PARTITION BY KEY (a, b) */",
+        "ORDER BY a, b",
+    ] {
         assert_eq!(clauses(text), [Clause::Physical], "{text}");
     }
 }
