@@ -58,8 +58,9 @@ pub(crate) struct Loaded {
 }
 
 impl Refresh {
+    /// If the tables of an unfinished pass are gone, one more pass clears up after it.
     pub fn has_stale(&self) -> bool {
-        !self.stale.is_empty() || self.earlier.is_some()
+        !self.stale.is_empty() || self.earlier.is_some() || self.unfinished.is_some()
     }
 }
 

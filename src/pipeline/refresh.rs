@@ -105,9 +105,9 @@ impl Follower<'_> {
         let tables = self.stale.in_pass.take().unwrap_or_default();
         self.stale.clear();
         self.stale.state.loaded = Some(Loaded {
+            is_replayed: tables.is_empty(),
             tables,
             applied: applied.intersection(&log.executed()).union(&log.purged()),
-            is_replayed: false,
         });
         self.store_stale()?;
         copy::finish(handle, &meter, || self.flush())?;

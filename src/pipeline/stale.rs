@@ -170,7 +170,7 @@ impl Stale {
             return Err(Failure::RetryNow);
         }
         if let Some((database, earlier)) = parsed.database.as_ref().zip(self.earlier.as_ref()) {
-            return Ok(if earlier.wants_database(database) {
+            return Ok(if earlier.wants_database(database) || self.may_have_joining_rows() {
                 Fate::Written
             } else {
                 Fate::Withheld
@@ -225,6 +225,11 @@ impl Stale {
         }
     }
 
+    /// A pass that was cut short has left rows that no later pass clears if their table is gone.
+    fn may_have_joining_rows(&self) -> bool {
+        self.refreshing == Refreshing::Flows && self.state.unfinished.is_some()
+    }
+
     /// For a DROP or a rename that the output cannot follow as it is.
     fn move_tables(
         &mut self,
@@ -254,7 +259,8 @@ impl Stale {
             } else {
                 self.is_dirty |= self.state.stale.remove(name).is_some();
             }
-            if is_at_output && (!is_there || self.refreshing == Refreshing::Needless) {
+            let has_rows = is_at_output || was_there && self.may_have_joining_rows();
+            if has_rows && (!is_there || self.refreshing == Refreshing::Needless) {
                 dropped.push(name.clone());
             }
         }
