@@ -3,6 +3,8 @@
 pub const REAL_AS_FLOAT: u64 = 1;
 pub const ANSI_QUOTES: u64 = 1 << 2;
 pub const NO_BACKSLASH_ESCAPES: u64 = 1 << 20;
+pub const STRICT_TRANS_TABLES: u64 = 1 << 21;
+pub const STRICT_ALL_TABLES: u64 = 1 << 22;
 pub const NO_ZERO_IN_DATE: u64 = 1 << 23;
 pub const NO_ZERO_DATE: u64 = 1 << 24;
 pub const ALLOW_INVALID_DATES: u64 = 1 << 25;

@@ -30,7 +30,7 @@ pub(crate) use endpoint::{Address, ClientTls, Endpoint, SslMode};
 pub(crate) use filter::{FilterRules, LoopTags, TablePattern};
 pub(crate) use hosts::ClientHost;
 pub(crate) use pipeline::{MatchColumns, MysqlOutput, OnConflict, Output, Pipeline};
-pub(crate) use redis::{KeyPiece, KeyTemplate, RedisMode, RedisOutput};
+pub(crate) use redis::{KeyPiece, KeyTemplate, RedisMode, RedisOutput, only_name};
 pub(crate) use secret::Secret;
 pub(crate) use two_way::{ConflictRule, TwoWay};
 pub(crate) use user::{Positions, Role, User};

@@ -163,12 +163,18 @@ impl RedisTable {
     }
 }
 
+/// The name that `part` of every pattern is, if it has no wildcard.
+pub(crate) fn only_name(
+    tables: &[TablePattern],
+    part: fn(&TablePattern) -> String,
+) -> Option<String> {
+    let first = tables.first().map(part).filter(|name| !name.contains(['*', '?']));
+    first.filter(|first| tables.iter().all(|other| part(other) == *first))
+}
+
 /// Refuses a key that two rows could share.
 fn check_distinct(key: &KeyTemplate, tables: &[TablePattern]) -> Result<(), String> {
-    let is_one_name = |part: fn(&TablePattern) -> String| {
-        let first = tables.first().map(part).filter(|name| !name.contains(['*', '?']));
-        first.is_some_and(|first| tables.iter().all(|other| part(other) == first))
-    };
+    let is_one_name = |part: fn(&TablePattern) -> String| only_name(tables, part).is_some();
     let lacks = |piece| !key.prefix.contains(&piece);
     let (placeholder, or_else) = if key.suffix.is_none() {
         ("{pk}", "")

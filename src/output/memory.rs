@@ -8,7 +8,9 @@ use std::time::Duration;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::keyed::{KeyedLoader, KeyedStore};
-use super::{Checkpoint, Connector, Failure, Loader, Origin, Output, OutputContext, Pairing};
+use super::{
+    Checkpoint, Connector, Failure, Loader, Origin, Output, OutputContext, Pairing, Unfinished,
+};
 use crate::change::{Cell, Cells, Change, Selected};
 use crate::client::{Interrupt, Session};
 use crate::config::Config;
@@ -28,6 +30,7 @@ pub(crate) struct Contents {
     pub ids: Ids,
     pub checkpoint: Option<String>,
     pub conflicts: u64,
+    journal: Option<Unfinished>,
     /// It answers nothing meanwhile.
     pub is_stalled: bool,
     /// How many connections there have been. Only the newest may commit.
@@ -91,6 +94,10 @@ impl Connector for Memory {
         ))
     }
 
+    fn recover(&self, _: &OutputContext) -> Result<bool, Failure> {
+        Ok(false)
+    }
+
     fn peek(&self, context: &OutputContext) -> Result<Option<Checkpoint>, Failure> {
         self.reach(&context.interrupt)?.checkpoint.as_deref().map(Checkpoint::decode).transpose()
     }
@@ -128,6 +135,15 @@ impl Connection {
         MutexGuard::try_map(contents, |it| (it.connections == self.number).then_some(it))
             .map_err(|_| Failure::transient("another hub has taken over"))
     }
+
+    fn store_batch(&self) -> Result<MappedMutexGuard<'_, Contents>, Failure> {
+        let (mut contents, batch) = (self.contents()?, std::mem::take(&mut *self.batch.lock()));
+        if batch.empties {
+            contents.ids = Ids::default();
+        }
+        batch.ids.iter().for_each(|id| contents.ids.push(id));
+        Ok(contents)
+    }
 }
 
 impl Output for Connection {
@@ -145,12 +161,7 @@ impl Output for Connection {
     }
 
     fn commit(&mut self, checkpoint: &Checkpoint) -> Result<(), Failure> {
-        let (mut contents, batch) = (self.contents()?, std::mem::take(&mut *self.batch.lock()));
-        if batch.empties {
-            contents.ids = Ids::default();
-        }
-        batch.ids.iter().for_each(|id| contents.ids.push(id));
-        contents.checkpoint = Some(checkpoint.encode());
+        self.store_batch()?.checkpoint = Some(checkpoint.encode());
         Ok(())
     }
 
@@ -171,21 +182,44 @@ impl Output for Connection {
     }
 
     fn loader(&self, _: &Interrupt) -> anyhow::Result<Box<dyn Loader>> {
-        Ok(Box::new(KeyedLoader::new(self.clone())))
+        Ok(Box::new(KeyedLoader::new(Connection { batch: Arc::default(), ..self.clone() })))
     }
 }
 
 impl KeyedStore for Connection {
-    fn has_rows(&mut self, _: &TableName) -> Result<bool, Failure> {
-        Ok(self.contents()?.ids.iter().next().is_some())
+    fn journal(&mut self) -> Result<Option<Unfinished>, Failure> {
+        Ok(self.contents()?.journal.clone())
     }
 
-    fn empty(&mut self, _: &TableName) -> Result<(), Failure> {
-        *self.batch.lock() = Batch { empties: true, ids: Ids::default() };
+    fn keeps_history(&self) -> bool {
+        true
+    }
+
+    fn find_rows(&mut self, tables: &[&Table]) -> Result<Option<TableName>, Failure> {
+        let has_rows = self.contents()?.ids.iter().next().is_some();
+        Ok(tables.first().filter(|_| has_rows).map(|table| table.name.clone()))
+    }
+
+    fn empty(&mut self, tables: &[&Table]) -> Result<(), Failure> {
+        self.batch.lock().empties = !tables.is_empty();
         Ok(())
     }
 
-    fn begin(&mut self, _: &Table) -> Result<(), Failure> {
+    fn begin(&mut self, _: &Table, _: bool) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    fn sweep(&mut self, _: &[&Table]) -> Result<(), Failure> {
+        Err(Failure::fatal("a history is never swept"))
+    }
+
+    fn commit(&mut self, journal: &Unfinished, _: bool) -> Result<(), Failure> {
+        self.store_batch()?.journal = Some(journal.clone());
+        Ok(())
+    }
+
+    fn remove_journal(&mut self) -> Result<(), Failure> {
+        self.contents()?.journal = None;
         Ok(())
     }
 

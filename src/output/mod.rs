@@ -68,6 +68,10 @@ pub(crate) trait Connector {
         context: &OutputContext,
     ) -> Result<(Box<dyn Output>, Option<Checkpoint>), Failure>;
 
+    /// For an output that has lost its checkpoint. Says whether it has made itself right all the same,
+    /// whatever part of the log it is given next.
+    fn recover(&self, context: &OutputContext) -> Result<bool, Failure>;
+
     /// The stored checkpoint, read without taking the pipeline over. For a hub that stands by.
     fn peek(&self, context: &OutputContext) -> Result<Option<Checkpoint>, Failure>;
 

@@ -15,7 +15,8 @@ use crate::tables::Bound;
 pub(crate) struct Unfinished {
     /// The target's tables whose rows are the copy's own. Each is listed before it is written to.
     pub claims: Vec<Claim>,
-    /// For MySQL: the UUID of the GTIDs that the copy commits under.
+    /// For MySQL, the UUID of the GTIDs that the copy commits under. For a keyed store, the name of
+    /// the journal that has the other fields.
     pub link: Option<Uuid>,
     /// For a store that keeps rows under their keys.
     pub reached: Option<Reached>,
@@ -42,6 +43,9 @@ pub(crate) struct Reached {
     /// The last key that is stored of the next.
     pub after: Option<Bound>,
     pub rows: u64,
+    /// All rows are loaded, and any others are deleted.
+    #[serde(default)]
+    pub is_finished: bool,
 }
 
 impl Unfinished {

@@ -113,6 +113,12 @@ impl Worker<'_> {
         let progress = self.handle.file.get().progress;
         let mut checkpoint = match &stored {
             Some(checkpoint) => checkpoint.clone(),
+            None if progress == Progress::Checkpointed
+                && self.connector.recover(&self.context)? =>
+            {
+                let applied = self.handle.file.get().applied.union(&log.purged());
+                Checkpoint { applied, ..Checkpoint::default() }
+            }
             None if progress == Progress::Checkpointed => {
                 self.handle.state().consent = Some(Consent::Afresh);
                 let target = self.handle.config.output.describe().1;

@@ -32,4 +32,9 @@ cases! {
         old_server
         old_server_widened
         own_column;
+    right:
+        hash_after_alter
+        json_not_utf8
+        redis_key_changes
+        redis_reorganize_partition;
 }

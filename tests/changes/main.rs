@@ -2,7 +2,9 @@
 
 mod consumers;
 mod history;
+mod redis_ddl;
 mod redis_output;
+mod redis_servers;
 mod replay;
 mod subscriptions;
 mod tail;

@@ -12,51 +12,52 @@ use crate::{BINRELAY, Change, commit, config, quote_name, source};
 
 type Hash = BTreeMap<String, Vec<u8>>;
 
-fn check(hub: &Hub) -> String {
+pub fn check(hub: &Hub) -> String {
     let check =
         Command::new(BINRELAY).args(["check", "--config"]).arg(hub.config_path()).output().unwrap();
     String::from_utf8(check.stdout).unwrap()
 }
 
-fn pipeline(name: &str, keys: &str, url: &str, output_keys: &str) -> String {
+pub fn pipeline(name: &str, keys: &str, url: &str, output_keys: &str) -> String {
     format!(
         "[[pipeline]]\nname = '{name}'\n{keys}\n[pipeline.output]\ntype = 'redis'\nurl = '{url}'\n{output_keys}\n"
     )
 }
 
-fn status(hub: &Hub, name: &str) -> Row {
+pub fn status(hub: &Hub, name: &str) -> Row {
     hub.query("SHOW PIPELINES").into_iter().find(|row| &row["Name"] == name).unwrap()
 }
 
 #[track_caller]
-fn catch_up(source: &Mysql, hub: &Hub, name: &str) {
+pub fn catch_up(source: &Mysql, hub: &Hub, name: &str) {
     let executed: GtidSet = source.gtid_executed().parse().unwrap();
     wait_until("the pipeline has caught up", || {
         let status = status(hub, name);
         assert_ne!(&status["State"], "error", "{status:?}");
-        executed.is_subset(&status["Applied_Gtid_Set"].parse().unwrap())
+        &status["State"] == "running"
+            && executed.is_subset(&status["Applied_Gtid_Set"].parse().unwrap())
     });
 }
 
 #[track_caller]
-fn wait_for_halt(hub: &Hub, name: &str, problem: &str) {
+pub fn wait_for_halt(hub: &Hub, name: &str, problem: &str) {
     wait_until("the pipeline has halted", || &status(hub, name)["State"] == "error");
     let status = status(hub, name);
     assert!(status["Last_Error"].contains(problem), "{status:?}");
 }
 
-fn connect(url: &str) -> redis::Connection {
+pub fn connect(url: &str) -> redis::Connection {
     redis::Client::open(url).unwrap().get_connection().unwrap()
 }
 
-fn keys(redis: &Redis, pattern: &str) -> String {
+pub fn keys(redis: &Redis, pattern: &str) -> String {
     let mut keys: Vec<String> = connect(&redis.url()).keys(pattern).unwrap();
     keys.sort();
     keys.join(" ")
 }
 
 /// Each table of `database` but for `except` has one hash for each row, with what SELECT gives.
-fn assert_mirrored(source: &Mysql, redis: &Redis, database: &str, except: &[&str]) {
+pub fn assert_mirrored(source: &Mysql, redis: &Redis, database: &str, except: &[&str]) {
     let (mut mysql, mut redis) = (source.session(), connect(&redis.url()));
     mysql.exec(&format!("SET NAMES utf8mb4; SET time_zone = '+00:00'; USE {database}"));
     let (mut selected, mut mirrored) = (Vec::new(), Vec::new());
@@ -90,7 +91,8 @@ fn assert_mirrored(source: &Mysql, redis: &Redis, database: &str, except: &[&str
 fn hashes_mirror_the_rows_through_ddl_and_crashes() {
     let (source, mut redis) = (source(V8_4), Redis::start());
     let hashes = pipeline("cache", "exclude_tables = ['*.no_key']", &redis.url(), "mode = 'hash'");
-    let mut hub = Hub::with_config(BINRELAY, &config(&source, "", &hashes));
+    let read_from = format!("read_from = '{}'", source.admin_url());
+    let mut hub = Hub::with_config(BINRELAY, &config(&source, &read_from, &hashes));
     let workloads: [(_, &[_]); 6] = [
         // SELECT prints these in other forms.
         ("numbers_times", &["ints", "floats", "bits", "dates"]),
@@ -98,8 +100,7 @@ fn hashes_mirror_the_rows_through_ddl_and_crashes() {
         ("row_identity", &["no_key"]),
         ("transaction_kinds", &[]),
         ("compressed", &[]),
-        // A row that has not changed lacks the column that was added with a default.
-        ("ddl_and_names", &["订单 明细"]),
+        ("ddl_and_names", &[]),
     ];
     workloads.iter().for_each(|(name, _)| source.run_workload(name));
     catch_up(&source, &hub, "cache");
@@ -161,21 +162,6 @@ fn hashes_mirror_the_rows_through_ddl_and_crashes() {
     commit(&source, &hub, "SET binlog_row_image = MINIMAL; INSERT INTO busy.t (id) VALUES (-1)");
     wait_for_halt(&hub, "cache", "binlog_row_image = FULL");
     assert_eq!(keys(&redis, "busy:t:-1"), "");
-    let blamed = source
-        .gtid_executed()
-        .split(',')
-        .find(|set| set.contains(&source.uuid()))
-        .unwrap()
-        .to_owned();
-    commit(&source, &hub, "ALTER TABLE busy.t DROP PRIMARY KEY, ADD PRIMARY KEY (id DESC)");
-    let number = blamed.rsplit('-').next().unwrap();
-    hub.exec(&format!(
-        "SKIP PIPELINE cache GTID '{}:{number}'; START PIPELINE cache",
-        source.uuid()
-    ));
-    wait_until("it stops at the new key", || {
-        status(&hub, "cache")["Last_Error"].contains("rows of busy.t")
-    });
 }
 
 #[test]

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use binrelay_sandbox::Version::V9_6;
-use binrelay_sandbox::{Hub, Mysql, Redis};
+use binrelay_sandbox::Version::{V8_4, V9_6};
+use binrelay_sandbox::{Hub, Mysql, Redis, wait_until};
 use redis::Commands;
 use serde_json::Value;
 
@@ -20,6 +20,18 @@ fn hashes(redis: &Redis, pattern: &str) -> Hashes {
         (shown(key), fields.into_iter().map(|(name, value)| (name, shown(&value))).collect())
     };
     keys.iter().map(hash).collect()
+}
+
+fn into(source: &Mysql, redis: &Redis, keys: &str, mode: &str) -> String {
+    let output = format!("type = 'redis'\nurl = '{}'\nmode = '{mode}'", redis.url());
+    config_from(source, &source.admin_url(), keys, &output)
+}
+
+/// The number that follows `name` in INFO.
+fn statistic(redis: &Redis, name: &str) -> u64 {
+    let info = redis.cli(&["INFO", "all"]);
+    let digits = info.split_once(name).unwrap().1.chars().take_while(char::is_ascii_digit);
+    String::from_iter(digits).parse().unwrap()
 }
 
 fn changes(redis: &Redis, stream: &str) -> Vec<Value> {
@@ -42,10 +54,7 @@ fn copy_into_redis_equals_the_log_and_survives_kills_and_ddl() {
          INSERT INTO w_vectors.documents (id, j) VALUES (1, JSON_OBJECT('é', 1.50, 'a', CURDATE()))",
         numbers(3000)
     ));
-    let copying = |keys: &str, mode: &str| {
-        let output = format!("type = 'redis'\nurl = '{}'\nmode = '{mode}'", redis.url());
-        config_from(&source, &source.admin_url(), keys, &output)
-    };
+    let copying = |keys: &str, mode: &str| into(&source, &redis, keys, mode);
     let config = copying("exclude_tables = ['*.no_key']", "hash");
     let without_copy = config.replace("copy_from", "#").replace(&redis.url(), &from_log.url());
     let follower = Hub::with_config(BINRELAY, &without_copy);
@@ -107,4 +116,126 @@ fn copy_into_redis_equals_the_log_and_survives_kills_and_ddl() {
     let last_copied = &changes[changes.len() - 2];
     assert_eq!(last_copied["after"]["price"], "1.50");
     assert_eq!(last_copied["source"]["gtid"], Value::Null);
+}
+
+/// `shop.t` with 3,000 rows, and `shop.u` with none.
+fn shop() -> (Mysql, Redis) {
+    let source = Mysql::start(V8_4);
+    source.exec(&format!(
+        "CREATE DATABASE shop; USE shop; CREATE TABLE t (id INT PRIMARY KEY, n INT, ssn INT);
+         CREATE TABLE u (id INT PRIMARY KEY); INSERT INTO t SELECT n, 0, n FROM {}",
+        numbers(3000)
+    ));
+    (source, Redis::start())
+}
+
+fn wait_for_journal(redis: &Redis) {
+    wait_until("the refresh has stored some rows", || {
+        let journal = redis.cli(&["GET", "binrelay:copy:p"]).parse::<Value>();
+        journal.is_ok_and(|journal| journal["reached"]["rows"].as_u64() >= Some(20))
+    });
+}
+
+#[test]
+fn a_refresh_overwrites_hashes_in_place_beside_other_tables_and_resumes() {
+    let (source, redis) = shop();
+    let mut hub = Hub::with_config(BINRELAY, &into(&source, &redis, "", "hash"));
+    catch_up(&hub, &source);
+    restart_with(&mut hub, &into(&source, &redis, CRAWL, "hash"));
+    redis.cli(&["HSET", "shop:t:9999", "id", "9999"]);
+    redis.cli(&["HSET", "shop:t:settings", "theme", "dark"]);
+    source.exec("ALTER TABLE shop.t DROP ssn");
+    wait_for_journal(&redis);
+    source.exec(
+        "INSERT INTO shop.u VALUES (1); DELETE FROM shop.t WHERE id IN (2, 2999);
+         UPDATE shop.t SET n = 7 WHERE id IN (3, 2998); INSERT INTO shop.t VALUES (0, 0)",
+    );
+    wait_until("the other table has its row", || redis.cli(&["EXISTS", "shop:u:1"]) == "1");
+    assert_eq!(&hub.row("SHOW PIPELINES")["State"], "copying");
+    hub.kill();
+    assert_eq!(hashes(&redis, "shop:t:*").len(), 3002);
+    assert_eq!(redis.cli(&["HMGET", "shop:t:1", "id", "ssn"]), "1");
+    assert_eq!(redis.cli(&["HMGET", "shop:t:3000", "id", "ssn"]), "3000\n3000");
+
+    redis.cli(&["HSET", "shop:t:1", "mark", "kept"]);
+    hub.set_config(&into(&source, &redis, "", "hash"));
+    hub.restart();
+    catch_up(&hub, &source);
+    assert_eq!(redis.cli(&["HDEL", "shop:t:1", "mark"]), "1");
+    assert_eq!(redis.cli(&["DEL", "shop:t:settings"]), "1");
+    let hash = |row: &binrelay_sandbox::Row| {
+        let fields = ["id", "n"].map(|name| (name.into(), row[name].into()));
+        (format!("shop:t:{}", &row["id"]), fields.into())
+    };
+    let rows = Hashes::from_iter(source.query("SELECT * FROM shop.t").iter().map(hash));
+    assert_eq!(hashes(&redis, "shop:t:*"), rows);
+    assert_eq!(redis.cli(&["KEYS", "binrelay:*"]), "binrelay:checkpoint:p");
+}
+
+#[test]
+fn a_joining_table_obeys_existing_rows_and_leaves_nothing_if_it_is_dropped_half_copied() {
+    let (source, redis) = shop();
+    let only_u = into(&source, &redis, "include_tables = ['shop.u']", "hash");
+    let mut hub = Hub::with_config(BINRELAY, &only_u);
+    catch_up(&hub, &source);
+    redis.cli(&["HSET", "shop:t:9999", "id", "9999"]);
+    restart_with(&mut hub, &into(&source, &redis, CRAWL, "hash"));
+    halt(&hub, "shop.t already has rows");
+    redis.cli(&["DEL", "shop:t:9999"]);
+    hub.exec("START PIPELINE p");
+    wait_for_journal(&redis);
+    hub.kill();
+    source.exec("DROP TABLE shop.t");
+    hub.restart();
+    catch_up(&hub, &source);
+    assert_eq!(redis.cli(&["KEYS", "*"]), "binrelay:checkpoint:p");
+}
+
+#[test]
+fn a_refreshed_stream_gets_a_truncate_and_then_each_row_once() {
+    let (source, redis) = shop();
+    let mut hub = Hub::with_config(BINRELAY, &into(&source, &redis, "", "stream"));
+    catch_up(&hub, &source);
+    restart_with(&mut hub, &into(&source, &redis, CRAWL, "stream"));
+    hub.exec("REFRESH PIPELINE p TABLES 'shop.t'");
+    wait_for_journal(&redis);
+    source.exec("DELETE FROM shop.t WHERE id = 1");
+    hub.kill();
+    hub.set_config(&into(&source, &redis, "", "stream"));
+    hub.restart();
+    catch_up(&hub, &source);
+    let changes = changes(&redis, "shop:t");
+    let ops: String = changes.iter().filter_map(|change| change["op"].as_str()).collect();
+    assert_eq!(ops, format!("{0}t{0}d", "r".repeat(3000)));
+}
+
+#[test]
+fn a_copy_that_an_older_version_began_goes_on() {
+    let (source, redis) = shop();
+    let checkpoint = format!(
+        r#"{{"format":1,"applied":"","copy":{{"claims":[{0}"u"}},{0}"t"}}],"link":null,
+            "reached":{{"since":"{1}","tables":1,"after":null,"rows":0}}}}}}"#,
+        r#"{"database":"shop","created_as":null,"tentative":false,"table":"#,
+        source.gtid_executed()
+    );
+    redis.cli(&["SET", "binrelay:checkpoint:p", &checkpoint]);
+    // Only a copy that began afresh would delete it.
+    redis.cli(&["HSET", "shop:u:1", "id", "1"]);
+    catch_up(&Hub::with_config(BINRELAY, &into(&source, &redis, "", "hash")), &source);
+    assert_eq!(hashes(&redis, "shop:*").len(), 3001);
+}
+
+#[test]
+fn many_tables_take_one_scan_and_one_list_of_tables() {
+    let (source, redis) = (Mysql::start(V8_4), Redis::start());
+    let create = |n| format!("CREATE TABLE t{n} (id INT PRIMARY KEY) SELECT 1 id;");
+    source.exec(&format!(
+        "CREATE DATABASE shop; USE shop; {} DO 0",
+        String::from_iter((0..200).map(create))
+    ));
+    catch_up(&Hub::with_config(BINRELAY, &into(&source, &redis, "", "hash")), &source);
+    assert_eq!(statistic(&redis, "cmdstat_scan:calls="), 1);
+    // The list is 14 kB.
+    assert!(statistic(&redis, "total_net_input_bytes:") < 200 * 1000);
+    assert_eq!(hashes(&redis, "shop:*").len(), 200);
 }

@@ -114,6 +114,10 @@ impl Connector for MysqlConnector {
         Ok((Box::new(output), checkpoint))
     }
 
+    fn recover(&self, _: &OutputContext) -> Result<bool, Failure> {
+        Ok(false)
+    }
+
     fn peek(&self, context: &OutputContext) -> Result<Option<Checkpoint>, Failure> {
         let mut session = apply::connect(&self.server, &context.interrupt)?;
         Ok(Store::load(&mut session, &self.pipeline.name, SiteId::of(""))?.1)

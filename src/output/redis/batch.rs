@@ -5,9 +5,7 @@
 
 use std::time::Duration;
 
-use redis::Value;
-
-use super::connection::{ANSWER_TIMEOUT, Commands, Connection};
+use super::connection::{Commands, Connection, Executed};
 use crate::output::Failure;
 
 /// An `EXEC` may take so much longer for each command.
@@ -28,6 +26,10 @@ pub(crate) struct Batch {
     unanswered: usize,
     /// How many commands the `EXEC` has whose answer has not been read.
     executing: Option<usize>,
+    /// Its commands may run twice and in any order, so a checkpoint that has gone is only set again.
+    pub may_be_evicted: bool,
+    /// Nothing keeps its connection alive between batches.
+    pub may_idle: bool,
 }
 
 impl Batch {
@@ -41,6 +43,8 @@ impl Batch {
             sent: None,
             unanswered: 0,
             executing: None,
+            may_be_evicted: false,
+            may_idle: false,
         })
     }
 
@@ -64,12 +68,17 @@ impl Batch {
     pub fn send(&mut self) -> Result<(), Failure> {
         self.settle()?;
         if self.sent.is_none() {
+            if self.may_idle {
+                self.server.revive()?;
+            }
             let mut opening = Commands::default();
-            opening.push(&[b"WATCH", &self.checkpoint_key]);
+            if !self.may_be_evicted {
+                opening.push(&[b"WATCH", &self.checkpoint_key]);
+            }
             opening.push(&[b"GET", &self.checkpoint_key]);
             opening.push(&[b"MULTI"]);
-            let stored = self.server.exchange(opening)?.swap_remove(1);
-            self.expect(self.server.convert(stored)?)?;
+            let stored = self.server.exchange(opening)?.into_iter().nth_back(1);
+            self.expect(self.server.convert(stored.unwrap_or(redis::Value::Nil))?)?;
         }
         self.unanswered = self.server.send(&mut self.commands)?;
         self.commands.bytes.shrink_to(2 * SEND_SIZE);
@@ -77,13 +86,16 @@ impl Batch {
         Ok(())
     }
 
-    /// Does not wait for the outcome.
-    pub fn commit(&mut self, checkpoint: String) -> Result<(), Failure> {
-        self.commands.push(&[b"SET", &self.checkpoint_key, checkpoint.as_bytes()]);
+    /// Does not wait for the outcome. `None` deletes the checkpoint.
+    pub fn commit(&mut self, checkpoint: Option<String>) -> Result<(), Failure> {
+        match &checkpoint {
+            Some(text) => self.commands.push(&[b"SET", &self.checkpoint_key, text.as_bytes()]),
+            None => self.commands.push(&[b"DEL", &self.checkpoint_key]),
+        }
         self.commands.push(&[b"EXEC"]);
         self.send()?;
         self.unanswered -= 1;
-        (self.executing, self.checkpoint) = (self.sent.take(), Some(checkpoint));
+        (self.executing, self.checkpoint) = (self.sent.take(), checkpoint);
         Ok(())
     }
 
@@ -93,44 +105,39 @@ impl Batch {
         if queued == 0 && executing.is_none() {
             return Ok(());
         }
-        let timeout = ANSWER_TIMEOUT + TIME_PER_COMMAND.mul_f64(executing.unwrap_or(0) as f64);
-        let last = self.server.answers(queued + usize::from(executing.is_some()), timeout)?.pop();
-        let results = match last {
-            _ if executing.is_none() => return Ok(()),
-            Some(Value::Array(results)) => results,
-            _ => return Err(self.overtaken()),
-        };
-        for result in results {
-            // Renaming a key that has expired or was never written leaves nothing to do.
-            if let Value::ServerError(error) = result
-                && error.details() != Some("no such key")
-            {
-                return Err(Failure::fatal(format!(
-                    "Redis at {} stored a batch without one of its commands ({error}), so a key of \
-                     this pipeline lacks a change; keep other writers away from its keys",
-                    self.server.address
-                )));
-            }
+        let time = executing.map(|commands| TIME_PER_COMMAND.mul_f64(commands as f64));
+        // Renaming a key that has expired or was never written leaves nothing to do.
+        match self.server.finish_batch(queued, time, |error| error != "ERR no such key")? {
+            Executed::Done(None) => Ok(()),
+            Executed::Aborted => Err(self.overtaken()),
+            Executed::Done(Some(error)) => Err(Failure::fatal(format!(
+                "Redis at {} stored a batch without one of its commands ({error}), so a key of \
+                 this pipeline lacks a change; keep other writers away from its keys, and have \
+                 REFRESH PIPELINE copy their tables again",
+                self.server.address()
+            ))),
         }
-        Ok(())
     }
 
     /// Notices a Redis that was emptied or restored. No batch may be open.
     pub fn check_checkpoint(&mut self) -> Result<(), Failure> {
         self.settle()?;
-        let stored = self.server.query(&[b"GET", &self.checkpoint_key])?;
-        self.expect(stored)
+        match self.server.query(&[b"GET", &self.checkpoint_key])? {
+            None if self.may_be_evicted => self.commit(self.checkpoint.clone()),
+            stored => self.expect(stored),
+        }
     }
 
     fn expect(&self, stored: Option<String>) -> Result<(), Failure> {
-        if stored == self.checkpoint { Ok(()) } else { Err(self.overtaken()) }
+        let is_expected = stored == self.checkpoint || stored.is_none() && self.may_be_evicted;
+        if is_expected { Ok(()) } else { Err(self.overtaken()) }
     }
 
     fn overtaken(&self) -> Failure {
         Failure::transient(format!(
             "the checkpoint in Redis at {} was changed by somebody else, such as a second hub with \
              this pipeline",
-            self.server.address
+            self.server.address()
         ))
     }
 }

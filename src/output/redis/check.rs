@@ -38,7 +38,7 @@ pub(crate) fn check(
 fn check_redis(output: &config::RedisOutput) -> Result<Vec<Finding>, Failure> {
     let mut server = Connection::open(output, &Interrupt::default())?;
     server.query::<()>(&[b"PING"])?;
-    // A user may be denied INFO, which the pipeline itself does not need.
+    // A user may be denied INFO, which `invalidate` does not need.
     let info: String = server.query(&[b"INFO"]).unwrap_or_default();
     let has = |start: &str| info.lines().any(|line| line.starts_with(start));
     let redis = format!("Redis at {}", output.address);
@@ -51,11 +51,32 @@ fn check_redis(output: &config::RedisOutput) -> Result<Vec<Finding>, Failure> {
         findings
             .push(Finding::error(format!("{redis} is a replica"), "point `url` at its primary"));
     }
-    if has("maxmemory_policy:allkeys") && output.mode != RedisMode::Invalidate {
-        let problem = format!("{redis} may evict any key, and an evicted one is not written again");
-        findings.push(Finding::warning(problem, "set maxmemory-policy to noeviction"));
+    if output.mode != RedisMode::Invalidate
+        && let Err(failure) = refuse_evicting(&mut server)
+    {
+        let message = failure.to_string();
+        let (problem, fix) = message.split_once("; ").unwrap_or((&message, "try again"));
+        findings.push(Finding::error(problem, fix));
     }
     Ok(findings)
+}
+
+/// Fails if Redis may evict keys that have no time to live, as no row has.
+pub(super) fn refuse_evicting(server: &mut Connection) -> Result<(), Failure> {
+    let redis = format!("Redis at {}", server.address());
+    let info: String = server.query(&[b"INFO", b"memory"]).map_err(|failure| match failure {
+        Failure::Fatal { problem, .. } if !problem.contains("NOAUTH") => Failure::fatal(format!(
+            "{redis} refused INFO, so it cannot be told whether it evicts keys; allow the user that command"
+        )),
+        other => other,
+    })?;
+    match info.lines().find_map(|line| line.strip_prefix("maxmemory_policy:")) {
+        Some(policy) if policy.starts_with("allkeys") => Err(Failure::fatal(format!(
+            "{redis} may evict any key, since its maxmemory-policy is {policy}; set that to noeviction, \
+             and if it has evicted keys of this pipeline, have REFRESH PIPELINE copy their tables again"
+        ))),
+        _ => Ok(()),
+    }
 }
 
 fn check_source(

@@ -1,21 +1,25 @@
-//! A connection to Redis, and commands in its wire format.
+//! A connection to Redis, and its wire format.
+//!
+//! The `redis` crate's own connection reads each answer whole, and that to an `EXEC` is as long as
+//! the transaction.
 
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::thread;
-use std::time::Duration;
+use std::io::{self, BufRead, BufReader, Read};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use redis::{
-    Client, ClientTlsConfig, ConnectionInfo, RedisError, RedisResult, TlsCertificates, Value,
-};
+use redis::{ConnectionAddr, ConnectionInfo, FromRedisValue, Value};
 
+use super::socket::{ANSWER_TIMEOUT, Socket};
 use crate::client::Interrupt;
+use crate::config::{self, ClientTls, SslMode};
 use crate::output::Failure;
-use crate::{config, disk};
+use crate::{disk, net};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
-/// How soon a wait notices an interrupt.
-const POLL: Duration = Duration::from_millis(50);
+const READ_SIZE: usize = 64 << 10;
+/// Redis may be set to close a connection that is silent for a second.
+const IDLE: Duration = Duration::from_millis(500);
+/// No answer to a command that is sent here nests deeper.
+const MAX_DEPTH: usize = 4;
 
 /// Commands in Redis's wire format.
 #[derive(Default)]
@@ -49,138 +53,231 @@ impl Commands {
     }
 }
 
-type Job = Box<dyn FnOnce(&mut RedisResult<redis::Connection>) + Send>;
+/// What came of an `EXEC`.
+pub(crate) enum Executed {
+    /// With the first error of one of its commands that mattered.
+    Done(Option<String>),
+    /// A watched key had changed.
+    Aborted,
+}
 
-/// The crate's connection cannot be closed from outside, so it has a thread of its own, which an
-/// interrupt leaves behind to time out.
 pub(crate) struct Connection {
-    jobs: Sender<Job>,
-    interrupt: Interrupt,
-    pub address: String,
+    socket: BufReader<Socket>,
+    /// The line that was read last.
+    line: Vec<u8>,
+    last_used: Instant,
+    config: config::RedisOutput,
+    pub interrupt: Interrupt,
 }
 
 impl Connection {
     pub fn open(config: &config::RedisOutput, interrupt: &Interrupt) -> Result<Self, Failure> {
-        let (client, (jobs, queue)) = (client(config)?, mpsc::channel::<Job>());
-        let serve = move || {
-            let mut connection = client.get_connection_with_timeout(CONNECT_TIMEOUT);
-            queue.into_iter().for_each(|job| job(&mut connection));
+        let info = settings(config)?;
+        let socket = Socket::open(info.addr(), tls(config)?, interrupt);
+        let socket = socket.map_err(|error| unreachable(&config.address, &error))?;
+        let mut this = Self {
+            socket: BufReader::with_capacity(READ_SIZE, socket),
+            line: Vec::new(),
+            last_used: Instant::now(),
+            config: config.clone(),
+            interrupt: interrupt.clone(),
         };
-        let spawned = thread::Builder::new().name("redis".into()).spawn(serve);
-        spawned.map_err(|error| Failure::transient(error.to_string()))?;
-        let mut this = Self { jobs, interrupt: interrupt.clone(), address: config.address.clone() };
-        this.call(|connection| connection.set_write_timeout(Some(ANSWER_TIMEOUT)))?;
+        let (login, mut commands) = (info.redis_settings(), Commands::default());
+        if let Some(password) = config.password.as_ref().map(|it| it.expose()).or(login.password())
+        {
+            let words = [Some("AUTH"), login.username(), Some(password)];
+            commands.push(&Vec::from_iter(words.into_iter().flatten().map(str::as_bytes)));
+        }
+        if login.db() != 0 {
+            commands.push(&[b"SELECT", login.db().to_string().as_bytes()]);
+        }
+        this.exchange(commands)?;
         Ok(this)
     }
 
-    fn call<T: Send + 'static>(
-        &mut self,
-        work: impl FnOnce(&mut redis::Connection) -> RedisResult<T> + Send + 'static,
-    ) -> Result<T, Failure> {
-        let (done, outcome) = mpsc::channel();
-        let address = self.address.clone();
-        drop(self.jobs.send(Box::new(move |connection| {
-            let connection = connection.as_mut().map_err(|error| failure(&address, error));
-            drop(done.send(
-                connection.and_then(|it| work(it).map_err(|error| failure(&address, &error))),
-            ));
-        })));
-        loop {
-            match outcome.recv_timeout(POLL) {
-                Ok(outcome) => return outcome,
-                Err(RecvTimeoutError::Timeout) if self.interrupt.check().is_ok() => {}
-                Err(_) => {
-                    return Err(Failure::transient(format!(
-                        "gave up on Redis at {}",
-                        self.address
-                    )));
-                }
-            }
-        }
+    pub fn address(&self) -> &str {
+        &self.config.address
     }
 
-    pub fn query<T: redis::FromRedisValue>(&mut self, words: &[&[u8]]) -> Result<T, Failure> {
+    /// Connects again if Redis has closed it while it was idle. No answer may be due.
+    pub fn revive(&mut self) -> Result<(), Failure> {
+        if self.last_used.elapsed() > IDLE && self.query::<()>(&[b"PING"]).is_err() {
+            *self = Self::open(&self.config, &self.interrupt)?;
+        }
+        Ok(())
+    }
+
+    pub fn query<T: FromRedisValue>(&mut self, words: &[&[u8]]) -> Result<T, Failure> {
         let mut command = Commands::default();
         command.push(words);
-        let answer = self.exchange(command)?.pop().unwrap_or(Value::Nil);
-        self.convert(answer)
+        self.send(&mut command)?;
+        self.answer()
     }
 
     /// Sends the commands, and returns an answer for each.
     pub fn exchange(&mut self, mut commands: Commands) -> Result<Vec<Value>, Failure> {
-        let count = self.send(&mut commands)?;
-        self.answers(count, ANSWER_TIMEOUT)
+        (0..self.send(&mut commands)?).map(|_| self.value(0)).collect()
     }
 
     /// Returns how many answers are due.
     pub fn send(&mut self, commands: &mut Commands) -> Result<usize, Failure> {
-        let Commands { bytes, count } = std::mem::take(commands);
-        commands.bytes =
-            self.call(|connection| connection.send_packed_command(&bytes).map(|()| bytes))?;
+        self.socket.get_mut().send(&commands.bytes).map_err(|error| self.lost(&error))?;
+        self.last_used = Instant::now();
         commands.bytes.clear();
-        Ok(count)
+        Ok(std::mem::take(&mut commands.count))
     }
 
-    /// An error within an array is left there.
-    pub fn answers(&mut self, count: usize, timeout: Duration) -> Result<Vec<Value>, Failure> {
-        self.call(move |connection| {
-            connection.set_read_timeout(Some(timeout))?;
-            let answer = |_| match connection.recv_response()? {
-                Value::ServerError(error) => Err(error.into()),
-                answer => Ok(answer),
-            };
-            (0..count).map(answer).collect()
+    pub fn answer<T: FromRedisValue>(&mut self) -> Result<T, Failure> {
+        let answer = self.value(0)?;
+        self.convert(answer)
+    }
+
+    pub fn convert<T: FromRedisValue>(&self, answer: Value) -> Result<T, Failure> {
+        redis::from_redis_value(answer).map_err(|_| self.garbled())
+    }
+
+    /// Reads the answers to `queued` commands within `MULTI`, and then to the `EXEC` if it was sent,
+    /// without keeping them. Redis sends none while it runs the `EXEC`, which may take `extra` time.
+    pub fn finish_batch(
+        &mut self,
+        queued: usize,
+        extra: Option<Duration>,
+        matters: impl Fn(&str) -> bool,
+    ) -> Result<Executed, Failure> {
+        self.socket.get_mut().set_timeout(ANSWER_TIMEOUT + extra.unwrap_or_default());
+        for _ in 0..queued {
+            self.read_accepted()?;
+        }
+        if extra.is_none() {
+            return Ok(Executed::Done(None));
+        }
+        self.read_accepted()?;
+        self.socket.get_mut().set_timeout(ANSWER_TIMEOUT);
+        let Some(count) = self.length()? else { return Ok(Executed::Aborted) };
+        let mut failed = None;
+        for _ in 0..count {
+            match self.read_line()? {
+                b'-' if failed.is_none() && matters(&self.text()) => failed = Some(self.text()),
+                b'$' => drop(self.read_string()?),
+                b'*' => return Err(self.garbled()),
+                _ => {}
+            }
+        }
+        Ok(Executed::Done(failed))
+    }
+
+    fn value(&mut self, depth: usize) -> Result<Value, Failure> {
+        Ok(match self.read_accepted()? {
+            b'+' => Value::SimpleString(self.text()),
+            b':' => Value::Int(self.number()?),
+            b'$' => self.read_string()?.map_or(Value::Nil, Value::BulkString),
+            b'*' if depth < MAX_DEPTH => match self.length()? {
+                Some(count) => Value::Array(
+                    (0..count).map(|_| self.value(depth + 1)).collect::<Result<_, _>>()?,
+                ),
+                None => Value::Nil,
+            },
+            _ => return Err(self.garbled()),
         })
     }
 
-    pub fn convert<T: redis::FromRedisValue>(&self, answer: Value) -> Result<T, Failure> {
-        redis::from_redis_value(answer).map_err(|error| failure(&self.address, &error.into()))
+    /// As [`Self::read_line`], but an error from Redis is a failure.
+    fn read_accepted(&mut self) -> Result<u8, Failure> {
+        match self.read_line()? {
+            b'-' => Err(refusal(self.address(), &self.text())),
+            marker => Ok(marker),
+        }
+    }
+
+    /// Returns its first byte, which tells the type.
+    fn read_line(&mut self) -> Result<u8, Failure> {
+        self.line.clear();
+        let read = (&mut self.socket).take(READ_SIZE as u64).read_until(b'\n', &mut self.line);
+        read.map_err(|error| self.lost(&error))?;
+        match self.line[..] {
+            [marker, .., b'\r', b'\n'] => Ok(marker),
+            [] => Err(self.lost(&io::Error::other("it closed the connection"))),
+            _ => Err(self.garbled()),
+        }
+    }
+
+    /// The bytes that the last line announced.
+    fn read_string(&mut self) -> Result<Option<Vec<u8>>, Failure> {
+        let Some(length) = self.length()? else { return Ok(None) };
+        let mut bytes = Vec::with_capacity(length.min(READ_SIZE) + 2);
+        let read = (&mut self.socket).take(length as u64 + 2).read_to_end(&mut bytes);
+        if read.map_err(|error| self.lost(&error))? != length + 2 {
+            return Err(self.garbled());
+        }
+        bytes.truncate(length);
+        Ok(Some(bytes))
+    }
+
+    fn text(&self) -> String {
+        String::from_utf8_lossy(&self.line[1..self.line.len() - 2]).into()
+    }
+
+    fn number(&self) -> Result<i64, Failure> {
+        let digits = str::from_utf8(&self.line[1..self.line.len() - 2]).ok();
+        digits.and_then(|digits| digits.parse().ok()).ok_or_else(|| self.garbled())
+    }
+
+    /// `None` stands for nil.
+    fn length(&self) -> Result<Option<usize>, Failure> {
+        Ok(self.number()?.try_into().ok())
+    }
+
+    fn lost(&self, error: &io::Error) -> Failure {
+        unreachable(self.address(), error)
+    }
+
+    fn garbled(&self) -> Failure {
+        self.lost(&io::Error::other("its answer is cut off, or not one that Redis gives"))
     }
 }
 
-pub(crate) fn client(config: &config::RedisOutput) -> Result<Client, Failure> {
-    let unusable =
-        |error: RedisError| Failure::fatal(format!("cannot use the Redis settings: {error}"));
-    let mut info: ConnectionInfo = config.url.expose().parse().map_err(unusable)?;
-    if let Some(password) = &config.password {
-        let login = info.redis_settings().clone().set_password(password.expose());
-        info = info.set_redis_settings(login);
-    }
-    let without_delay = info.tcp_settings().clone().set_nodelay(true);
-    info = info.set_tcp_settings(without_delay);
-    if config.ca.is_none() && config.identity.is_none() {
-        return Client::open(info).map_err(unusable);
-    }
-    let read = |path: &std::path::Path| {
-        std::fs::read(path).map_err(disk::explain_open).map_err(|error| {
-            let failure = if disk::is_out_of_descriptors(&error) {
-                Failure::transient
+fn settings(config: &config::RedisOutput) -> Result<ConnectionInfo, Failure> {
+    let info = config.url.expose().parse();
+    info.map_err(|error| Failure::fatal(format!("cannot use the Redis settings: {error}")))
+}
+
+/// Reads the certificates, unless the URL asks for no TLS.
+pub(crate) fn tls(
+    config: &config::RedisOutput,
+) -> Result<Option<Arc<rustls::ClientConfig>>, Failure> {
+    let &ConnectionAddr::TcpTls { insecure, .. } = settings(config)?.addr() else {
+        return Ok(None);
+    };
+    let identity = config.identity.iter().flat_map(|pair| [&pair.cert, &pair.key]);
+    for path in config.ca.iter().chain(identity) {
+        if let Err(error) = std::fs::File::open(path).map_err(disk::explain_open) {
+            let problem = format!("cannot read {}: {error}", path.display());
+            let may_pass = disk::is_out_of_descriptors(&error);
+            return Err(if may_pass {
+                Failure::transient(problem)
             } else {
-                Failure::fatal
-            };
-            failure(format!("cannot read {}: {error}", path.display()))
-        })
-    };
-    let client_tls = match &config.identity {
-        Some(pair) => {
-            Some(ClientTlsConfig { client_cert: read(&pair.cert)?, client_key: read(&pair.key)? })
+                Failure::fatal(problem)
+            });
         }
-        None => None,
-    };
-    let root_cert = config.ca.as_deref().map(read).transpose()?;
-    Client::build_with_tls(info, TlsCertificates { client_tls, root_cert }).map_err(unusable)
+    }
+    let mode = if insecure { SslMode::Required } else { SslMode::VerifyIdentity };
+    let tls = ClientTls { mode, ca: config.ca.clone(), identity: config.identity.clone() };
+    Ok(Some(net::tls::client_config(&tls)?))
 }
 
-fn failure(address: &str, error: &RedisError) -> Failure {
-    let is_login = error.kind() == redis::ErrorKind::AuthenticationFailed;
-    let fix = match error.code() {
-        _ if is_login => "fix the user or the password",
-        Some("NOAUTH" | "WRONGPASS") => {
-            "give the password in `url`, `password_file` or `password_env`"
-        }
-        Some("NOPERM") => "allow the user that command and that key",
-        Some("MOVED" | "ASK" | "CROSSSLOT") => "Redis Cluster is not supported; use a single Redis",
-        Some("ERR" | "WRONGTYPE") if !error.to_string().contains("max number of clients") => {
+fn unreachable(address: &str, error: &io::Error) -> Failure {
+    Failure::transient(format!("Redis at {address}: {error}"))
+}
+
+fn refusal(address: &str, error: &str) -> Failure {
+    // An unknown command is repeated with its arguments, which may be values or the password.
+    let error = error.split(", with args").next().unwrap_or(error);
+    let fix = match error.split(' ').next().unwrap_or_default() {
+        "WRONGPASS" => "fix the user or the password",
+        "NOAUTH" => "give the password in `url`, `password_file` or `password_env`",
+        "NOPERM" => "allow the user that command and that key",
+        "MOVED" | "ASK" | "CROSSSLOT" => "Redis Cluster is not supported; use a single Redis",
+        "ERR" | "WRONGTYPE" if !error.contains("max number of clients") => {
             "fix that, and start the pipeline"
         }
         _ => return Failure::transient(format!("Redis at {address}: {error}")),

@@ -1,40 +1,40 @@
-//! What a statement does to the keys of rows.
+//! What a statement does to the rows of the tables that it names.
 
 use crate::change::{self, Statement};
-use crate::ddl::{Clause, Kind, Object, TableName, Verb};
+use crate::ddl::{Clause, Kind, Object, Verb};
 use crate::output::Failure;
+
+/// A table that is given one of these engines no longer has its own rows.
+const ROWLESS_ENGINES: [&str; 4] = ["blackhole", "merge", "mrg_myisam", "federated"];
 
 pub(crate) enum Consequence<'a> {
     Nothing,
-    /// Rows keep their keys, and may now have other columns.
-    Reshaped(&'a TableName),
-    Emptied(&'a [TableName]),
+    /// The same rows may now have other keys, columns or values. The table may be renamed too.
+    Altered,
+    Emptied,
     DatabaseDropped(&'a str),
-    /// The old names and the new ones.
-    Renamed(&'a [TableName]),
-    /// Rows may have come, gone or got other keys, and the log does not say which.
-    RowsUnlogged(&'a [TableName]),
+    Renamed,
+    /// Rows may have come or gone, and the log does not say which.
+    RowsUnlogged,
 }
 
 pub(crate) fn consequence<'a>(statement: &Statement<'a>) -> Result<Consequence<'a>, Failure> {
     let parsed = statement.parsed;
     let moves_rows = parsed.clauses().iter().any(|clause| match clause {
         Clause::MoveRows | Clause::Unknown(_) => true,
-        Clause::DropIndex(name) | Clause::DropConstraint(name) => {
-            name.eq_ignore_ascii_case("PRIMARY")
+        Clause::Options(options) => {
+            options.engine.as_deref().is_some_and(|engine| ROWLESS_ENGINES.contains(&engine))
         }
         _ => false,
     });
     Ok(match (parsed.kind, &parsed.changes[..]) {
-        (Kind::Truncate | Kind::Ddl(Verb::Drop, Object::Table), tables) => {
-            Consequence::Emptied(tables)
-        }
+        (Kind::Truncate | Kind::Ddl(Verb::Drop, Object::Table), _) => Consequence::Emptied,
         (Kind::Ddl(Verb::Drop, Object::Database), _) => {
             parsed.database.as_deref().map_or(Consequence::Nothing, Consequence::DatabaseDropped)
         }
-        (_, tables) if moves_rows => Consequence::RowsUnlogged(tables),
-        (_, tables) if !parsed.renames().is_empty() => Consequence::Renamed(tables),
-        (Kind::Ddl(Verb::Alter, Object::Table), [table]) => Consequence::Reshaped(table),
+        _ if moves_rows => Consequence::RowsUnlogged,
+        _ if !parsed.clauses().is_empty() => Consequence::Altered,
+        _ if !parsed.renames().is_empty() => Consequence::Renamed,
         (_, [table, ..]) if parsed.writes_rows() => {
             return Err(change::Error::StatementFormat(table.to_string()).into());
         }

@@ -3,15 +3,65 @@
 //! In a name, `%` and the separator that follows it are percent-encoded, so a key's prefix is one
 //! table's alone. The same goes for `%` and `:` in the parts of a primary key of several columns.
 
+use std::borrow::Cow;
+
 use binrelay_protocol::Malformed;
 use percent_encoding::{percent_decode, percent_encode_byte};
 
 use crate::change::{Cell, Cells, TableFormat};
-use crate::config::{KeyPiece, KeyTemplate};
+use crate::config::{self, KeyPiece, KeyTemplate, RedisMode};
+use crate::ddl::TableName;
 
+pub(crate) const CHECKPOINT_PREFIX: &str = "binrelay:checkpoint:";
+pub(crate) const COPY_PREFIX: &str = "binrelay:copy:";
 const BETWEEN_PARTS: u8 = b':';
 /// Marks text that stands as it is stored. It is in no UTF-8, so no other text gives the same key.
 const UNCONVERTED: u8 = 0xff;
+
+/// Where each table's keys are.
+pub(crate) struct Keys {
+    pub template: KeyTemplate,
+    /// The name of all the tables that `include_tables` names, if they have one.
+    pub only_table: Option<String>,
+    /// If `template` does not name the table: that for the working tables of an online schema change,
+    /// which pass the filter too.
+    working: Option<KeyTemplate>,
+}
+
+impl Keys {
+    pub fn new(pipeline: &config::Pipeline, config: &config::RedisOutput) -> Self {
+        let only_table =
+            config::only_name(&pipeline.filter.include_tables, |it| it.table.to_string());
+        let template = config.key.clone();
+        let is_needed =
+            config.mode == RedisMode::Hash && !template.prefix.contains(&KeyPiece::Table);
+        let working = is_needed.then(|| {
+            let (start, colon) =
+                (format!("binrelay:working:{}:", pipeline.name), || KeyPiece::Text(":".into()));
+            let prefix =
+                vec![KeyPiece::Text(start), KeyPiece::Database, colon(), KeyPiece::Table, colon()];
+            KeyTemplate { prefix, suffix: template.suffix.clone() }
+        });
+        Self { template, only_table, working }
+    }
+
+    pub fn templates(&self) -> Vec<KeyTemplate> {
+        self.working.iter().chain([&self.template]).cloned().collect()
+    }
+
+    /// What comes before the primary key.
+    pub fn prefix(&self, TableName { database, table }: &TableName) -> Vec<u8> {
+        let is_other = |only: &String| only.to_lowercase() != table.to_lowercase();
+        let working =
+            self.working.as_ref().filter(|_| self.only_table.as_ref().is_some_and(is_other));
+        prefix(working.unwrap_or(&self.template), Some(database), Some(table))
+    }
+}
+
+/// Whether a pipeline keeps its progress in it.
+pub(crate) fn is_bookkeeping(key: &[u8]) -> bool {
+    [CHECKPOINT_PREFIX, COPY_PREFIX].iter().any(|prefix| key.starts_with(prefix.as_bytes()))
+}
 
 fn write_escaped(out: &mut Vec<u8>, text: &[u8], separator: Option<u8>) {
     for &byte in text {
@@ -31,26 +81,26 @@ fn separator(template: &KeyTemplate, at: usize) -> Option<u8> {
     }
 }
 
-/// What comes before the primary key, or if `table` is `None`, before the table's name.
-pub(crate) fn prefix(template: &KeyTemplate, database: &str, table: Option<&str>) -> Vec<u8> {
+/// What comes before the primary key, or before the first name that is not given.
+pub(crate) fn prefix(
+    template: &KeyTemplate,
+    database: Option<&str>,
+    table: Option<&str>,
+) -> Vec<u8> {
     let mut out = Vec::new();
     for (at, piece) in template.prefix.iter().enumerate() {
-        let name = match (piece, table) {
-            (KeyPiece::Text(text), _) => {
+        let name = match piece {
+            KeyPiece::Text(text) => {
                 out.extend_from_slice(text.as_bytes());
                 continue;
             }
-            (KeyPiece::Database, _) => database,
-            (KeyPiece::Table, Some(table)) => table,
-            (KeyPiece::Table, None) => break,
+            KeyPiece::Database => database,
+            KeyPiece::Table => table,
         };
+        let Some(name) = name else { break };
         write_escaped(&mut out, name.as_bytes(), separator(template, at));
     }
     out
-}
-
-pub(crate) fn suffix(template: &KeyTemplate) -> &[u8] {
-    template.suffix.as_deref().unwrap_or_default().as_bytes()
 }
 
 /// A `SCAN` pattern for the keys that start and end so.
@@ -60,14 +110,36 @@ pub(crate) fn pattern(prefix: &[u8], suffix: &[u8]) -> Vec<u8> {
     [literal(prefix), literal(suffix)].join(&b'*')
 }
 
-/// The table of `database` that `key` belongs to, if the template names tables.
-pub(crate) fn table_of(template: &KeyTemplate, database: &str, key: &[u8]) -> Option<String> {
-    let at = template.prefix.iter().position(|piece| *piece == KeyPiece::Table)?;
-    let rest = key.strip_prefix(&prefix(template, database, None)[..])?;
-    let name = rest.split(|&byte| Some(byte) == separator(template, at)).next()?;
-    let table = percent_decode(name).decode_utf8().ok()?;
-    let rest = key.strip_prefix(&prefix(template, database, Some(&table))[..])?;
-    (rest.is_empty() || template.suffix.is_some()).then(|| table.into_owned())
+/// The database and the table that `key` has where the template names them, and its prefix.
+pub(crate) fn names<'k>(
+    template: &KeyTemplate,
+    key: &'k [u8],
+) -> Option<(Option<String>, Option<String>, &'k [u8])> {
+    let (mut database, mut table, mut rest) = (None, None, key);
+    for (at, piece) in template.prefix.iter().enumerate() {
+        let name = match piece {
+            KeyPiece::Text(text) => {
+                rest = rest.strip_prefix(text.as_bytes())?;
+                continue;
+            }
+            KeyPiece::Database => &mut database,
+            KeyPiece::Table => &mut table,
+        };
+        let escaped = rest.split(|&byte| Some(byte) == separator(template, at)).next()?;
+        *name = Some(percent_decode(escaped).decode_utf8().ok()?.into_owned());
+        rest = &rest[escaped.len()..];
+    }
+    Some((database, table, &key[..key.len() - rest.len()]))
+}
+
+/// The parts of a primary key of several columns.
+pub(crate) fn parts(primary_key: &[u8]) -> impl Iterator<Item = Cow<'_, [u8]>> {
+    primary_key.split(|&byte| byte == BETWEEN_PARTS).map(|part| percent_decode(part).into())
+}
+
+/// Whether a part of a primary key was written from a field with this value.
+pub(crate) fn is_made_of(part: &[u8], value: &[u8]) -> bool {
+    part == value || part.strip_prefix(&[UNCONVERTED]) == Some(value)
 }
 
 /// Appends the primary key, taking each column from the first of `images` that has it.
@@ -115,9 +187,10 @@ mod tests {
         ) {
             let template: KeyTemplate = template.parse().unwrap();
             let [database, table, other_database, other_table] = &names;
-            let key = [prefix(&template, database, Some(table)), primary_key.into()].concat();
-            prop_assert_eq!(table_of(&template, database, &key), Some(table.clone()));
-            let is_others = key.starts_with(&prefix(&template, other_database, Some(other_table)));
+            let key = [prefix(&template, Some(database), Some(table)), primary_key.into()].concat();
+            let found = super::names(&template, &key).map(|(database, table, _)| (database, table));
+            prop_assert_eq!(found, Some((Some(database.clone()), Some(table.clone()))));
+            let is_others = key.starts_with(&prefix(&template, Some(other_database), Some(other_table)));
             prop_assert_eq!(is_others, (database, table) == (other_database, other_table));
         }
     }

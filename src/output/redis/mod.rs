@@ -1,35 +1,41 @@
 //! The Redis output: rows as hashes, cache invalidation, or streams of JSON.
 
+mod alter;
 mod batch;
 mod check;
 mod connection;
 mod ddl;
+mod follow;
 mod keys;
+mod recover;
 mod rows;
+mod search;
+mod socket;
+mod store;
 mod writer;
 
-use crate::output::Refreshing;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-
-use rows::Plan;
+use store::RedisStore;
 use writer::Writer;
 
 use super::checkpoint::Checkpoint;
 use super::context::OutputContext;
 use super::failure::Failure;
-use super::keyed::{KeyedLoader, KeyedStore};
+use super::keyed::KeyedLoader;
 use super::loader::Loader;
-use super::{Connector, Origin, Output, Pairing};
-use crate::change::{Change, Selected, TableFormat};
+use super::{Connector, Origin, Output, Pairing, Refreshing};
+use crate::change::Change;
 use crate::client::{Interrupt, Session};
-use crate::config::{self, Config};
+use crate::config::{self, Config, RedisMode};
 use crate::ddl::TableName;
-use crate::schema::Table;
 use crate::status::Finding;
 use crate::status::pipeline::Conflict;
 use crate::tables::Catalog;
+
+/// How soon a pipeline notices that Redis has been set to evict keys.
+const POLICY_CHECK: Duration = Duration::from_secs(1);
 
 pub(crate) struct RedisConnector {
     pipeline: Arc<config::Pipeline>,
@@ -44,7 +50,7 @@ impl RedisConnector {
 
 impl Connector for RedisConnector {
     fn check_files(&self) -> anyhow::Result<()> {
-        Ok(connection::client(&self.config).map(drop)?)
+        Ok(connection::tls(&self.config).map(drop)?)
     }
 
     fn check(&self, hub: &Config) -> Vec<Finding> {
@@ -59,9 +65,24 @@ impl Connector for RedisConnector {
         &self,
         context: &OutputContext,
     ) -> Result<(Box<dyn Output>, Option<Checkpoint>), Failure> {
-        let writer = Writer::open(&self.pipeline, &self.config, &context.interrupt)?;
+        let key = format!("{}{}", keys::CHECKPOINT_PREFIX, self.pipeline.name);
+        let writer = Writer::open(&self.pipeline, &self.config, &key, &context.interrupt)?;
         let checkpoint = writer.target.batch.checkpoint().map(Checkpoint::decode).transpose()?;
-        Ok((Box::new(RedisOutput(Arc::new(writer.into()))), checkpoint))
+        let mut output =
+            RedisOutput { pipeline: self.pipeline.clone(), writer, next_check: Instant::now() };
+        output.check_policy()?;
+        Ok((Box::new(output), checkpoint))
+    }
+
+    fn recover(&self, context: &OutputContext) -> Result<bool, Failure> {
+        if self.config.mode != RedisMode::Invalidate {
+            return Ok(false);
+        }
+        tracing::warn!(
+            "Redis at {} has lost the checkpoint; deleting the keys of all rows",
+            self.config.address
+        );
+        recover::delete_rows(&self.pipeline, &self.config, context).map(|()| true)
     }
 
     /// No hub stands by: each that connects follows the log.
@@ -70,7 +91,7 @@ impl Connector for RedisConnector {
     }
 
     fn refreshing(&self) -> Refreshing {
-        if self.config.mode == config::RedisMode::Invalidate {
+        if self.config.mode == RedisMode::Invalidate {
             Refreshing::Needless
         } else {
             Refreshing::Flows
@@ -86,33 +107,46 @@ impl Connector for RedisConnector {
     }
 }
 
-/// Shared with its loader, whose rows commit in the same batches.
-struct RedisOutput(Arc<Mutex<Writer>>);
+struct RedisOutput {
+    pipeline: Arc<config::Pipeline>,
+    writer: Writer,
+    /// Of the eviction policy.
+    next_check: Instant,
+}
+
+impl RedisOutput {
+    fn check_policy(&mut self) -> Result<(), Failure> {
+        if self.writer.config.mode != RedisMode::Invalidate && Instant::now() >= self.next_check {
+            self.writer.target.side.revive()?;
+            check::refuse_evicting(&mut self.writer.target.side)?;
+            self.next_check = Instant::now() + POLICY_CHECK;
+        }
+        Ok(())
+    }
+}
 
 impl Output for RedisOutput {
     fn write(&mut self, change: Change<'_>, origin: &Origin<'_>) -> Result<(), Failure> {
-        self.0.lock().write(change, origin)
+        self.writer.write(change, origin)
     }
 
     fn is_full(&self) -> bool {
-        self.0.lock().target.batch.is_full()
+        self.writer.target.batch.is_full()
     }
 
     fn commit(&mut self, checkpoint: &Checkpoint) -> Result<(), Failure> {
-        let target = &mut self.0.lock().target;
-        target.check_streams()?;
-        target.batch.commit(checkpoint.encode())
+        self.check_policy()?;
+        self.writer.target.commit(checkpoint.encode())
     }
 
     fn settle(&mut self) -> Result<(), Failure> {
-        self.0.lock().target.batch.settle()
+        self.writer.target.batch.settle()
     }
 
     fn keep_alive(&mut self) -> Result<(), Failure> {
-        let target = &mut self.0.lock().target;
-        // Redis may be set to close connections that stay silent.
-        target.side.query::<()>(&[b"PING"])?;
-        if target.batch.is_empty() { target.batch.check_checkpoint() } else { Ok(()) }
+        self.check_policy()?;
+        let batch = &mut self.writer.target.batch;
+        if batch.is_empty() { batch.check_checkpoint() } else { Ok(()) }
     }
 
     fn conflicts(&self) -> u64 {
@@ -123,33 +157,8 @@ impl Output for RedisOutput {
         Ok(Vec::new())
     }
 
-    fn loader(&self, _: &Interrupt) -> anyhow::Result<Box<dyn Loader>> {
-        Ok(Box::new(KeyedLoader::new(RedisStore { writer: self.0.clone(), plan: None })))
-    }
-}
-
-struct RedisStore {
-    writer: Arc<Mutex<Writer>>,
-    /// For the table that is being copied.
-    plan: Option<Plan>,
-}
-
-impl KeyedStore for RedisStore {
-    fn has_rows(&mut self, table: &TableName) -> Result<bool, Failure> {
-        self.writer.lock().has_rows(table)
-    }
-
-    fn empty(&mut self, table: &TableName) -> Result<(), Failure> {
-        self.writer.lock().empty(table)
-    }
-
-    fn begin(&mut self, table: &Table) -> Result<(), Failure> {
-        let format = TableFormat::of_selected(table)?;
-        self.plan = Some(Plan::new(format, &self.writer.lock().config.key)?);
-        Ok(())
-    }
-
-    fn add(&mut self, row: Selected<'_>) -> Result<(), Failure> {
-        self.writer.lock().add_copied(self.plan.as_ref().ok_or(Failure::RetryNow)?, row)
+    fn loader(&self, interrupt: &Interrupt) -> anyhow::Result<Box<dyn Loader>> {
+        let store = RedisStore::open(&self.pipeline, &self.writer.config, interrupt)?;
+        Ok(Box::new(KeyedLoader::new(store)))
     }
 }

@@ -3,9 +3,8 @@
 use std::ops::Range;
 
 use super::connection::Commands;
-use super::keys;
+use super::keys::{self, Keys};
 use crate::change::{Cell, Cells, Envelope, Json, Row, TableFormat};
-use crate::config::KeyTemplate;
 use crate::output::Failure;
 
 /// What is worked out once for a table.
@@ -17,14 +16,14 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    pub fn new(format: TableFormat, template: &KeyTemplate) -> Result<Self, Failure> {
-        let table = &format.table;
+    pub fn new(format: TableFormat, keys: &Keys) -> Result<Self, Failure> {
+        let (table, template) = (&format.table, &keys.template);
         if template.suffix.is_some() && table.primary_key.is_empty() {
             return Err(Failure::fatal(format!(
                 "{table} has no primary key, so its rows have no Redis key; put it in `exclude_tables`"
             )));
         }
-        let prefix = keys::prefix(template, &table.name.database, Some(&table.name.table));
+        let prefix = keys.prefix(&table.name);
         Ok(Self { format, prefix, suffix: template.suffix.clone().map(String::into_bytes) })
     }
 
@@ -142,12 +141,16 @@ impl RowWriter {
         let mut is_whole = true;
         for (index, (cell, column)) in image.cells().zip(&plan.format.columns).enumerate() {
             let start = self.text.len();
+            is_whole &= cell != Cell::Absent || column.hidden;
+            // Even the hash of a row that is older than the pipeline then shows whose it is.
+            let is_key = || plan.format.table.primary_key.iter().any(|part| part.column == index);
+            let cell = match before {
+                Some(before) if cell == Cell::Absent && is_key() => before.cell(index),
+                _ => cell,
+            };
             match cell {
                 _ if column.hidden => continue,
-                Cell::Absent => {
-                    is_whole = false;
-                    continue;
-                }
+                Cell::Absent => continue,
                 Cell::Null => {}
                 Cell::Value(raw) => drop(column.write_plain(&mut self.text, raw)?),
                 Cell::JsonDiff(diffs) => match before.map(|image| image.cell(index)) {

@@ -109,6 +109,10 @@ impl Connector for Faulty<Box<dyn Connector>> {
         Ok((self.faults.wrap(output), stored))
     }
 
+    fn recover(&self, _: &OutputContext) -> Result<bool, Failure> {
+        Ok(false)
+    }
+
     fn peek(&self, context: &OutputContext) -> Result<Option<Checkpoint>, Failure> {
         self.inner.peek(context)
     }
