@@ -37,6 +37,8 @@ pub(super) struct Peer {
     pub program: String,
     /// The `_client_name`, which its driver gives.
     pub driver: String,
+    /// The `_pid`, which its driver gives.
+    pub process: String,
     pub takes_several_statements: bool,
 }
 
@@ -170,6 +172,7 @@ fn exchange(
         database: login.database.map(text),
         program: attribute(b"program_name"),
         driver: attribute(b"_client_name"),
+        process: attribute(b"_pid"),
         takes_several_statements: login.capabilities & MULTI_STATEMENTS != 0,
     })
 }

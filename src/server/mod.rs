@@ -2,6 +2,7 @@
 
 mod dump;
 mod login;
+mod name_caches;
 mod reader;
 mod session;
 mod sessions;
@@ -56,6 +57,7 @@ pub(crate) struct Server {
     access: RwLock<Arc<Access>>,
     sessions: Sessions,
     doubts: dump::Doubts,
+    name_caches: name_caches::NameCaches,
     stopping: AtomicBool,
 }
 
@@ -68,6 +70,7 @@ impl Server {
             access,
             sessions: Sessions::default(),
             doubts: Default::default(),
+            name_caches: Default::default(),
             stopping: false.into(),
         })
     }

@@ -88,6 +88,11 @@ impl Reader {
         self.program == "mysqld"
     }
 
+    /// Whether it could be a CDC client, which asks for definitions on another connection.
+    pub fn may_look_up_tables(&self) -> bool {
+        !self.is_hub() && !self.is_mysqld() && self.program != "mysqlbinlog"
+    }
+
     pub fn has_declared(&self, origin: Uuid) -> bool {
         self.declared.binary_search(&origin).is_ok()
     }

@@ -1,6 +1,7 @@
 //! One connection, from its login to its end.
 
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use super::sessions::Listed;
 use super::{Server, dump, statement};
 use crate::config::Role;
 use crate::net::Connection;
+use crate::schema::history::Histories;
 use crate::sql;
 
 /// Room for a dump request with a million GTID intervals.
@@ -22,13 +24,15 @@ const MAX_PACKET: usize = 16 << 20;
 const IDLE_TIMEOUT: Duration = Duration::from_hours(8);
 
 pub(super) fn serve(
-    server: &Server,
+    server: &Arc<Server>,
     mut connection: Connection,
     listed: &Listed,
     context: sql::Context,
 ) {
     let Some(peer) = login::log_in(server, &mut connection, listed) else { return };
     let socket = listed.socket.clone();
+    let name_cache = server.name_caches.of(&peer, listed.address.ip());
+    let histories = context.histories.clone();
     let client = sql::Client {
         connection_id: listed.id,
         user: peer.user.clone(),
@@ -37,10 +41,16 @@ pub(super) fn serve(
         tls_version: connection.tls_version(),
         tls_cipher: connection.tls_cipher(),
         is_gone: Box::new(move || socket.is_closed()),
+        dump_positions: {
+            let (server, user, host) = (server.clone(), peer.user.clone(), listed.address.ip());
+            Box::new(move || server.sessions.client_positions(&user, host))
+        },
+        name_cache: name_cache.clone(),
     };
     let mut sql = sql::Session::new(context, client);
     sql.takes_several = peer.takes_several_statements;
-    let mut session = Session { server, connection, listed, peer, sql, registered: None };
+    let mut session =
+        Session { server, connection, listed, peer, sql, histories, name_cache, registered: None };
     match session.take_commands() {
         Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
             let refusal = ServerError::new(
@@ -61,6 +71,8 @@ struct Session<'a> {
     listed: &'a Listed,
     peer: Peer,
     sql: sql::Session,
+    histories: Arc<Histories>,
+    name_cache: Option<Arc<sql::NameCache>>,
     registered: Option<Register>,
 }
 
@@ -118,7 +130,9 @@ impl Session<'_> {
         let reader =
             Reader::new(request, &self.peer, &self.sql, self.registered.take(), &self.connection);
         self.server.sessions.start_reading(self.listed, &reader);
-        dump::serve(self.server, &mut self.connection, self.listed, &reader)
+        let cache = self.name_cache.clone().filter(|_| reader.ignores_description);
+        let names = cache.zip(self.histories.get(&reader.user.channel));
+        dump::serve(self.server, &mut self.connection, self.listed, &reader, names)
     }
 }
 

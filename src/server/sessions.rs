@@ -12,6 +12,7 @@ use parking_lot::{Condvar, Mutex};
 use super::Access;
 use super::reader::Reader;
 use crate::config::{ClientHost, Role, User};
+use crate::log::Position;
 use crate::net::Closer;
 use crate::status::{ConnectionStatus, Counters};
 
@@ -136,6 +137,16 @@ impl Sessions {
 
     pub fn reader_count(&self) -> usize {
         self.readers.load(Relaxed)
+    }
+
+    /// How far the log has been sent to the CDC clients that `user` runs on `host`.
+    pub fn client_positions(&self, user: &User, host: IpAddr) -> Vec<Position> {
+        let sessions = self.all().into_iter().filter(|session| session.address.ip() == host);
+        let readers = sessions.filter_map(|session| session.reader());
+        readers
+            .filter(|reader| reader.user.name == user.name && reader.may_look_up_tables())
+            .filter_map(|reader| reader.sent.lock().position)
+            .collect()
     }
 
     /// Lists `reader`, and evicts any earlier connection of the same replica.

@@ -55,7 +55,9 @@ fn carry_out(to: &mut Connection, session: &mut Session, packet: &[u8]) -> Resul
             to.write_packet(&OK)?;
         }
         [command::FIELD_LIST, ..] => {
-            return Err(Code::UNKNOWN_TABLE.error("a hub keeps a log, not tables").into());
+            return Err(Code::UNKNOWN_TABLE
+                .error("a hub lists columns only with SHOW COLUMNS")
+                .into());
         }
         [command::PROCESS_KILL, a, b, c, d] => {
             session.kill(u32::from_le_bytes([a, b, c, d]), false)?;
@@ -97,18 +99,16 @@ fn run(
         let more = at + 1 < statements.len();
         match session.execute(statement)? {
             Reply::Done => to.write_packet(&result::ok(more))?,
-            Reply::Rows(rows) => write_rows(to, rows, format, more)?,
+            Reply::Rows(rows) => {
+                write_rows(to, rows, format)?;
+                to.write_packet(&result::eof(session.warnings(), more))?;
+            }
         }
     }
     Ok(())
 }
 
-fn write_rows(
-    to: &mut Connection,
-    set: Rows,
-    format: RowFormat,
-    more: bool,
-) -> Result<(), Failure> {
+fn write_rows(to: &mut Connection, set: Rows, format: RowFormat) -> Result<(), Failure> {
     to.write_packet(&result::column_count(&set.columns))?;
     write_columns(to, &set.columns)?;
     let mut packet = Vec::new();
@@ -117,7 +117,7 @@ fn write_rows(
         format.append(&mut packet, &set.columns, &row?);
         to.write_packet(&packet)?;
     }
-    Ok(to.write_packet(&result::eof(more))?)
+    Ok(())
 }
 
 fn prepare(to: &mut Connection, session: &mut Session, text: &[u8]) -> Result<(), Failure> {

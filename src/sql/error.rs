@@ -2,6 +2,7 @@
 
 use binrelay_protocol::wire::reply::ServerError;
 
+use crate::schema::history::HistoryError;
 use crate::status::Refusal;
 
 pub(super) type Result<T> = std::result::Result<T, ServerError>;
@@ -14,7 +15,9 @@ const GENERAL: &[u8; 5] = b"HY000";
 const SYNTAX_OR_ACCESS: &[u8; 5] = b"42000";
 
 impl Code {
+    pub const NO_DATABASE_SELECTED: Self = Self(1046, b"3D000");
     pub const UNKNOWN_COMMAND: Self = Self(1047, b"08S01");
+    pub const UNKNOWN_DATABASE: Self = Self(1049, SYNTAX_OR_ACCESS);
     pub const UNKNOWN_COLUMN: Self = Self(1054, b"42S22");
     pub const SYNTAX: Self = Self(1064, SYNTAX_OR_ACCESS);
     pub const EMPTY_QUERY: Self = Self(1065, SYNTAX_OR_ACCESS);
@@ -34,15 +37,23 @@ impl Code {
     pub const BAD_CHARACTERS: Self = Self(1300, GENERAL);
     pub const UNKNOWN_FUNCTION: Self = Self(1305, SYNTAX_OR_ACCESS);
     pub const INTERRUPTED: Self = Self(1317, b"70100");
+    pub const DEFINITION_CHANGED: Self = Self(1412, GENERAL);
     pub const ARGUMENT_COUNT: Self = Self(1582, SYNTAX_OR_ACCESS);
     pub const OUT_OF_RANGE: Self = Self(1690, b"22003");
     pub const BAD_GTID_SET: Self = Self(1772, GENERAL);
+    pub const BAD_GTID: Self = Self(1774, GENERAL);
     pub const MALFORMED_PACKET: Self = Self(1835, GENERAL);
     pub const UNKNOWN_CHANNEL: Self = Self(3074, GENERAL);
     pub const WHICH_CHANNEL: Self = Self(3079, GENERAL);
 
     pub fn error(self, message: impl Into<String>) -> ServerError {
         ServerError::new(self.0, message).with_state(self.1)
+    }
+}
+
+impl From<HistoryError> for ServerError {
+    fn from(error: HistoryError) -> Self {
+        Code::COMMAND_FAILED.error(error.to_string())
     }
 }
 

@@ -1,5 +1,6 @@
 //! Expressions to values.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
 
 use binrelay_protocol::wire::result::{Column, Value};
@@ -11,6 +12,8 @@ use super::{Session, time};
 
 /// Roughly the bytes that one statement may handle, however often it repeats a long value.
 const WORK_LIMIT: usize = 32 << 20;
+/// And for each byte of the rows that it reads.
+const WORK_PER_BYTE: usize = 4;
 
 /// The row whose columns an expression may name.
 #[derive(Clone, Copy, Default)]
@@ -27,11 +30,27 @@ pub(super) struct Evaluator<'a> {
     /// Read once, so that a GTID set and a lag in one row belong together.
     variables: Option<Variables>,
     work_left: usize,
+    /// The columns that hold names of tables and databases, in which letter case counts.
+    exact_columns: &'a [Column],
 }
 
 impl<'a> Evaluator<'a> {
     pub fn new(session: &'a Session) -> Self {
-        Self { session, variables: None, work_left: WORK_LIMIT }
+        Self { session, variables: None, work_left: WORK_LIMIT, exact_columns: &[] }
+    }
+
+    pub fn with_exact_columns(self, exact_columns: &'a [Column]) -> Self {
+        Self { exact_columns, ..self }
+    }
+
+    pub fn is_exact(&self, expr: &Expr) -> bool {
+        let Expr::Column(name) = expr else { return false };
+        self.exact_columns.iter().any(|column| column.name.eq_ignore_ascii_case(name))
+    }
+
+    /// Lets the work grow with the number of rows, so that a large catalog can be read whole.
+    pub fn allow_for(&mut self, values: &[Value]) {
+        self.work_left += WORK_PER_BYTE * values.iter().map(size).sum::<usize>();
     }
 
     /// For after a wait.
@@ -51,18 +70,21 @@ impl<'a> Evaluator<'a> {
             Expr::Column(name) => row.get(name)?,
             Expr::Call(name, arguments) => self.call(row, name, arguments)?,
             Expr::Chain(first, links) => {
+                let is_exact = self.is_exact(first);
                 let first = self.value_in(row, first)?;
-                let mut links = links.iter();
-                links.try_fold(first, |left, (op, right)| self.apply(row, &left, *op, right))?
+                links.iter().try_fold(first, |left, (operator, right)| {
+                    self.apply(row, &left, *operator, right, is_exact || self.is_exact(right))
+                })?
             }
             Expr::Not(inner) => truth(&self.value_in(row, inner)?).map(|holds| !holds).into(),
             Expr::IsNull(inner) => (self.value_in(row, inner)? == Value::Null).into(),
             Expr::In(needle, choices) => {
+                let is_exact = self.is_exact(needle);
                 let needle = self.value_in(row, needle)?;
                 let mut found = Some(false);
                 for choice in choices {
-                    found =
-                        either(found, truth(&self.apply(row, &needle, Operator::Equal, choice)?));
+                    let is_equal = self.apply(row, &needle, Operator::Equal, choice, is_exact)?;
+                    found = either(found, truth(&is_equal));
                 }
                 found.into()
             }
@@ -78,7 +100,7 @@ impl<'a> Evaluator<'a> {
         Ok(truth(&self.value_in(row, condition)?) == Some(true))
     }
 
-    fn spend(&mut self, work: usize) -> Result<()> {
+    pub fn spend(&mut self, work: usize) -> Result<()> {
         self.work_left = self.work_left.checked_sub(work).ok_or_else(|| {
             Code::OVER_LIMIT.error("the statement handles more than 32 MiB of values; split it up")
         })?;
@@ -101,13 +123,14 @@ impl<'a> Evaluator<'a> {
         Ok(own.or(global).ok_or_else(|| variables::unknown(name))?.selected())
     }
 
-    /// `left` and `right` joined by `operator`.
+    /// `left` and `right` joined by `operator`. `is_exact` makes letter case count.
     pub fn apply(
         &mut self,
         row: Row<'_>,
         left: &Value,
         operator: Operator,
         right: &Expr,
+        is_exact: bool,
     ) -> Result<Value> {
         if let (Operator::Add | Operator::Subtract, Expr::Interval(count, unit)) = (operator, right)
         {
@@ -117,7 +140,7 @@ impl<'a> Evaluator<'a> {
         }
         let right = &self.value_in(row, right)?;
         self.spend(size(left))?;
-        let ordered = |test: fn(Ordering) -> bool| compare(left, right).map(test).into();
+        let ordered = |test: fn(Ordering) -> bool| compare(left, right, is_exact).map(test).into();
         let negated = |value| truth(value).map(|holds| !holds);
         Ok(match operator {
             Operator::Or => either(truth(left), truth(right)).into(),
@@ -130,7 +153,10 @@ impl<'a> Evaluator<'a> {
             Operator::GreaterOrEqual => ordered(Ordering::is_ge),
             Operator::Like => {
                 self.spend(size(left).saturating_mul(size(right)) / 8)?;
-                left.text().zip(right.text()).map(|(text, pattern)| like(&text, &pattern)).into()
+                left.text()
+                    .zip(right.text())
+                    .map(|(text, pattern)| like(&text, &pattern, is_exact))
+                    .into()
             }
             Operator::Add => arithmetic(left, right, i128::checked_add, |a, b| a + b)?,
             Operator::Subtract => arithmetic(left, right, i128::checked_sub, |a, b| a - b)?,
@@ -183,9 +209,13 @@ fn either(left: Option<bool>, right: Option<bool>) -> Option<bool> {
     }
 }
 
-fn compare(left: &Value, right: &Value) -> Option<Ordering> {
+fn folded(text: &str, is_exact: bool) -> Cow<'_, str> {
+    if is_exact { text.into() } else { text.to_lowercase().into() }
+}
+
+pub(super) fn compare(left: &Value, right: &Value, is_exact: bool) -> Option<Ordering> {
     match (left, right) {
-        (Value::Text(a), Value::Text(b)) => Some(a.to_lowercase().cmp(&b.to_lowercase())),
+        (Value::Text(a), Value::Text(b)) => Some(folded(a, is_exact).cmp(&folded(b, is_exact))),
         (Value::Integer(a), Value::Integer(b)) => Some(a.cmp(b)),
         _ => real(left)?.partial_cmp(&real(right)?),
     }
@@ -214,9 +244,9 @@ fn shift(start: &Value, seconds: Option<f64>) -> Result<Value> {
     Ok(time::date_time(time::parse(start)?.saturating_add_signed(micros)))
 }
 
-/// SQL's `LIKE`, in any letter case. It takes time up to the product of the two lengths.
-fn like(text: &str, pattern: &str) -> bool {
-    let (text, pattern) = (text.to_lowercase(), pattern.to_lowercase());
+/// SQL's `LIKE`. It takes time up to the product of the two lengths.
+fn like(text: &str, pattern: &str, is_exact: bool) -> bool {
+    let (text, pattern) = (folded(text, is_exact), folded(pattern, is_exact));
     let (mut text, mut pattern) = (text.chars(), pattern.chars());
     // Where to go on from if the latest `%` has to take one more character.
     let mut retry = None;

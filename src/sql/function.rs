@@ -19,7 +19,7 @@ impl Evaluator<'_> {
         {
             let operator = if name == "DATE_ADD" { Operator::Add } else { Operator::Subtract };
             let start = self.value_in(row, start)?;
-            return self.apply(row, &start, operator, interval);
+            return self.apply(row, &start, operator, interval, false);
         }
         if let ("COUNT", [counted]) = (name, arguments) {
             return self.count(row, counted);

@@ -1,8 +1,10 @@
 //! The statements that the hub answers.
 //!
 //! `syntax` turns text into a tree. A [`Session`] checks its user's role and runs that tree: `show`
-//! and `query` render what the other parts publish, and `control` acts through [`Control`].
+//! and `query` render what the other parts publish, `catalog` answers from the schema history,
+//! and `control` acts through [`Control`].
 
+mod catalog;
 mod control;
 mod error;
 mod evaluate;
@@ -14,6 +16,7 @@ mod query;
 mod rows;
 mod session;
 mod show;
+mod snapshot;
 mod subscription;
 mod syntax;
 mod time;
@@ -22,6 +25,7 @@ mod variables;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+pub(crate) use catalog::NameCache;
 pub(crate) use error::Code;
 pub(crate) use rows::{Reply, Rows};
 pub(crate) use session::Session;
@@ -30,7 +34,7 @@ pub(crate) use syntax::Statement;
 pub(crate) use syntax::parse;
 
 use crate::config::User;
-use crate::log::Logs;
+use crate::log::{Logs, Position};
 use crate::status::Control;
 use crate::subscription::Subscriptions;
 
@@ -53,4 +57,8 @@ pub(crate) struct Client {
     pub tls_cipher: Option<String>,
     /// Whether the connection has been killed or closed. Statements that wait ask often.
     pub is_gone: Box<dyn Fn() -> bool + Send>,
+    /// How far the log has been sent to the CDC clients of the same user and host.
+    pub dump_positions: Box<dyn Fn() -> Vec<Position> + Send>,
+    /// That of its process, if it could be python-mysql-replication.
+    pub name_cache: Option<Arc<NameCache>>,
 }

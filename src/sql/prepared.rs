@@ -48,7 +48,7 @@ impl PreparedStatements {
         let kept = Kept { text: text.to_vec(), parameters: Parameters::new(parameters as u16) };
         self.by_id.insert(id, kept);
         let items = if let Statement::Select(select) = statement { select.items } else { vec![] };
-        let columns = items.into_iter().map(|(_, name)| Column::new(name, Kind::Text)).collect();
+        let columns = items.into_iter().map(|item| Column::new(item.name, Kind::Text)).collect();
         Ok(Prepared { id, parameters, columns })
     }
 

@@ -49,6 +49,15 @@ impl Rows {
         Self { columns, rows: Box::new(rows.into_iter().map(Ok)) }
     }
 
+    /// A row for each of `items`, made when it is read.
+    pub(super) fn lazily<T>(
+        fields: &'static [Field<T>],
+        items: impl Iterator<Item = T> + 'static,
+    ) -> Self {
+        let row = |item| Ok(fields.iter().map(|field| (field.value)(&item)).collect());
+        Self { rows: Box::new(items.map(row)), ..Self::of(fields, []) }
+    }
+
     /// A row for each of `items`.
     pub(super) fn of<T>(fields: &[Field<T>], items: impl IntoIterator<Item = T>) -> Self {
         let row = |item| fields.iter().map(|field| (field.value)(&item)).collect();

@@ -1,6 +1,6 @@
 //! One connection's state, and the way from a statement to its reply.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,7 +11,8 @@ use binrelay_protocol::wire::result::Value;
 use super::error::{Code, Result};
 use super::evaluate::{self, Evaluator};
 use super::prepared::PreparedStatements;
-use super::syntax::{self, Assignment, ChannelView, Show, Statement};
+use super::snapshot::Snapshot;
+use super::syntax::{self, Assignment, CatalogView, ChannelView, Show, Statement};
 use super::variables::{self, Variables};
 use super::{Client, Context, Reply};
 use crate::config::Role;
@@ -35,6 +36,9 @@ pub(crate) struct Session {
     pub(super) settings: Variables,
     /// Whether the source has been asked for its variables on this session's behalf.
     pub(super) has_asked_source: Cell<bool>,
+    pub(super) snapshot: RefCell<Snapshot>,
+    /// Of the last statement.
+    pub(super) warning: RefCell<Option<ServerError>>,
     /// Dropping it rolls back what was fetched and not acknowledged.
     pub(super) consumer: Consumer,
     pub prepared: PreparedStatements,
@@ -51,6 +55,8 @@ impl Session {
             user_variables: BTreeMap::new(),
             settings: Variables::new(),
             has_asked_source: Cell::new(false),
+            snapshot: RefCell::default(),
+            warning: RefCell::default(),
             prepared: PreparedStatements::default(),
             takes_several: true,
         }
@@ -61,11 +67,18 @@ impl Session {
         Some(self.user_variables.get(&name.to_lowercase())?.text()?.into_owned())
     }
 
+    /// How many warnings the last statement gave.
+    pub fn warnings(&self) -> u16 {
+        self.warning.borrow().is_some().into()
+    }
+
     /// Forgets all that has been set or prepared, and lets go of subscriptions.
     pub fn reset(&mut self) {
         self.user_variables.clear();
         self.settings.clear();
         self.has_asked_source.set(false);
+        self.snapshot.take();
+        self.warning.take();
         self.prepared.close_all();
         self.consumer = self.context.subscriptions.consumer(self.client.connection_id);
     }
@@ -81,12 +94,15 @@ impl Session {
 
     pub fn execute(&mut self, statement: &Statement) -> Result<Reply> {
         Refusal::unless_role(&self.client.user, role_for(statement))?;
+        if *statement != Statement::Show(Show::Warnings) {
+            self.warning.take();
+        }
         match statement {
             Statement::Select(select) => return self.select(select).map(Reply::Rows),
             Statement::Show(show) => return self.show(show).map(Reply::Rows),
             Statement::Set(assignments) => self.set(assignments)?,
             Statement::Use(database) => self.use_database(database)?,
-            Statement::Transaction => {}
+            Statement::Snapshot(command) => self.steer_snapshot(*command)?,
             Statement::Kill { connection, only_query } => {
                 let id = Evaluator::new(self).value(connection)?;
                 self.kill(
@@ -101,11 +117,9 @@ impl Session {
         Ok(Reply::Done)
     }
 
-    /// Any name will do: the hub has no databases, and clients name one out of habit.
+    /// Any name will do: clients name a database out of habit, also one that the hub cannot know.
     pub fn use_database(&mut self, name: &str) -> Result<()> {
-        if !(1..=MAX_DATABASE_NAME).contains(&name.chars().count()) {
-            return Err(Code::BAD_DATABASE_NAME.error("a database name has 1 to 64 characters"));
-        }
+        check_database_name(name)?;
         self.client.database = Some(name.to_owned());
         Ok(())
     }
@@ -141,7 +155,11 @@ impl Session {
                 "a connection holds at most 1024 variables and 4 MiB in them; set some to NULL",
             ));
         }
+        let had_autocommit = self.has_autocommit();
         (self.user_variables, self.settings) = (user_variables, settings);
+        if self.has_autocommit() && !had_autocommit {
+            self.snapshot.get_mut().end_transaction();
+        }
         Ok(())
     }
 
@@ -165,7 +183,7 @@ impl Session {
         self.context.logs.get(channel).ok_or_else(|| self.unknown_channel(channel))
     }
 
-    fn unknown_channel(&self, name: &str) -> ServerError {
+    pub(super) fn unknown_channel(&self, name: &str) -> ServerError {
         Code::UNKNOWN_CHANNEL.error(format!(
             "Replica channel '{name:.64}' does not exist; there are {}",
             quoted_names(&self.context.control.channels())
@@ -199,16 +217,24 @@ fn role_for(statement: &Statement) -> Role {
         // A conflict shows the values of a row, whatever the user's channel and filter.
         Statement::Show(Show::Conflicts(..)) => Role::Admin,
         Statement::Subscription(..)
+        | Statement::Show(Show::Catalog(CatalogView::Definitions { .. }))
         | Statement::Show(Show::Channel(ChannelView::Events { .. }, _)) => Role::Replica,
         Statement::Select(_)
         | Statement::Set(_)
         | Statement::Use(_)
-        | Statement::Transaction
+        | Statement::Snapshot(_)
         | Statement::Show(_)
         | Statement::Channel(..)
         | Statement::Pipeline(..)
         | Statement::Kill { .. } => Role::Monitor,
     }
+}
+
+pub(super) fn check_database_name(name: &str) -> Result<()> {
+    if !(1..=MAX_DATABASE_NAME).contains(&name.chars().count()) {
+        return Err(Code::BAD_DATABASE_NAME.error("a database name has 1 to 64 characters"));
+    }
+    Ok(())
 }
 
 fn unknown_connection(id: &Value) -> ServerError {

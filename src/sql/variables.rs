@@ -137,6 +137,14 @@ impl Session {
         }
         is_first
     }
+
+    /// Whether clients take the hub for MySQL 5.7, as they do if its source is.
+    pub(super) fn is_5_7(&self) -> bool {
+        let channel = self.context.control.channel(&self.client.user.channel);
+        let version =
+            channel.and_then(|it| ServerVersion::parse(it.link.source_variables.get("version")?));
+        version.is_some_and(|version| version.0 < 8)
+    }
 }
 
 /// Every variable for the session's user, less what the session has set.
@@ -153,6 +161,7 @@ pub(super) fn global(session: &Session) -> Result<Variables> {
 
     let version = of_source("version").and_then(ServerVersion::parse).unwrap_or(DEFAULT_VERSION);
     let filter = filter::fingerprint(&user.filter, link.upstream_filter.as_deref());
+    let fixed = session.snapshot.borrow().fixed().cloned();
     let live: [(_, Value); _] = [
         ("binlog_expire_logs_seconds", log.retain_for.as_secs().into()),
         ("binrelay_channel", channel.name.as_str().into()),
@@ -164,7 +173,7 @@ pub(super) fn global(session: &Session) -> Result<Variables> {
         ("enforce_gtid_consistency", "ON".into()),
         ("gtid_mode", "ON".into()),
         ("query_cache_type", "OFF".into()),
-        ("gtid_executed", gtids(&log.executed)),
+        ("gtid_executed", gtids(fixed.as_ref().map_or(&log.executed, |(_, executed)| executed))),
         ("gtid_purged", gtids(&log.purged)),
         ("hostname", hub.hostname.into()),
         ("max_binlog_size", log.segment_size.into()),

@@ -153,7 +153,7 @@ fn what_the_hub_cannot_do_is_refused_and_the_connection_goes_on() {
     let deep = |depth| format!("SELECT {}1{}", "IF(1, 1, ".repeat(depth), ")".repeat(depth));
     for (sql, code) in [
         ("DELETE FROM t", 1064),
-        ("SET @kept = 2; FLUSH TABLES WITH READ LOCK", 1064),
+        ("SET @kept = 2; FLUSH PRIVILEGES", 1064),
         ("SELECT @@global.rpl_semi_sync_source_enabled", 1193),
         ("SELECT @@global.rpl_semi_sync_master_enabled", 1193),
         ("SET @kept = 2, sql_log_bin = 0", 1193),

@@ -1,5 +1,7 @@
 //! The SQL that a hub answers, and `binrelay check` and `inspect`, against real servers and clients.
 
+mod catalog;
+mod cdc;
 mod clients;
 mod commands;
 mod control;
@@ -12,6 +14,8 @@ mod tools;
 use binrelay_sandbox::{Hub, Mysql, PASSWORD, Session, SqlError, free_port};
 
 const BINRELAY: &str = env!("CARGO_BIN_EXE_binrelay");
+/// For the account of [`hub_with_least_rights`].
+const GRANT: &str = "GRANT REFERENCES ON *.* TO 'hub'@'%'";
 
 /// A channel for each name and URL, and a user of each role, who all read the first channel.
 fn config(channels: &[(&str, &str)]) -> String {
@@ -23,7 +27,8 @@ fn config(channels: &[(&str, &str)]) -> String {
         ("admin", "role = 'admin'"),
         ("repl", "role = 'replica'"),
         ("watcher", "role = 'monitor'"),
-        ("filtered", "exclude_tables = ['shop.cards']"),
+        ("filtered", "exclude_tables = ['shop.cards', 'Vault.*']"),
+        ("narrow", "include_tables = ['shop.*']"),
     ] {
         text += &format!("[[user]]\nname = '{name}'\npassword = '{PASSWORD}'\n{keys}\n");
     }
@@ -38,6 +43,19 @@ fn start_hub(channels: &[(&str, &str)]) -> Hub {
 /// A hub that has all that `source` has so far, as channel `east`.
 fn hub_of(source: &Mysql) -> Hub {
     let hub = start_hub(&[("east", &source.repl_url())]);
+    hub.wait_for(&source.gtid_executed());
+    hub
+}
+
+/// A hub whose account has only replication rights. `unlogged` runs first, so its tables are older than the log.
+fn hub_with_least_rights(source: &Mysql, unlogged: &str) -> Hub {
+    source.exec(&format!(
+        "CREATE USER hub IDENTIFIED BY '{PASSWORD}';
+         GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO hub;
+         SET sql_log_bin = 0; {unlogged}"
+    ));
+    let hub =
+        start_hub(&[("east", &format!("mysql://hub:{PASSWORD}@127.0.0.1:{}", source.port()))]);
     hub.wait_for(&source.gtid_executed());
     hub
 }

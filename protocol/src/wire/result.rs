@@ -139,9 +139,11 @@ pub fn ok(more: bool) -> [u8; 7] {
     with_more(OK, more)
 }
 
-/// [`EOF`], saying whether another statement's result follows.
-pub fn eof(more: bool) -> [u8; 5] {
-    with_more(EOF, more)
+/// [`EOF`], saying how many warnings there were, and whether another statement's result follows.
+pub fn eof(warnings: u16, more: bool) -> [u8; 5] {
+    let mut packet = with_more(EOF, more);
+    packet[1..STATUS_AT].copy_from_slice(&warnings.to_le_bytes());
+    packet
 }
 
 fn with_more<const N: usize>(mut packet: [u8; N], more: bool) -> [u8; N] {

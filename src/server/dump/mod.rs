@@ -1,5 +1,6 @@
 //! Sending the log to a reader, as a primary's dump thread does.
 
+mod names;
 mod origin;
 mod out;
 mod source_start;
@@ -9,12 +10,14 @@ mod stream;
 
 use std::convert::Infallible;
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use binrelay_protocol::code;
 use binrelay_protocol::gtid::GtidSet;
 use binrelay_protocol::wire::reply::{EOF, ServerError};
 
+use names::NameGuard;
 use origin::Sieve;
 use out::Out;
 
@@ -24,6 +27,8 @@ use super::sessions::Entry;
 use crate::filter::FilterError;
 use crate::log::{self, Cursor};
 use crate::net::Connection;
+use crate::schema::history::History;
+use crate::sql::NameCache;
 
 pub(super) use origin::Doubts;
 
@@ -82,9 +87,10 @@ pub(super) fn serve(
     connection: &mut Connection,
     session: &Entry,
     reader: &Reader,
+    names: Option<(Arc<NameCache>, Arc<History>)>,
 ) -> io::Result<()> {
     let (channel, user, address) = (&reader.user.channel, &reader.user.name, session.address);
-    let Err(end) = run(Out::new(server, reader, connection), session);
+    let Err(end) = run(Out::new(server, reader, connection), session, names);
     let last_packet = match end {
         End::Io(error) => {
             tracing::info!(channel, user, "the reader at {address} has gone: {error}");
@@ -109,7 +115,11 @@ pub(super) fn serve(
     connection.discard_input()
 }
 
-fn run(mut out: Out<'_>, session: &Entry) -> Result<Infallible, End> {
+fn run(
+    mut out: Out<'_>,
+    session: &Entry,
+    names: Option<(Arc<NameCache>, Arc<History>)>,
+) -> Result<Infallible, End> {
     let (server, reader) = (out.server, out.reader);
     start::check_request(reader)?;
     let link = server.links.get(&reader.user.channel).ok_or(End::Closed)?;
@@ -129,14 +139,15 @@ fn run(mut out: Out<'_>, session: &Entry) -> Result<Infallible, End> {
         tracing::info!(channel, user, "serving the reader at {address} from {}", cursor.position());
         reader.attend(session, log, cursor)
     };
+    let names = names.map(|(cache, history)| NameGuard::new(cache, history, &link));
     if source_start::is_meant(&link, &mut out)? {
         let found = source_start::find(&link, &mut out)?;
         let _attendance = begin(&found.cursor);
-        source_stream::run(log, out, sieve, found)
+        source_stream::run(log, out, sieve, names, found)
     } else {
         let start = start::find(log, reader, &link.skipped_origins())?;
         let _attendance = begin(&start.cursor);
-        stream::run(&link, out, sieve, start)
+        stream::run(&link, out, sieve, names, start)
     }
 }
 

@@ -25,7 +25,7 @@ pub(super) struct Out<'a> {
     pub reader: &'a Reader,
     pub connection: &'a mut Connection,
     /// The last Rotate's.
-    file: String,
+    pub file: String,
     /// The last Rotate's or heartbeat's, plus the size of each event since.
     pub offset: u64,
     /// Whether the reader expects checksums: as it asked, and later as the file's description says.
@@ -86,6 +86,14 @@ impl<'a> Out<'a> {
         checksum.update(&header);
         checksum.update(body);
         self.put(&checksum.finalize().to_le_bytes())
+    }
+
+    /// Sends a copy of a later event, which leaves the reader's position where it is.
+    pub fn preview(&mut self, event: &Event<'_>) -> io::Result<()> {
+        let (offset, bytes) = (self.offset, self.bytes);
+        self.event(event.header(), event.body(), 0)?;
+        (self.offset, self.bytes) = (offset, bytes);
+        Ok(())
     }
 
     /// Sends the artificial Rotate that puts the reader at `offset` in `file`.

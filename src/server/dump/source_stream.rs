@@ -7,6 +7,7 @@ use std::sync::Arc;
 use binrelay_protocol::event::{Event, GtidEvent, MAGIC};
 
 use super::End;
+use super::names::NameGuard;
 use super::origin::{Sieve, Verdict};
 use super::out::Out;
 use crate::log::positions::{Closing, Found, SourceFile, SourcePlace, Span, Trail, transactions};
@@ -16,9 +17,10 @@ pub(super) fn run(
     log: &Arc<Log>,
     out: Out<'_>,
     sieve: Sieve<'_>,
+    names: Option<NameGuard>,
     Found { mut cursor, trail, place, offset, .. }: Found,
 ) -> Result<Infallible, End> {
-    let mut stream = SourceStream { log, out, sieve, trail, place };
+    let mut stream = SourceStream { log, out, sieve, names, trail, place };
     stream.open_file(offset)?;
     stream.follow(&mut cursor)
 }
@@ -27,6 +29,7 @@ struct SourceStream<'a, 'b> {
     log: &'a Arc<Log>,
     out: Out<'a>,
     sieve: Sieve<'b>,
+    names: Option<NameGuard>,
     trail: Trail,
     /// Where the cursor is. A reader that began inside a transaction, or after a Rotate, is ahead.
     place: SourcePlace,
@@ -38,10 +41,13 @@ impl SourceStream<'_, '_> {
             while let Some(span) = self.trail.cross(cursor) {
                 self.enter(&span, cursor)?;
             }
-            let from = cursor.position().offset;
+            let position = cursor.position();
             let run = cursor.available()?;
             if !run.is_empty() {
-                let run = self.trail.within_span(run, from);
+                let mut run = self.trail.within_span(run, position.offset);
+                if let Some(names) = &mut self.names {
+                    run = names.admit(run, &mut self.out, position)?;
+                }
                 let len = run.len();
                 transactions(run).try_for_each(|transaction| self.send(transaction))?;
                 cursor.advance(len);

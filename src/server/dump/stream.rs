@@ -10,6 +10,7 @@ use binrelay_protocol::event::{Event, Events, GtidEvent, MAGIC};
 use binrelay_protocol::transaction::Transaction;
 
 use super::End;
+use super::names::NameGuard;
 use super::origin::{Sieve, Verdict};
 use super::out::Out;
 use super::start::Start;
@@ -29,6 +30,7 @@ pub(super) fn run<'a>(
     link: &Link,
     out: Out<'a>,
     sieve: Sieve<'a>,
+    names: Option<NameGuard>,
     Start { mut cursor, offset }: Start,
 ) -> Result<Infallible, End> {
     let (log, reader) = (&link.log, out.reader);
@@ -41,6 +43,7 @@ pub(super) fn run<'a>(
         reader,
         sieve,
         filter,
+        names,
         out,
         segment: cursor.segment().clone(),
         has_skipped: false,
@@ -74,6 +77,7 @@ struct Stream<'a> {
     reader: &'a Reader,
     sieve: Sieve<'a>,
     filter: Option<Filter>,
+    names: Option<NameGuard>,
     out: Out<'a>,
     segment: Arc<Segment>,
     /// A transaction has been left out since the reader was last told its position.
@@ -88,10 +92,14 @@ impl Stream<'_> {
             while let Some(span) = self.trail.as_mut().and_then(|trail| trail.cross(cursor)) {
                 self.out.connection.write_event(&span.to_event(self.out.server.server_id))?;
             }
-            let from = cursor.position().offset;
+            let position = cursor.position();
+            let from = position.offset;
             let run = cursor.available()?;
             if !run.is_empty() {
-                let run = self.trail.as_ref().map_or(run, |trail| trail.within_span(run, from));
+                let mut run = self.trail.as_ref().map_or(run, |trail| trail.within_span(run, from));
+                if let Some(names) = &mut self.names {
+                    run = names.admit(run, &mut self.out, position)?;
+                }
                 let len = run.len();
                 self.send_run(run, from)?;
                 cursor.advance(len);
@@ -180,12 +188,16 @@ impl Stream<'_> {
         let Some(had @ 1..) = self.out.offset.checked_sub(cursor.position().offset) else {
             return Ok(());
         };
+        let position = cursor.position();
         let Some(transaction) = cursor.peek()? else { return Ok(()) };
         if self.filter.is_some() {
             return Err(End::Refused(
                 "A filtered stream cannot start inside a transaction; use auto-position alone"
                     .into(),
             ));
+        }
+        if let Some(names) = &mut self.names {
+            names.admit(transaction.bytes(), &mut self.out, position)?;
         }
         let len = transaction.bytes().len();
         self.out.stored_events(transaction.bytes().get(had as usize..).unwrap_or_default())?;

@@ -43,7 +43,9 @@ const EVENTS: [(&str, Kind); 6] = [
 impl Session {
     /// No row until the log has begun, as from a MySQL without a binary log.
     pub(super) fn log_status(&self, channel: &str) -> Result<Rows> {
-        Ok(Rows::of(LOG_STATUS, self.log(channel)?.end()))
+        let end = self.log(channel)?.end();
+        let is_own = channel == self.client.user.channel;
+        Ok(Rows::of(LOG_STATUS, if is_own { self.position_to_tell(end) } else { end }))
     }
 
     pub(super) fn segments(&self, channel: &str) -> Result<Rows> {

@@ -6,24 +6,29 @@ mod log;
 mod replica;
 mod server;
 
-use binrelay_protocol::wire::result::Kind::{Text, Unsigned};
+use binrelay_protocol::wire::reply::ServerError;
 
 use super::error::Result;
+use super::rows::{Field, number, text};
 use super::syntax::{ChannelView, Show};
-use super::{Rows, Session, rows};
+use super::{Rows, Session};
+
+const WARNINGS: &[Field<ServerError>] = &[
+    text("Level", |_| "Warning".into()),
+    number("Code", |warning| warning.code.into()),
+    text("Message", |warning| warning.message.as_str().into()),
+];
 
 impl Session {
     pub(super) fn show(&self, show: &Show) -> Result<Rows> {
-        let nothing = |columns: &[_]| Ok(Rows::new(rows::columns(columns), Vec::new()));
         match show {
             Show::Channel(view, channel) => self.show_channel(view, channel.as_deref()),
-            Show::Variables(scope, filter) => self.keep(self.variables(*scope)?, filter.as_ref()),
-            Show::Status(filter) => self.keep(self.status()?, filter.as_ref()),
+            Show::Catalog(view) => self.show_catalog(view),
+            Show::Variables(scope, filter) => self.keep(self.variables(*scope)?, filter, &[]),
+            Show::Status(filter) => self.keep(self.status()?, filter, &[]),
             Show::Processlist => Ok(self.processlist()),
             Show::Grants => Ok(self.grants()),
-            Show::Databases => nothing(&[("Database", Text)]),
-            Show::Tables => nothing(&[("Tables", Text)]),
-            Show::Warnings => nothing(&[("Level", Text), ("Code", Unsigned), ("Message", Text)]),
+            Show::Warnings => Ok(Rows::of(WARNINGS, self.warning.borrow().clone())),
             Show::Engines => Ok(server::engines()),
             Show::Pipelines => Ok(self.pipelines()),
             Show::Conflicts(pipeline, limit) => self.conflicts(pipeline.as_deref(), *limit),

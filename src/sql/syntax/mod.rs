@@ -1,5 +1,6 @@
 //! Text to statements.
 
+mod catalog;
 mod expression;
 mod pieces;
 mod statement;

@@ -6,14 +6,16 @@ use nom::branch::alt;
 use nom::combinator::{opt, success, value};
 use nom::sequence::{preceded, separated_pair, terminated};
 
+use super::catalog::{catalog_view, described, snapshot_command};
 use super::expression::{expression, scope, system_variable, unreserved_identifier, user_variable};
 use super::pieces::{
     Parsed, Tokens, after, has, identifier, list, literal, name, refuse, source, string,
     whole_number, words,
 };
 use super::tree::{
-    Assignment, ChannelCommand, ChannelView, Expr, Limit, NewSubscription, Operator, Origin,
-    PipelineCommand, Scope, Select, Show, Spelling, Statement, SubscriptionCommand,
+    Assignment, ChannelCommand, ChannelView, Expr, Item, Limit, NewSubscription, Origin,
+    PipelineCommand, RowFilter, Scope, Select, Show, SortKey, Spelling, Statement,
+    SubscriptionCommand,
 };
 use crate::config::Secret;
 
@@ -21,22 +23,19 @@ use crate::config::Secret;
 const MAX_COLUMN_NAME: usize = 255;
 
 pub(super) fn statement(input: Tokens<'_>) -> Parsed<'_, Statement> {
-    let transaction = alt((
-        (words("BEGIN|COMMIT|ROLLBACK"), has("WORK")).map(drop),
-        (words("START TRANSACTION"), has("READ ONLY|WRITE")).map(drop),
-    ));
     let kill = (has("CONNECTION"), has("QUERY"), expression)
         .map(|(_, only_query, connection)| Statement::Kill { connection, only_query });
     alt((
         after("SELECT", select).map(Statement::Select),
         after("SHOW", show).map(Statement::Show),
+        after("DESCRIBE|DESC", described).map(|view| Statement::Show(Show::Catalog(view))),
         after("SET", list(assignments)).map(|groups| Statement::Set(groups.concat())),
         after("USE", identifier).map(Statement::Use),
         after("KILL", kill),
         (channel_command, for_channel).map(|(command, name)| Statement::Channel(command, name)),
         pipeline_command.map(|(name, command)| Statement::Pipeline(name, command)),
         subscription_command.map(|(name, command)| Statement::Subscription(name, command)),
-        transaction.map(|()| Statement::Transaction),
+        snapshot_command.map(Statement::Snapshot),
     ))
     .parse(input)
 }
@@ -47,12 +46,25 @@ fn select(input: Tokens<'_>) -> Parsed<'_, Select> {
         (table, None) => table.to_lowercase(),
     });
     let items = alt((value(Vec::new(), words("*")), list(select_item)));
-    (items, has("FROM DUAL"), opt(after("FROM", qualified)), opt(after("WHERE", expression)), limit)
-        .map(|(items, _, table, condition, limit)| Select { items, table, condition, limit })
+    let table = preceded(has("FROM DUAL"), opt(after("FROM", qualified)));
+    let order = opt(after("ORDER BY", list(sort_key))).map(Option::unwrap_or_default);
+    (items, table, opt(after("WHERE", expression)), order, limit)
+        .map(|(items, table, condition, order, limit)| Select {
+            items,
+            table,
+            condition,
+            order,
+            limit,
+        })
         .parse(input)
 }
 
-fn select_item(input: Tokens<'_>) -> Parsed<'_, (Expr, String)> {
+fn sort_key(input: Tokens<'_>) -> Parsed<'_, SortKey> {
+    let descending = alt((value(false, words("ASC")), has("DESC")));
+    (expression, descending).map(|(expr, descending)| SortKey { expr, descending }).parse(input)
+}
+
+fn select_item(input: Tokens<'_>) -> Parsed<'_, Item> {
     let (rest, expr) = expression(input)?;
     let written = source(input, rest);
     let alias = alt((after("AS", alt((identifier, string))), unreserved_identifier));
@@ -63,7 +75,7 @@ fn select_item(input: Tokens<'_>) -> Parsed<'_, (Expr, String)> {
         _ => written,
     };
     let name = name.chars().take(MAX_COLUMN_NAME).collect();
-    Ok((rest, (expr, name)))
+    Ok((rest, Item { expr, name, has_alias: alias.is_some() }))
 }
 
 fn limit(input: Tokens<'_>) -> Parsed<'_, Limit> {
@@ -131,7 +143,6 @@ fn transaction_property(input: Tokens<'_>) -> Parsed<'_, (&'static str, &'static
 }
 
 fn show(input: Tokens<'_>) -> Parsed<'_, Show> {
-    let in_database = || opt(after("FROM|IN", identifier));
     let grantee = opt(after("FOR", (words("CURRENT_USER"), has("( )"))));
     let pipeline = opt(after("FOR", preceded(words("PIPELINE"), name)));
     alt((
@@ -141,8 +152,7 @@ fn show(input: Tokens<'_>) -> Parsed<'_, Show> {
         preceded(opt(scope), after("STATUS", row_filter)).map(Show::Status),
         value(Show::Processlist, (has("FULL"), words("PROCESSLIST"))),
         value(Show::Grants, after("GRANTS", grantee)),
-        value(Show::Databases, after("DATABASES|SCHEMAS", row_filter)),
-        value(Show::Tables, (has("FULL"), after("TABLES", (in_database(), row_filter)))),
+        catalog_view.map(Show::Catalog),
         value(Show::Warnings, after("WARNINGS", limit)),
         value(Show::Engines, (has("STORAGE"), words("ENGINES"))),
         value(Show::Pipelines, words("PIPELINES")),
@@ -170,11 +180,13 @@ fn channel_view(input: Tokens<'_>) -> Parsed<'_, ChannelView> {
     .parse(input)
 }
 
-fn row_filter(input: Tokens<'_>) -> Parsed<'_, Option<Expr>> {
-    let like = literal.map(|pattern| {
-        Expr::binary(Expr::Column("Variable_name".into()), Operator::Like, Expr::Literal(pattern))
-    });
-    opt(alt((after("LIKE", like), after("WHERE", expression)))).parse(input)
+pub(super) fn row_filter(input: Tokens<'_>) -> Parsed<'_, RowFilter> {
+    alt((
+        after("LIKE", literal).map(RowFilter::Like),
+        after("WHERE", expression).map(RowFilter::Where),
+        success(RowFilter::All),
+    ))
+    .parse(input)
 }
 
 /// MySQL's default channel has the empty name, which here is as good as naming none.

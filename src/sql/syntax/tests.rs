@@ -17,6 +17,11 @@ const SAMPLES: &[&str] = &[
     "CREATE SUBSCRIPTION IF NOT EXISTS s TABLES 'a.*' , 'b.c' FROM TIME '2026-01-31'",
     "CREATE TEMPORARY SUBSCRIPTION s FROM GTID_SET @@gtid_purged TIMEOUT 60 FOR CHANNEL east",
     "FETCH 10 FROM s WAIT 0.5 ; ACK s BATCH 1 ; ROLLBACK SUBSCRIPTION s ; DROP SUBSCRIPTION s",
+    "SHOW FULL TABLES IN `a` WHERE Table_Type = 'VIEW' ; SHOW FULL COLUMNS FROM t FROM a LIKE 'x%'",
+    "SHOW CREATE TABLE a . t AT GTID 'g' ; DESC t id ; SHOW DEFINITIONS CHANGED BY GTID 'g'",
+    "FLUSH LOCAL TABLES a . t , u WITH READ LOCK ; LOCK TABLES t AS x READ LOCAL , u WRITE",
+    "START TRANSACTION WITH CONSISTENT SNAPSHOT , READ ONLY ; LOCK INSTANCE FOR BACKUP",
+    "SELECT a FROM columns ORDER BY 1 DESC , b ASC LIMIT 1 ; UNLOCK TABLES",
     "SKIP PIPELINE a-b GTID 'g' ; SHOW CONFLICTS FOR PIPELINE p LIMIT 5 ; /*!80000 SHOW REPLICAS */",
 ];
 
@@ -32,7 +37,7 @@ fn error(text: &str) -> ServerError {
 }
 
 #[track_caller]
-fn items(text: &str) -> Vec<(Expr, String)> {
+fn items(text: &str) -> Vec<Item> {
     let Statement::Select(select) = one(text) else { panic!("{text} is not a SELECT") };
     select.items
 }
@@ -58,14 +63,14 @@ fn case_comments_hints_and_semicolons_change_nothing() {
 
 #[test]
 fn strings_are_unescaped_as_mysql_does() {
-    let (literal, _) = items(r#"SELECT 'it''s \'\n\\ "é" \_ \q /* # ?'"#).remove(0);
+    let literal = items(r#"SELECT 'it''s \'\n\\ "é" \_ \q /* # ?'"#).remove(0).expr;
     assert_eq!(literal, Expr::Literal("it's '\n\\ \"é\" \\_ q /* # ?".into()));
 }
 
 #[test]
 fn columns_are_named_as_they_were_written() {
     let all = items("select @@GLOBAL.Server_Id /* c */, VERSION( ), 'x', 1+ 2, 3 AS `a``b`, 4 d");
-    let names: Vec<_> = all.iter().map(|(_, name)| name).collect();
+    let names: Vec<_> = all.iter().map(|item| &item.name).collect();
     assert_eq!(names, ["@@GLOBAL.Server_Id", "VERSION( )", "x", "1+ 2", "a`b", "d"]);
 }
 

@@ -7,8 +7,7 @@ pub(crate) enum Statement {
     Select(Select),
     Set(Vec<Assignment>),
     Use(String),
-    /// `BEGIN`, `COMMIT` and the like, which drivers send unasked. There is nothing to commit.
-    Transaction,
+    Snapshot(SnapshotCommand),
     Show(Show),
     Kill {
         connection: Expr,
@@ -20,14 +19,41 @@ pub(crate) enum Statement {
     Subscription(String, SubscriptionCommand),
 }
 
+/// There is nothing to lock or to commit. These only decide which moment a session sees.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum SnapshotCommand {
+    Lock,
+    Unlock,
+    Begin {
+        with_snapshot: bool,
+    },
+    /// `COMMIT` or `ROLLBACK`.
+    End,
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Select {
-    /// Each with its column's name. Empty for `*`.
-    pub items: Vec<(Expr, String)>,
+    /// Empty for `*`.
+    pub items: Vec<Item>,
     /// As `database.table`, in lower case.
     pub table: Option<String>,
     pub condition: Option<Expr>,
+    pub order: Vec<SortKey>,
     pub limit: Limit,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Item {
+    pub expr: Expr,
+    /// Of its column in the result.
+    pub name: String,
+    pub has_alias: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct SortKey {
+    pub expr: Expr,
+    pub descending: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -61,19 +87,43 @@ pub(crate) enum Spelling {
 pub(crate) enum Show {
     /// With the channel that `FOR CHANNEL` names.
     Channel(ChannelView, Option<String>),
-    /// With what `LIKE` or `WHERE` asks of each row.
-    Variables(Scope, Option<Expr>),
-    Status(Option<Expr>),
+    Catalog(CatalogView),
+    Variables(Scope, RowFilter),
+    Status(RowFilter),
     Processlist,
     Grants,
-    Databases,
-    Tables,
     Warnings,
     Engines,
     Pipelines,
     /// Of one pipeline, or of all.
     Conflicts(Option<String>, Limit),
     Subscriptions,
+}
+
+/// What a `SHOW` asks of each row.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum RowFilter {
+    All,
+    /// For the first column.
+    Like(Value),
+    Where(Expr),
+}
+
+/// The source's databases and tables. GTIDs are as they were written.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum CatalogView {
+    Databases(RowFilter),
+    Tables { full: bool, database: Option<String>, filter: RowFilter },
+    Columns { full: bool, table: TableReference, filter: RowFilter },
+    CreateTable { table: TableReference, at: Option<String> },
+    Definitions { changed_by: Option<String> },
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct TableReference {
+    /// `None` is the session's.
+    pub database: Option<String>,
+    pub table: String,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -161,6 +211,32 @@ pub(crate) enum Expr {
 impl Expr {
     pub fn binary(left: Self, operator: Operator, right: Self) -> Self {
         Self::Chain(left.into(), vec![(operator, right)])
+    }
+
+    /// Whether `test` holds for it or for any part of it.
+    pub fn contains(&self, test: &impl Fn(&Self) -> bool) -> bool {
+        let within = |part: &Self| part.contains(test);
+        test(self)
+            || match self {
+                Self::Literal(_) | Self::User(_) | Self::System(..) | Self::Column(_) => false,
+                Self::Call(_, arguments) => arguments.iter().any(within),
+                Self::Chain(first, links) => {
+                    within(first) || links.iter().any(|(_, next)| within(next))
+                }
+                Self::In(needle, choices) => within(needle) || choices.iter().any(within),
+                Self::Not(inner) | Self::IsNull(inner) | Self::Interval(inner, _) => within(inner),
+            }
+    }
+
+    /// The conditions that `AND` joins.
+    pub fn conjuncts(&self) -> Vec<&Self> {
+        match self {
+            Self::Chain(first, links) if links.iter().all(|(op, _)| *op == Operator::And) => {
+                let parts = std::iter::once(&**first).chain(links.iter().map(|(_, next)| next));
+                parts.flat_map(Self::conjuncts).collect()
+            }
+            _ => vec![self],
+        }
     }
 }
 

@@ -23,6 +23,7 @@
 //! its value is dropped, and the end of its log is printed if that is because of a panic.
 //! Missing programs are installed on first use: see [`tool`].
 
+mod debezium;
 mod hub;
 mod mysql;
 mod port;
@@ -34,6 +35,7 @@ mod session;
 pub mod tool;
 mod wait;
 
+pub use debezium::debezium;
 pub use hub::{Exited, Hub, HubBuilder};
 pub use mysql::{Dump, Load, Mysql, MysqlBuilder, Version, Workload};
 pub use port::free_port;
