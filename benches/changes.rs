@@ -1,13 +1,19 @@
-//! Changes a second as JSON beside python-mysql-replication, and into Redis beside redis-benchmark.
+//! Changes a second as JSON beside Debezium and python-mysql-replication, and into Redis beside redis-benchmark.
 //!
-//! `cargo bench --bench changes`. Each reader catches up on the same backlog in a hub.
+//! `cargo bench --bench changes`. Each reader catches up on the same backlog in a hub, whose source
+//! logs no column names, as MySQL ships. `BINRELAY_BENCH_DIVISOR=100` tries it on a hundredth of the rows.
 
+use std::fs;
 use std::io::{BufRead, BufReader};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use binrelay_sandbox::{DEADLINE, Hub, Mysql, Redis, Version, run, tool, wait_until};
+use binrelay_sandbox::{
+    DEADLINE, Hub, Mysql, Process, Redis, Version, debezium, run, scratch_dir, tool, wait_until,
+};
 use redis::Commands;
+use tempfile::TempDir;
 
 const BINRELAY: &str = env!("CARGO_BIN_EXE_binrelay");
 const RUNS: usize = 3;
@@ -23,6 +29,7 @@ from pymysqlreplication import BinLogStreamReader
 from pymysqlreplication.row_event import DeleteRowsEvent, UpdateRowsEvent, WriteRowsEvent
 login = {"host": "127.0.0.1", "port": int(sys.argv[1]), "user": "repl", "passwd": "secret"}
 stream = BinLogStreamReader(login, server_id=7, resume_stream=True, log_file=sys.argv[2], log_pos=4,
+                            use_column_name_cache=True,
                             only_events=[WriteRowsEvent, UpdateRowsEvent, DeleteRowsEvent])
 started = time.monotonic()
 rows = sum(len(event.rows) for event in stream)
@@ -30,40 +37,48 @@ print(rows, time.monotonic() - started)
 "#;
 
 fn main() {
-    let options =
-        ["--binlog-row-metadata=FULL", "--sync-binlog=0", "--innodb-flush-log-at-trx-commit=0"];
+    let options = ["--sync-binlog=0", "--innodb-flush-log-at-trx-commit=0"];
     let source = Mysql::builder(Version::V8_4).options(options).start();
     let redis = Redis::start_with(&["--appendonly", "no"]);
     source.exec(
         "CREATE DATABASE bench; USE bench;
          CREATE TABLE t (id INT PRIMARY KEY, k INT NOT NULL, c CHAR(120) NOT NULL, pad CHAR(60) NOT NULL)",
     );
+    source.exec("GRANT REFERENCES ON *.* TO repl");
+    assert_eq!(source.value("SELECT @@binlog_row_metadata"), "MINIMAL");
+    let divisor = std::env::var("BINRELAY_BENCH_DIVISOR").map_or(1, |text| text.parse().unwrap());
     println!(
-        "Changes a second on rows like sysbench's: the median of {RUNS} runs, and one run of Python.\n"
+        "Changes a second on rows like sysbench's: the median of {RUNS} runs, and one run of Python. The stock \
+         tool is Debezium for JSON, and redis-benchmark for Redis.\n"
     );
     println!("| Log | Reader | Changes a second | Against the stock tool |\n|---|---|---:|---:|");
     for (name, rows, per_transaction) in WORKLOADS {
         source.exec("TRUNCATE bench.t");
         let start = source.gtid_executed();
-        let changes = write_log(&source, rows, per_transaction);
+        let rows = rows / divisor;
         let config = format!(
             "[[channel]]\nname = 'main'\nsource = '{}'\nstart = '{start}'\n\
              [[user]]\nname = 'repl'\npassword = 'secret'\nrole = 'admin'\n",
             source.repl_url()
         );
         let mut hub = Hub::builder(BINRELAY).config(&config).durable().start();
+        hub.wait_for(&start);
+        wait_until("the hub knows the table", || hub.column("SHOW TABLES IN bench") == ["t"]);
+        let connector = Connector::new(&hub);
+        let changes = write_log(&source, rows, per_transaction);
         hub.wait_for(&source.gtid_executed());
         let report = |reader: &str, rate: f64, stock: f64| {
             println!("| {name} | {reader} | {rate:.0} | {:.2}x |", rate / stock);
         };
 
-        let python = changes as f64 / time_python(&hub, changes);
-        report("python-mysql-replication", python, python);
+        let stock = median_rate(changes, || connector.time(&hub, changes));
+        report("Debezium", stock, stock);
+        report("python-mysql-replication", changes as f64 / time_python(&hub, changes), stock);
         for batch in [1000, 10_000] {
             let rate = median_rate(changes, || time_fetch(&hub, changes, batch));
-            report(&format!("`FETCH {batch}` and `ACK`"), rate, python);
+            report(&format!("`FETCH {batch}` and `ACK`"), rate, stock);
         }
-        report("`binrelay tail`", median_rate(changes, || time_tail(&hub, changes)), python);
+        report("`binrelay tail`", median_rate(changes, || time_tail(&hub, changes)), stock);
 
         let stock = redis_benchmark(&redis, changes);
         report("redis-benchmark, `HSET` of a row", stock, stock);
@@ -111,6 +126,66 @@ fn median_rate(changes: u64, mut time: impl FnMut() -> Duration) -> f64 {
     let mut times: Vec<_> = (0..RUNS).map(|_| time()).collect();
     times.sort();
     changes as f64 / times[RUNS / 2].as_secs_f64()
+}
+
+/// A Debezium connector that has taken its snapshot of the schema, and has stopped.
+struct Connector {
+    /// Its offset and its schema history, which each run starts from.
+    state: TempDir,
+}
+
+impl Connector {
+    const FILES: [&str; 2] = ["offsets", "history"];
+
+    fn new(hub: &Hub) -> Self {
+        let state = scratch_dir();
+        let mut command = Self::command(hub, state.path());
+        // An offset is stored only with a record, and the snapshot has none but these.
+        command.args(["include.schema.changes=true", "offset.flush.interval.ms=0"]);
+        let mut process = Process::spawn("Debezium", command);
+        wait_until("Debezium has stored the end of its snapshot", || {
+            assert_eq!(process.exit_status(), None);
+            let offsets = fs::read(state.path().join("offsets")).unwrap_or_default();
+            let offsets = String::from_utf8_lossy(&offsets);
+            offsets.contains("gtids") && !offsets.contains(r#""snapshot_completed":false"#)
+        });
+        Self { state }
+    }
+
+    fn command(hub: &Hub, state: &Path) -> Command {
+        let [offsets, history] = Self::FILES.map(|name| state.join(name));
+        let mut command = debezium(hub.port(), "repl", &[]);
+        command.args([
+            "offset.storage=org.apache.kafka.connect.storage.FileOffsetBackingStore",
+            &format!("offset.storage.file.filename={}", offsets.display()),
+            "schema.history.internal=io.debezium.storage.file.history.FileSchemaHistory",
+            // By default it sleeps for half a second whenever it has less than a batch.
+            "poll.interval.ms=10",
+            &format!("schema.history.internal.file.filename={}", history.display()),
+        ]);
+        command
+    }
+
+    /// From its first change to its last, so its start-up is not timed.
+    fn time(&self, hub: &Hub, changes: u64) -> Duration {
+        let state = scratch_dir();
+        for name in Self::FILES {
+            fs::copy(self.state.path().join(name), state.path().join(name)).unwrap();
+        }
+        let mut command = Self::command(hub, state.path());
+        let mut java = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let mut lines = BufReader::with_capacity(1 << 16, java.stdout.take().unwrap());
+        let mut first = String::new();
+        lines.read_line(&mut first).unwrap();
+        let started = Instant::now();
+        let printed = (1..changes).take_while(|_| lines.skip_until(b'\n').unwrap() > 0).count();
+        let elapsed = started.elapsed();
+        java.kill().unwrap();
+        java.wait().unwrap();
+        assert!(first.contains(r#""after":{"id":0,"k":0,"c":"#), "{first}");
+        assert_eq!(printed as u64 + 1, changes);
+        elapsed
+    }
 }
 
 fn time_python(hub: &Hub, changes: u64) -> f64 {
