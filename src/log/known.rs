@@ -10,6 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::positions::AwaitedFiles;
 use super::{Cursor, Error, Log, Pin, Result};
 use crate::disk::record::{self, Record};
 use crate::status::{self, HoldThreat, KnownReplica, ReplicaIdentity};
@@ -21,6 +22,8 @@ const MOST_KNOWN: usize = 10_000;
 #[derive(Default, Clone, Serialize, Deserialize)]
 pub(super) struct KnownReplicas {
     replicas: Vec<Entry>,
+    #[serde(default)]
+    awaited: AwaitedFiles,
     #[serde(skip)]
     is_unsaved: bool,
     #[serde(skip)]
@@ -172,6 +175,20 @@ impl Log {
         known.is_unsaved = true;
         drop(known);
         self.save_known();
+    }
+
+    /// Remembers that a reader waits for a file of `server`. It is on disk when this returns.
+    pub(super) fn note_awaited(&self, server: Uuid, name: &str) {
+        let mut known = self.known.lock();
+        if known.awaited.add(server, name) {
+            known.is_unsaved = true;
+            drop(known);
+            self.save_known();
+        }
+    }
+
+    pub(super) fn servers_awaited_for(&self, name: &str) -> Vec<Uuid> {
+        self.known.lock().awaited.servers_of(name)
     }
 
     /// A failure stops nothing, since a full disk must not keep replicas out. The next call tries again.

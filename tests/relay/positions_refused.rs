@@ -1,7 +1,7 @@
 //! A source's position that the hub cannot be sure of is refused, with the way on.
 
 use binrelay_sandbox::Version::V8_4;
-use binrelay_sandbox::{Hub, Mysql, wait_for_some};
+use binrelay_sandbox::{Hub, Mysql, wait_for_some, wait_until};
 
 use crate::clients::mysqlbinlog;
 use crate::positions::{Place, create_table, end_of, gtids_at, insert, point_at};
@@ -123,6 +123,10 @@ fn a_name_that_one_server_has_used_twice_is_refused() {
     let (_, executed) = insert(&source);
     hub.wait_for(&executed);
     hub.exec("STOP REPLICA");
+    // Files of one name are told apart by the second in which they began.
+    let now = || source.value("SELECT UNIX_TIMESTAMP()");
+    let earlier = now();
+    wait_until("the second has passed", || now() != earlier);
     source.exec(&format!("RESET BINARY LOGS AND GTIDS; SET GLOBAL gtid_purged = '{executed}'"));
     let top = end_of(&source);
     insert(&source);
@@ -130,6 +134,69 @@ fn a_name_that_one_server_has_used_twice_is_refused() {
     hub.wait_for(&source.gtid_executed());
 
     assert_refused(&hub, &top, "has used that name twice");
+}
+
+#[test]
+fn a_file_that_a_replica_waited_for_is_not_taken_for_the_next_servers() {
+    let [old, new, replica] = Mysql::start_all([V8_4; 3]);
+    create_table(&old);
+    new.follow(&old);
+    replica.follow(&old);
+    let mut hub = hub_with(&old.repl_url(), "");
+    let (_, applied) = insert(&old);
+    hub.wait_for(&applied);
+    replica.wait_for(&applied);
+    hub.exec("STOP REPLICA");
+    old.exec("FLUSH BINARY LOGS");
+    let awaited = end_of(&old);
+    point_at(&replica, hub.port(), &awaited);
+    wait_until("it has asked", || {
+        replica.replica_status()["Replica_IO_State"].contains("to send event")
+            && hub.query("SHOW DOWNSTREAM STATUS").len() == 1
+    });
+
+    // The new server has the same position, after a row that the replica lacks.
+    new.wait_for(&insert(&old).1);
+    new.exec("STOP REPLICA; RESET REPLICA ALL; FLUSH BINARY LOGS");
+    assert_eq!(end_of(&new), awaited);
+    repoint(&hub, &new);
+    hub.exec("START REPLICA");
+    hub.wait_for(&insert(&new).1);
+    wait_until("the replica is refused or served", || {
+        !replica.replica_status()["Last_IO_Error"].is_empty() || replica.gtid_executed() != applied
+    });
+    assert_eq!(replica.gtid_executed(), applied);
+    assert!(refusal_of(&replica).contains("Use auto-position"));
+
+    hub.kill();
+    hub.restart();
+    assert_refused(&hub, &awaited, "have each used that name");
+}
+
+#[test]
+fn a_return_to_an_idle_source_is_not_taken_for_a_reset() {
+    let [source, standby] =
+        Mysql::start_all([Mysql::builder(V8_4), Mysql::builder(V8_4).option("--log-bin=standby")]);
+    create_table(&source);
+    standby.follow(&source);
+    standby.wait_for(&source.gtid_executed());
+    let near = hub_with(&source.repl_url(), "");
+    let far = hub_with(&near.url(), "");
+    // The next dump begins in the file before, where the last transaction is.
+    source.exec("FLUSH BINARY LOGS");
+    let top = end_of(&source);
+    for server in [&source, &standby] {
+        repoint(&near, server);
+        let (file, offset) = end_of(server);
+        let ask = format!("SELECT GTID_SET_AT_POSITION('{file}', {offset})");
+        wait_until("the far hub knows its place", || far.try_query(&ask).is_ok());
+    }
+
+    repoint(&near, &source);
+    far.wait_for(&insert(&source).1);
+    for hub in [&near, &far] {
+        assert_eq!(read_from(hub, &top), (vec![format!("{}:3", source.uuid())], String::new()));
+    }
 }
 
 #[test]

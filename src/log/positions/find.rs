@@ -79,6 +79,12 @@ impl Log {
         let newest = &extents.last().ok_or(Miss::NotYet(None))?.span;
         let is_meant = |uuid: Uuid| server.is_none_or(|server| server == uuid);
         let mut users = newest.names.users_of(name);
+        let current = newest.place.as_ref().map(|place| place.file.server);
+        for server in self.servers_awaited_for(name) {
+            if Some(server) != current && !users.contains(&server) {
+                users.push(server);
+            }
+        }
         users.retain(|&user| is_meant(user));
         if users.len() > 1 {
             return Err(Miss::Ambiguous(users));
@@ -109,6 +115,9 @@ impl Log {
             (Some(start), Some(last))
                 if is_meant(start.file.server) && names::precedes(&start.file.name, name) =>
             {
+                if server.is_none() {
+                    self.note_awaited(start.file.server, name);
+                }
                 Miss::NotYet(self.place_in(&last.segment, newest, last.end)?)
             }
             (Some(_), _) => Miss::UnknownFile,

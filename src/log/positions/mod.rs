@@ -7,6 +7,7 @@
 //! A span begins at the watermark and is on disk before anything is appended after it, so no crash
 //! can leave a transaction under the wrong one.
 
+mod awaited;
 mod file;
 mod find;
 mod names;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+pub(super) use awaited::AwaitedFiles;
 pub(crate) use file::{SourceFile, SourcePlace, opening_without_checksums, transactions};
 pub(crate) use find::{Found, Miss};
 pub(crate) use names::Names;
@@ -76,10 +78,16 @@ impl Log {
     pub(super) fn begin_span(&self, segment: &Segment, mut span: Span) -> Result<()> {
         span.at = segment.end();
         span.names = self.source_names().merged(&span.names);
-        if let Some(place) = &span.place {
+        // A dump that returns to a server may begin in one of its earlier files. That is no reset.
+        if let Some(place) = span.place.as_ref().filter(|place| !self.has_span_in(&place.file)) {
             span.names.add(&place.file);
         }
         segment.spans.push(&*self.disk, segment, span)
+    }
+
+    fn has_span_in(&self, file: &SourceFile) -> bool {
+        let mut spans = self.segments().into_iter().rev().flat_map(|segment| segment.spans.all());
+        spans.any(|span| span.place.as_ref().is_some_and(|place| place.file.is(file)))
     }
 
     /// Gives a new segment its first span, so that purging the older ones loses nothing that it needs.
