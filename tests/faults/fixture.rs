@@ -59,6 +59,31 @@ fn the_sources_positions_in_format_1_are_still_found() {
     assert_eq!(binrelay(&["inspect", "--check"], &hub.data_dir()).0, 0);
 }
 
+/// It was killed with a replica connected. User `west` named a second channel, `other`.
+#[test]
+fn an_index_in_format_2_and_the_records_of_users_and_replicas_are_still_read() {
+    let more = format!(
+        "[[channel]]\nname = 'other'\nsource = 'mysql://repl:secret@127.0.0.1:{}'\n\
+         [[user]]\nname = 'west'\npassword = 'secret'\n",
+        free_port()
+    );
+    let hub = hub_on("2-index", &(config(free_port(), "") + &more));
+    assert_eq!(hub.session_as("west", "secret").value("SELECT @@binrelay_channel"), "other");
+    let known = hub.row("SHOW KNOWN REPLICAS");
+    assert_eq!(&known["Replica_UUID"], "7391d4b6-04f3-11f2-8246-02fc00000001");
+    assert_eq!(&known["State"], "away");
+    // The end of the index's second block.
+    assert_eq!(
+        hub.value("SELECT GTID_SET_AT_POSITION('binlog.000001', 133101)"),
+        "73328807-04f3-11f2-a249-02fc00000001:1-4"
+    );
+    let replica = Mysql::start(Version::V8_4);
+    replica.replicate_from(hub.port(), "repl", "secret", "");
+    replica.wait_for(&hub.gtid_executed());
+    assert_eq!(replica.column("SELECT LENGTH(v) FROM d.t ORDER BY id"), ["132000", "1"]);
+    assert!(!hub.log().contains("rebuilding"));
+}
+
 /// Each was stopped with an XA transaction prepared. The log goes on to commit that, and to insert
 /// the rows 3 and 4. `apply` is to skip row 3, and `move` has copied 4 rows of 30.
 #[test]
