@@ -80,7 +80,7 @@ fn positions_end_where_the_channel_changes_server() {
     let newest = near.column("SHOW BINARY LOGS").pop().unwrap();
     far.wait_for(&new.gtid_executed());
     near.exec(&format!("PURGE BINARY LOGS TO '{newest}'"));
-    new.exec("FLUSH BINARY LOGS");
+    new.exec("FLUSH BINARY LOGS; FLUSH BINARY LOGS");
     let (only_new, _) = insert(&new);
     insert(&new);
     far.wait_for(&new.gtid_executed());
@@ -137,6 +137,26 @@ fn a_name_that_one_server_has_used_twice_is_refused() {
 }
 
 #[test]
+fn the_file_after_the_old_servers_last_is_not_taken_for_the_next_servers() {
+    let [old, new] = Mysql::start_all([V8_4; 2]);
+    create_table(&old);
+    new.follow(&old);
+    let hub = hub_with(&old.repl_url(), "");
+    hub.wait_for(&old.gtid_executed());
+    hub.exec("STOP REPLICA");
+    old.exec("FLUSH BINARY LOGS");
+    let unseen = end_of(&old);
+    new.wait_for(&insert(&old).1);
+    new.exec("STOP REPLICA; RESET REPLICA ALL; FLUSH BINARY LOGS");
+    assert_eq!(end_of(&new), unseen);
+    repoint(&hub, &new);
+    hub.exec("START REPLICA");
+    hub.wait_for(&insert(&new).1);
+
+    assert_refused(&hub, &unseen, "have each used that name");
+}
+
+#[test]
 fn a_file_that_a_replica_waited_for_is_not_taken_for_the_next_servers() {
     let [old, new, replica] = Mysql::start_all([V8_4; 3]);
     create_table(&old);
@@ -147,7 +167,7 @@ fn a_file_that_a_replica_waited_for_is_not_taken_for_the_next_servers() {
     hub.wait_for(&applied);
     replica.wait_for(&applied);
     hub.exec("STOP REPLICA");
-    old.exec("FLUSH BINARY LOGS");
+    old.exec("FLUSH BINARY LOGS; FLUSH BINARY LOGS");
     let awaited = end_of(&old);
     point_at(&replica, hub.port(), &awaited);
     wait_until("it has asked", || {
@@ -157,7 +177,7 @@ fn a_file_that_a_replica_waited_for_is_not_taken_for_the_next_servers() {
 
     // The new server has the same position, after a row that the replica lacks.
     new.wait_for(&insert(&old).1);
-    new.exec("STOP REPLICA; RESET REPLICA ALL; FLUSH BINARY LOGS");
+    new.exec("STOP REPLICA; RESET REPLICA ALL; FLUSH BINARY LOGS; FLUSH BINARY LOGS");
     assert_eq!(end_of(&new), awaited);
     repoint(&hub, &new);
     hub.exec("START REPLICA");

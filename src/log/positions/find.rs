@@ -79,8 +79,9 @@ impl Log {
         let newest = &extents.last().ok_or(Miss::NotYet(None))?.span;
         let is_meant = |uuid: Uuid| server.is_none_or(|server| server == uuid);
         let mut users = newest.names.users_of(name);
+        // An earlier source may have begun a file that the hub never saw, as it does at a restart.
         let current = newest.place.as_ref().map(|place| place.file.server);
-        for server in self.servers_awaited_for(name) {
+        for server in newest.names.next_users_of(name).chain(self.servers_awaited_for(name)) {
             if Some(server) != current && !users.contains(&server) {
                 users.push(server);
             }

@@ -52,6 +52,15 @@ impl Names {
         users
     }
 
+    /// The servers whose next file has this name.
+    pub(super) fn next_users_of(&self, name: &str) -> impl Iterator<Item = Uuid> {
+        let (base, number) = split(name);
+        let is_next = move |series: &&Series| {
+            series.base == base && number.checked_sub(1) == Some(series.last)
+        };
+        self.0.iter().filter(is_next).map(|series| series.server)
+    }
+
     /// How many more files the nearest server must begin to reach this name, if any can.
     pub fn files_until(&self, name: &str) -> Option<u64> {
         let (base, number) = split(name);
