@@ -2,6 +2,10 @@
 
 pub const REAL_AS_FLOAT: u64 = 1;
 pub const ANSI_QUOTES: u64 = 1 << 2;
+/// Those of 5.7 with which SHOW CREATE TABLE leaves out the columns' character sets.
+pub const BEFORE_CHARSETS: u64 = 0b11 << 16;
+/// Those with which it leaves out the table's options: ANSI, and 5.7's for other databases.
+pub const WITHOUT_TABLE_OPTIONS: u64 = 1 << 18 | 1 << 14 | 0b1_1111 << 8;
 pub const NO_BACKSLASH_ESCAPES: u64 = 1 << 20;
 pub const NO_ZERO_IN_DATE: u64 = 1 << 23;
 pub const NO_ZERO_DATE: u64 = 1 << 24;

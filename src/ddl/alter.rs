@@ -253,6 +253,13 @@ impl Parser<'_> {
 }
 
 impl Clause {
+    pub fn defined_column(&self) -> Option<&ColumnDefinition> {
+        match self {
+            Self::Add(Element::Column(column), _) | Self::Change { to: column, .. } => Some(column),
+            _ => None,
+        }
+    }
+
     /// The old name and the new one, if they differ.
     pub fn renamed_column(&self) -> Option<(&str, &str)> {
         match self {

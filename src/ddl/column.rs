@@ -77,7 +77,8 @@ impl ColumnDefinition {
             self.stamps_updates = DefaultValue::parse(tokens)? == DefaultValue::Now;
         } else if tokens.eat("AUTO_INCREMENT") {
             self.auto_increment = true;
-            self.nullable = Some(false);
+            // It overrides a NULL before it.
+            self.nullable = self.nullable.filter(|nullable| !nullable);
         } else if tokens.eat("COMMENT") {
             self.comment = tokens.string()?;
         } else if tokens.eat("SERIAL DEFAULT VALUE") {

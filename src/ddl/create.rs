@@ -43,6 +43,8 @@ pub(crate) struct Options {
     pub engine: Option<String>,
     pub charset: Option<String>,
     pub collation: Option<String>,
+    /// CHARACTER SET is given, and no COLLATE after it.
+    pub ends_in_charset: bool,
     pub auto_increment: Option<u64>,
 }
 
@@ -134,8 +136,10 @@ impl Options {
         let mut ahead = tokens.clone();
         ahead.eat("DEFAULT");
         let named = if ahead.eat_any(&CHARACTER_SET) {
+            self.ends_in_charset = true;
             Some(&mut self.charset)
         } else if ahead.eat("COLLATE") {
+            self.ends_in_charset = false;
             Some(&mut self.collation)
         } else {
             ahead.eat("ENGINE").then_some(&mut self.engine)

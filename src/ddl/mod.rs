@@ -199,8 +199,7 @@ impl Statement {
         let Ok(status) = query.status() else {
             return Self { detail: Detail::UnnamedTables, ..Self::default() };
         };
-        let dialect =
-            Dialect { sql_mode: status.sql_mode.unwrap_or(0), charset: query.charset(&status) };
+        let dialect = Dialect::logged(query, &status);
         let mut statement =
             Self::parse(query.text, dialect, &String::from_utf8_lossy(query.database), case);
         if statement.kind == Kind::Dml {

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use binrelay_protocol::event::{Query, StatusVariables};
 use binrelay_protocol::{Charset, sql_mode};
 
 /// The settings that decide how a text reads.
@@ -18,6 +19,24 @@ impl Default for Dialect {
 }
 
 impl Dialect {
+    pub fn logged(query: &Query<'_>, status: &StatusVariables<'_>) -> Self {
+        let dialect =
+            Self { sql_mode: status.sql_mode.unwrap_or(0), charset: query.charset(status) };
+        // The server writes a view's definition up to its query, and so its name, in UTF-8.
+        let starts = ["CREATE ALGORITHM=", "CREATE OR REPLACE ALGORITHM=", "ALTER ALGORITHM="];
+        let defines_view = starts.iter().any(|start| query.text.starts_with(start.as_bytes()));
+        if defines_view || query.starts_filling() { dialect.as_generated() } else { dialect }
+    }
+
+    /// That of a CREATE TABLE which the server writes for such a session.
+    #[must_use]
+    pub fn as_generated(self) -> Self {
+        Self {
+            sql_mode: self.sql_mode & !sql_mode::NO_BACKSLASH_ESCAPES,
+            charset: Charset::utf8mb4(),
+        }
+    }
+
     /// From the names that SHOW CREATE gives.
     pub fn named(modes: &str, charset: &str) -> Self {
         let bits = modes.split(',').map(|mode| match mode {
@@ -29,7 +48,18 @@ impl Dialect {
         Self { sql_mode: bits.sum(), charset: charset.unwrap_or_else(Charset::utf8mb4) }
     }
 
-    pub(super) fn has(&self, mode: u64) -> bool {
+    /// Whether `keyword` stands within a `/*! … */` of `text`.
+    pub fn has_in_code_comment(self, text: &[u8], keyword: &str) -> bool {
+        let mut tokens = Tokens::new(text, self);
+        while let Some(token) = tokens.next() {
+            if tokens.in_code_comment && token.is(keyword) {
+                return true;
+            }
+        }
+        false
+    }
+
+    pub fn has(&self, mode: u64) -> bool {
         self.sql_mode & mode != 0
     }
 

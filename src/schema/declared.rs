@@ -34,8 +34,12 @@ impl Table {
         let indexes = self.definition.parsed.indexes();
         let unique = indexes.filter(|it| matches!(it.kind, IndexKind::Primary | IndexKind::Unique));
         self.unique_keys = unique.map(|index| unique_key(&self, index)).collect();
-        let is_logged =
-            |key: &&Index| key.is_primary() || key.parts.iter().all(|part| part.prefix.is_none());
+        let is_virtual = |at: usize| {
+            let column = self.definition.parsed.columns().nth(at);
+            column.and_then(|it| it.generated.as_ref()).is_some_and(|it| !it.is_stored)
+        };
+        let is_whole = |part: &KeyPart| part.prefix.is_none() && !is_virtual(part.column);
+        let is_logged = |key: &&Index| key.is_primary() || key.parts.iter().all(is_whole);
         let logged = self.identifying_keys().find(is_logged).map(|key| key.parts.clone());
         Self { primary_key: logged.unwrap_or_default(), ..self }
     }

@@ -40,22 +40,27 @@ impl<'a> Query<'a> {
 
     /// That of the text: the client's, unless the server is known to have written the text itself.
     pub fn charset(&self, status: &StatusVariables<'_>) -> Charset {
-        // So ends the definition that is logged for CREATE TABLE … SELECT, from 8.0.21 on.
-        if self.text.ends_with(b" START TRANSACTION") && self.may_be_generated() {
-            return Charset::utf8mb4();
-        }
-        status.client_charset()
+        if self.starts_filling() { Charset::utf8mb4() } else { status.client_charset() }
+    }
+
+    /// Whether it is the definition that 8.0.21 and later log for CREATE TABLE … SELECT, before the rows.
+    pub fn starts_filling(&self) -> bool {
+        let options = self.generated_options().and_then(|it| it.split(['\'', '\n']).next());
+        options.is_some_and(|it| it.contains(" START TRANSACTION"))
     }
 
     /// Whether it is laid out as a CREATE TABLE that the server wrote in place of the client's. Such
     /// a text is in UTF-8, though the event names the client's character set.
     pub fn may_be_generated(&self) -> bool {
-        self.text.starts_with(b"CREATE TABLE ")
-            && str::from_utf8(self.text).is_ok_and(|text| {
-                text.split_once('\n').is_some_and(|(head, rest)| {
-                    head.ends_with(" (") && rest.starts_with("  ") && rest.contains("\n)")
-                })
-            })
+        self.generated_options().is_some()
+    }
+
+    /// What follows the columns and keys, in such a text.
+    fn generated_options(&self) -> Option<&'a str> {
+        let text = str::from_utf8(self.text.strip_prefix(b"CREATE TABLE ")?).ok()?;
+        let (head, rest) = text.split_once('\n')?;
+        let (_, options) = rest.split_once("\n)")?;
+        (head.ends_with(" (") && rest.starts_with("  ")).then_some(options)
     }
 }
 

@@ -1,10 +1,11 @@
 //! Which tables and databases a logged statement sets, and to what.
 
-use binrelay_protocol::Collation;
 use binrelay_protocol::event::{Header, StatusVariables};
+use binrelay_protocol::{Collation, sql_mode};
 
 use super::context::Context;
 use super::edit::Edit;
+use super::keys::GENERATED_KEY;
 use super::model::{ForeignKeySpec, Reason, Spec, is_same_name};
 use super::{DatabaseState, LoggedDdl, Schema, TableSpec, TableState, Touched};
 use crate::ddl::{Clause, Detail, IndexKind, Kind, Object, Statement, TableName, Verb};
@@ -56,9 +57,12 @@ impl Step<'_> {
             }
             (_, Object::View) => self.set(first, TableState::View),
             (Verb::Create, Object::Table) => self.create(first),
-            _ if self.may_be_temporary() => self.alter_maybe_temporary(first),
             (Verb::Rename, _) => {
                 statement.renames().into_iter().for_each(|(from, to)| self.rename(from, to));
+            }
+            // RENAME TABLE never takes a temporary table, and DDL on one commits nothing.
+            _ if self.may_use_temporary() && self.status.ddl_xid.is_none() => {
+                self.alter_maybe_temporary(first);
             }
             _ => self.alter(first),
         }
@@ -99,13 +103,17 @@ impl Step<'_> {
         }
     }
 
-    fn may_be_temporary(&self) -> bool {
+    /// From 8.0 on, the flag is also on all that follows a DROP TABLE in a stored procedure.
+    fn may_use_temporary(&self) -> bool {
         self.ddl.header.flags & Header::THREAD_SPECIFIC != 0
     }
 
     /// A CREATE … IF NOT EXISTS that finds its object there is logged too, but commits nothing.
+    /// One with a SELECT is then not logged at all.
     fn has_created(&self) -> bool {
-        !self.statement.is_conditional || self.status.ddl_xid.is_some()
+        !self.statement.is_conditional
+            || self.status.ddl_xid.is_some()
+            || self.ddl.query.starts_filling()
     }
 
     fn database(&mut self, verb: Verb, name: &str) {
@@ -117,6 +125,12 @@ impl Step<'_> {
         let state = match verb {
             _ if self.ddl.query.error_code != 0 => DatabaseState::default(),
             Verb::Drop => DatabaseState::unnamed_in(true),
+            // It was there after all.
+            Verb::Create
+                if !self.has_created() && old.exists == Some(false) && !self.context.is_5_7() =>
+            {
+                DatabaseState::default()
+            }
             Verb::Create if self.has_created() || old.exists == Some(false) => {
                 DatabaseState { exists: Some(true), collation, is_listed: true }
             }
@@ -137,39 +151,91 @@ impl Step<'_> {
     fn edit<'a>(&'a self, name: &'a TableName) -> Edit<'a> {
         let collation = self.schema.database(&name.database).collation;
         let database_collation = collation.as_deref().and_then(Collation::named);
-        Edit { context: self.context, name, database_collation }
+        let database = &self.statement.renames().pop().map_or(name, |(_, to)| to).database;
+        Edit { context: self.context, name, database, database_collation }
     }
 
     fn create(&mut self, name: &TableName) {
-        if let Some(in_utf8) = self.name_if_generated() {
-            let reason = "its DDL is in UTF-8 if the server wrote it, and otherwise is not";
-            self.set(name, unknown(reason));
-            return self.set(&in_utf8, unknown(reason));
-        }
-        if !self.has_created() && self.schema.table(name) != TableState::Absent {
+        let as_generated = self.read_as_generated();
+        let other_name = as_generated.as_ref().and_then(|it| it.changes.first()).unwrap_or(name);
+        let is_absent = |name| self.schema.table(name) == TableState::Absent;
+        if !self.has_created() && !is_absent(name) && !is_absent(other_name) {
             return;
         }
-        let outcome = match self.statement.created_table() {
-            Some(table) => self.edit(name).create(table),
-            None => self.like(),
-        };
+        let mut outcome = self.created(name, self.statement, self.context);
+        if let Some(other) = &as_generated {
+            let context = self.context.as_generated();
+            let other_outcome = self.created(name, other, &context);
+            if other_name != name
+                || without_comments(other_outcome.clone()) != without_comments(outcome)
+            {
+                let reason =
+                    "its DDL reads one way if the server wrote it, and another if a client did";
+                self.set(name, unknown(reason));
+                return self.set(other_name, unknown(reason));
+            }
+            outcome = other_outcome;
+        }
+        // Only InnoDB commits with the log entry, and only from 8.0 on.
+        if !self.has_created()
+            && !self.context.is_5_7()
+            && outcome.as_ref().is_ok_and(Spec::is_innodb)
+        {
+            return self.set(name, unknown("CREATE TABLE IF NOT EXISTS may have found it there"));
+        }
         self.set_outcome(name, outcome);
     }
 
-    /// The table's name in UTF-8, if the text may be in that or in the client's character set, and
-    /// the two read differently.
-    fn name_if_generated(&self) -> Option<TableName> {
+    fn created(
+        &self,
+        name: &TableName,
+        statement: &Statement,
+        context: &Context<'_>,
+    ) -> Result<Spec, Reason> {
+        let Some(table) = statement.created_table() else { return self.like() };
+        let mut edit = Edit { context, ..self.edit(name) };
+        if self.may_be_generated() {
+            if context.dialect.has(sql_mode::BEFORE_CHARSETS) {
+                return Err("its DDL may have been logged without character sets".into());
+            }
+            // The server leaves out the table's collation in some modes, and for LIKE of a temporary table.
+            let may_be_like = self.may_use_temporary() && !self.ddl.query.starts_filling();
+            if may_be_like || context.dialect.has(sql_mode::WITHOUT_TABLE_OPTIONS) {
+                edit.database_collation = None;
+            }
+        }
+        edit.create(table)
+    }
+
+    /// Whether the server may have logged a CREATE TABLE of its own in place of the client's: for a
+    /// SELECT, which has no xid, for LIKE of a temporary table, or for a generated key.
+    fn may_be_generated(&self) -> bool {
+        let first = self.statement.created_table().and_then(|table| table.columns().next());
+        self.ddl.query.may_be_generated()
+            && (self.status.ddl_xid.is_none()
+                || self.may_use_temporary()
+                || first.is_some_and(|column| column.name == GENERATED_KEY))
+    }
+
+    /// The statement's other reading, if the server may have written it, and that could matter.
+    fn read_as_generated(&self) -> Option<Statement> {
         let (query, dialect) = (&self.ddl.query, self.context.dialect);
-        if dialect.charset.is_utf8() || query.text.is_ascii() || !query.may_be_generated() {
+        let may_differ = !dialect.charset.is_utf8() && !query.text.is_ascii()
+            || dialect.has(sql_mode::NO_BACKSLASH_ESCAPES) && query.text.contains(&b'\\');
+        if !may_differ || !self.may_be_generated() {
             return None;
         }
-        let dialect = crate::ddl::Dialect { sql_mode: dialect.sql_mode, ..Default::default() };
         let database = String::from_utf8_lossy(query.database);
-        Statement::parse(query.text, dialect, &database, self.ddl.name_case).changes.pop()
+        Some(Statement::parse(
+            query.text,
+            self.context.as_generated().dialect,
+            &database,
+            self.ddl.name_case,
+        ))
     }
 
     fn like(&self) -> Result<Spec, Reason> {
-        if self.may_be_temporary() {
+        if self.may_use_temporary() {
             return Err("it may have been created like a temporary table".into());
         }
         let original = self.statement.reads.first().ok_or(NOT_THERE)?;
@@ -192,9 +258,7 @@ impl Step<'_> {
     }
 
     fn alter_maybe_temporary(&mut self, name: &TableName) {
-        let is_only_temporary =
-            self.statement.renames().len() <= 1 && self.schema.table(name) == TableState::Absent;
-        if !is_only_temporary && !self.is_physical() {
+        if self.schema.table(name) != TableState::Absent && !self.is_physical() {
             self.doubt_all(MAYBE_TEMPORARY);
         }
     }
@@ -211,7 +275,15 @@ impl Step<'_> {
             TableState::Known(spec) => {
                 let old = spec.unpack();
                 let outcome = self.edit(name).alter(&old, clauses);
-                if !self.is_physical() || outcome.as_ref() != Ok(&old) {
+                let is_orphan = |key: &ForeignKeySpec| {
+                    self.schema.table(&key.parent(name)) == TableState::Absent
+                };
+                if self.context.is_5_7()
+                    && self.context.foreign_key_checks
+                    && old.foreign_keys.iter().any(is_orphan)
+                {
+                    self.set(name, unknown("5.7 may have lost its foreign key to a missing table"));
+                } else if !self.is_physical() || outcome.as_ref() != Ok(&old) {
                     self.set_outcome(name, outcome);
                 }
             }
@@ -222,7 +294,7 @@ impl Step<'_> {
         }
         if clauses.iter().any(|clause| matches!(clause, Clause::Unknown(_))) {
             self.doubt_children(name);
-        } else if may_rename_columns(clauses) {
+        } else if may_rename_columns(clauses) && self.is_followed(name) {
             self.follow(name, |key, _| {
                 for column in &mut key.parent_columns {
                     let mut renames = clauses.iter().filter_map(Clause::renamed_column);
@@ -250,11 +322,19 @@ impl Step<'_> {
             TableState::Absent => unknown(NOT_THERE),
             state => state,
         };
-        let is_view = state == TableState::View;
+        let is_followed = self.is_followed(from);
         self.set(from, TableState::Absent);
         self.set(to, state);
-        if !is_view {
+        if is_followed {
             self.follow(from, |key, child| key.set_parent(to.clone(), child));
+        }
+    }
+
+    /// Whether foreign keys follow this table's renames. With the checks off, they can name anything.
+    fn is_followed(&self, parent: &TableName) -> bool {
+        match self.schema.table(parent) {
+            TableState::Known(spec) => spec.unpack().has_foreign_key_support(),
+            state => state != TableState::View,
         }
     }
 
@@ -289,6 +369,12 @@ impl Step<'_> {
         }
         Ok(spec)
     }
+}
+
+fn without_comments(outcome: Result<Spec, Reason>) -> Result<Spec, Reason> {
+    let mut spec = outcome?;
+    spec.columns.iter_mut().for_each(|column| column.comment.clear());
+    Ok(spec)
 }
 
 fn may_rename_columns(clauses: &[Clause]) -> bool {

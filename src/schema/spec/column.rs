@@ -4,7 +4,7 @@ use binrelay_protocol::{Charset, Collation};
 
 use super::context::{Context, charset_named, collation_named};
 use super::model::{ColumnDefault, ColumnSpec, Member, Reason};
-use crate::ddl::{ColumnDefinition, DataType, DefaultValue, Literal};
+use crate::ddl::{ColumnDefinition, DataType, DefaultValue, IndexKind, Literal};
 
 /// Each with its binary twin and the most bytes that it holds.
 const TEXTS: [(&str, &str, u64); 4] = [
@@ -34,7 +34,9 @@ impl ColumnSpec {
             arguments: arguments(data_type),
             unsigned: data_type.unsigned && data_type.name != "year",
             zerofill: data_type.zerofill && data_type.name != "year",
-            not_null: definition.nullable == Some(false),
+            not_null: definition.nullable == Some(false)
+                || definition.keys.contains(&IndexKind::Primary)
+                || definition.auto_increment && definition.nullable.is_none() && !context.is_shown,
             on_update_now: definition.stamps_updates,
             auto_increment: definition.auto_increment,
             generated: generated
@@ -50,13 +52,20 @@ impl ColumnSpec {
         if column.has_collation() {
             let own = collation(definition, inherited, context)?;
             column.collation = converted.filter(|_| !is_binary(own)).or(own);
+            if data_type.binary_collation {
+                column.collation =
+                    column.collation.and_then(|it| Collation::binary_of(it.charset()));
+            }
+        }
+        if context.is_5_7() && column.capacity().is_some() {
+            column.arguments.retain(|&length| length > 0);
         }
         column.fit_type()?;
         column.read_members(data_type, context)?;
         column.set_default(definition.default.as_ref(), context)?;
         if column.type_name == "timestamp" && definition.nullable.is_none() && generated.is_none() {
             let unlogged = "the log does not give explicit_defaults_for_timestamp for its DDL";
-            column.not_null = !context.explicit_timestamps.ok_or(unlogged)?;
+            column.not_null |= !context.explicit_timestamps.ok_or(unlogged)?;
         }
         Ok(column)
     }
@@ -101,7 +110,10 @@ impl ColumnSpec {
         // The server keeps the bytes of members, and reads them in the new character set.
         let keeps_meaning = |member: &Member| {
             from.is_subset_of(to.charset())
-                || member.bytes().is_ascii() && from.extends_ascii() && to.charset().extends_ascii()
+                || !self.doubtful_members
+                    && member.bytes().is_ascii()
+                    && from.extends_ascii()
+                    && to.charset().extends_ascii()
         };
         if !self.members.iter().all(keeps_meaning) {
             return Err(format!("CONVERT TO may have changed the members of {}", self.name));
@@ -146,7 +158,7 @@ impl ColumnSpec {
         let is_sized = match self.type_name {
             // An error in strict mode.
             "varchar" | "varbinary" => bytes > MAX_VARCHAR_BYTES,
-            _ => bytes > 0 && self.capacity().is_some(),
+            _ => !self.arguments.is_empty() && self.capacity().is_some(),
         };
         if !is_sized {
             return self.type_name;
@@ -159,12 +171,23 @@ impl ColumnSpec {
     fn read_members(&mut self, data_type: &DataType, context: &Context<'_>) -> Result<(), Reason> {
         for (at, bytes) in data_type.members.iter().enumerate() {
             let is_coded = data_type.coded_members.binary_search(&at).is_ok();
-            let member = self.member(bytes, is_coded, context).ok_or_else(|| {
-                format!("a member of {} may have changed in its character set", self.name)
-            })?;
+            let member = match self.member(bytes, is_coded, context) {
+                Some(member) => member,
+                // The server holds bytes that are no text in the column's character set.
+                None if context.is_shown => {
+                    self.doubtful_members = true;
+                    Member::Text(String::from_utf8_lossy(bytes).into())
+                }
+                None => {
+                    return Err(format!(
+                        "a member of {} may have changed in its character set",
+                        self.name
+                    ));
+                }
+            };
             self.members.push(member);
         }
-        self.doubtful_members = context.is_shown
+        self.doubtful_members |= context.is_shown
             && self.charset().is_some_and(Charset::is_wide)
             && data_type.members.iter().any(|member| member.contains(&b'?'));
         Ok(())
@@ -195,6 +218,7 @@ impl ColumnSpec {
         context: &Context<'_>,
     ) -> Result<(), Reason> {
         self.default = match default {
+            _ if self.auto_increment || self.generated.is_some() => None,
             None | Some(DefaultValue::Null) => None,
             Some(DefaultValue::Now) => Some(ColumnDefault::Now),
             Some(DefaultValue::Expression(it)) => {
@@ -229,7 +253,15 @@ impl ColumnSpec {
                 Ok(bits) if self.type_name == "bit" => coded(&bits.to_be_bytes()),
                 _ => ColumnDefault::Literal(number),
             },
-            Literal::Coded(bytes) => coded(&bytes),
+            // As text, it keeps its meaning when the column is converted.
+            Literal::Coded(bytes) => {
+                let text = self.charset().and_then(|charset| {
+                    let padding =
+                        bytes.len().next_multiple_of(charset.min_bytes() as usize) - bytes.len();
+                    charset.decode(&[&vec![0; padding], &bytes[..]].concat()).map(String::from)
+                });
+                text.map_or_else(|| coded(&bytes), ColumnDefault::Text)
+            }
             Literal::String(bytes, introducer) => {
                 let written = introducer.or(context.connection.map(|_| context.dialect.charset));
                 // Bytes are not converted, on their way from a binary string or into one.
@@ -253,16 +285,11 @@ fn collation(
     inherited: Option<Collation>,
     context: &Context<'_>,
 ) -> Result<Option<Collation>, Reason> {
-    let data_type = &definition.data_type;
-    let chosen = match (&definition.collation, &data_type.charset) {
+    Ok(match (&definition.collation, &definition.data_type.charset) {
         (Some(name), _) => Some(collation_named(name)?),
         (None, Some(name)) => Some(context.default_of(charset_named(name)?)?),
         (None, None) => inherited,
-    };
-    if data_type.binary_collation {
-        return Ok(chosen.and_then(|it| Collation::binary_of(it.charset())));
-    }
-    Ok(chosen)
+    })
 }
 
 /// With the defaults filled in, and without the display widths that 8.0 dropped.

@@ -44,16 +44,16 @@ impl<'a> Context<'a> {
     }
 
     pub fn logged(ddl: &LoggedDdl<'a>, status: &StatusVariables<'_>) -> Self {
-        let charset = ddl.query.charset(status);
+        let dialect = Dialect::logged(&ddl.query, status);
         let connection = match status.charsets {
-            Some(_) if charset != status.client_charset() => Some(charset),
+            _ if ddl.query.starts_filling() => Some(dialect.charset),
             Some([Charset::BINARY_COLLATION, ..] | [_, Charset::BINARY_COLLATION, _]) => None,
             Some([_, connection, _]) => Charset::of_collation(connection),
-            None => Some(charset),
+            None => Some(dialect.charset),
         };
         Self {
             text: ddl.query.text,
-            dialect: Dialect { sql_mode: status.sql_mode.unwrap_or(0), charset },
+            dialect,
             connection,
             server: ddl.server,
             name_case: ddl.name_case,
@@ -62,6 +62,12 @@ impl<'a> Context<'a> {
             foreign_key_checks: status.foreign_key_checks(),
             utf8mb4_default: status.default_collation_for_utf8mb4,
         }
+    }
+
+    /// For a text that the server wrote.
+    pub fn as_generated(&self) -> Self {
+        let dialect = self.dialect.as_generated();
+        Self { dialect, connection: Some(dialect.charset), ..*self }
     }
 
     pub fn is_5_7(&self) -> bool {
@@ -74,7 +80,9 @@ impl<'a> Context<'a> {
         options: &Options,
         inherited: Option<Collation>,
     ) -> Result<Option<Collation>, Reason> {
-        match (options.charset.as_deref(), options.collation.as_deref()) {
+        // In 5.7, CHARACTER SET undoes a COLLATE before it.
+        let is_undone = options.ends_in_charset && self.is_5_7();
+        match (options.charset.as_deref(), options.collation.as_deref().filter(|_| !is_undone)) {
             (_, Some(name)) if name != "default" => collation_named(name).map(Some),
             (Some(name), _) if name != "default" => self.default_of(charset_named(name)?).map(Some),
             _ => Ok(inherited),

@@ -6,7 +6,7 @@
 use binrelay_protocol::Collation;
 
 use super::context::Context;
-use super::keys::lacks;
+use super::keys::{GENERATED_KEY, lacks};
 use super::model::{
     ColumnDefault, ColumnSpec, ForeignKeySpec, Key, Origin, Reason, Spec, is_same_name,
 };
@@ -20,6 +20,8 @@ use crate::ddl::{
 pub(super) struct Edit<'a> {
     pub context: &'a Context<'a>,
     pub name: &'a TableName,
+    /// The one that the table is in afterwards.
+    pub database: &'a str,
     pub database_collation: Option<Collation>,
 }
 
@@ -69,7 +71,13 @@ impl Edit<'_> {
             }
             self.add_keys(&mut spec, element)?;
         }
-        self.settle(spec, 0)
+        // InnoDB reads them from the text by itself, and passes over every comment.
+        if self.context.is_5_7()
+            && self.context.dialect.has_in_code_comment(self.context.text, "FOREIGN")
+        {
+            return Err("5.7 may have ignored a foreign key in a version comment".into());
+        }
+        self.settle(spec, table.columns(), 0)
     }
 
     pub fn alter(&self, old: &Spec, clauses: &[Clause]) -> Result<Spec, Reason> {
@@ -77,7 +85,11 @@ impl Edit<'_> {
             Spec { collation: old.collation, engine: old.engine.clone(), ..Spec::default() };
         let converted = self.set_options(&mut spec, clauses)?;
         let mut waiting = Waiting(clauses.iter().collect());
-        let columns = self.columns(old, &mut waiting, spec.collation, converted)?;
+        let mut columns = self.columns(old, &mut waiting, spec.collation, converted)?;
+        if self.context.server.has(Feature::GeneratedInvisibleKeys) && old.has_generated_key() {
+            // It stays in front of a column that is put FIRST.
+            columns.sort_by_key(|it| it.old.is_none_or(|old| old.name != GENERATED_KEY));
+        }
         keep_keys(&mut spec, old, &columns, &mut waiting)?;
         spec.columns = columns.into_iter().map(|placed| placed.column).collect();
         for clause in clauses {
@@ -87,15 +99,21 @@ impl Edit<'_> {
                 _ => {}
             }
         }
-        // With the checks off, 5.7 adds a foreign key in place, and then names it after its index.
-        let has_index_name = |clause: &Clause| matches!(clause, Clause::Add(Element::ForeignKey(key), _) if key.name.is_none() && key.index_name.is_some());
-        if self.context.is_5_7()
-            && !self.context.foreign_key_checks
-            && clauses.iter().any(has_index_name)
+        let last_number = old.last_foreign_key_number(&self.name.table);
+        let mut spec =
+            self.settle(spec, clauses.iter().filter_map(Clause::defined_column), last_number)?;
+        // The setting is logged only with a new TIMESTAMP. One that was left bare before shows it to be on.
+        if self.context.explicit_timestamps.is_none()
+            && bare_timestamp(&spec).is_some()
+            && bare_timestamp(old).is_none()
         {
-            return Err("the name of its new foreign key depends on how 5.7 ran the ALTER".into());
+            return Err(
+                "a default depends on explicit_defaults_for_timestamp, which was not logged".into(),
+            );
         }
-        let mut spec = self.settle(spec, old.last_foreign_key_number(&self.name.table))?;
+        if self.context.is_5_7() && self.depends_on_algorithm(old, &spec, clauses) {
+            return Err("its foreign keys depend on how 5.7 ran an ALTER".into());
+        }
         for clause in waiting.0 {
             match clause {
                 Clause::SetIndexVisible { index, visible } => {
@@ -111,13 +129,34 @@ impl Edit<'_> {
                 Clause::DropIndex(name) | Clause::RenameIndex { from: name, .. } => {
                     return Err(lacks("index", name));
                 }
-                Clause::DropForeignKey(name) if old.is_innodb() => {
+                Clause::DropForeignKey(name)
+                    if old.is_innodb()
+                        && !old.foreign_keys.iter().any(|key| is_same_name(&key.name, name)) =>
+                {
                     return Err(lacks("foreign key", name));
                 }
                 _ => {}
             }
         }
         Ok(spec)
+    }
+
+    /// When 5.7 copies a table, InnoDB reads the foreign keys from the statement's text by itself.
+    fn depends_on_algorithm(&self, old: &Spec, spec: &Spec, clauses: &[Clause]) -> bool {
+        let is_file_name =
+            self.name.table.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        let depends = |clause: &Clause| match clause {
+            // In place, which takes the checks off, the key is named after its index. A copy overlooks the
+            // numbers that are taken if the table's name differs from its file's.
+            Clause::Add(Element::ForeignKey(key), _) => {
+                !self.context.foreign_key_checks && key.index_name.is_some()
+                    || key.name.is_none() && !is_file_name && !old.foreign_keys.is_empty()
+            }
+            Clause::RenameTable(_) => clauses.len() > 1 && !spec.foreign_keys.is_empty(),
+            _ => false,
+        };
+        clauses.iter().any(depends)
+            || self.context.dialect.has_in_code_comment(self.context.text, "FOREIGN")
     }
 
     /// Returns the collation of CONVERT TO.
@@ -131,11 +170,17 @@ impl Edit<'_> {
             match clause {
                 Clause::Unknown(span) => return Err(self.context.not_understood(span)),
                 Clause::Convert(options) => {
-                    let collation = self.context.collation(options, self.database_collation)?;
-                    converted =
-                        Some(collation.ok_or("it was converted to a default that is not known")?);
+                    // DEFAULT is here that of the database in use, as it was at the time of USE.
+                    let collation = self.context.collation(options, None)?;
+                    converted = Some(
+                        collation
+                            .ok_or("it was converted to the session's default character set")?,
+                    );
                 }
                 Clause::Options(options) => {
+                    if options.charset.is_some() || options.collation.is_some() {
+                        all.ends_in_charset = options.ends_in_charset;
+                    }
                     all.charset = options.charset.clone().or(all.charset);
                     all.collation = options.collation.clone().or(all.collation);
                     spec.engine = engine(options).or(spec.engine.take());
@@ -170,7 +215,12 @@ impl Edit<'_> {
                 waiting.take(&was.name, changed_column)
             {
                 changed.push((clause, was));
-                declared(to)?
+                let column = declared(to)?;
+                // The server then sizes it by the old type, and not by the new.
+                if converted.is_some() && column.capacity().is_some() && !self.context.is_5_7() {
+                    return Err(format!("one ALTER both redefined and converted {}", column.name));
+                }
+                column
             } else {
                 let mut column = was.clone();
                 converted.map(|to| column.convert(to)).transpose()?;
@@ -249,13 +299,23 @@ impl Edit<'_> {
     }
 
     fn add_foreign_key(&self, spec: &mut Spec, key: &ForeignKey) {
-        spec.foreign_keys.push(ForeignKeySpec::declared(key, self.name, self.context));
+        spec.foreign_keys.push(ForeignKeySpec::declared(
+            key,
+            self.name,
+            self.database,
+            self.context,
+        ));
         if !self.context.is_shown {
             spec.keys.push(Key::behind(key));
         }
     }
 
-    fn settle(&self, mut spec: Spec, last_foreign_key_number: u64) -> Result<Spec, Reason> {
+    fn settle<'a>(
+        &self,
+        mut spec: Spec,
+        defined: impl Iterator<Item = &'a ColumnDefinition>,
+        last_foreign_key_number: u64,
+    ) -> Result<Spec, Reason> {
         if spec.columns.is_empty() {
             return Err("its DDL leaves it no columns".into());
         }
@@ -268,7 +328,7 @@ impl Edit<'_> {
             }
         }
         if self.context.explicit_timestamps == Some(false) {
-            add_timestamp_defaults(&mut spec);
+            add_timestamp_defaults(&mut spec, defined);
         }
         spec.settle_keys(self.context)?;
         spec.settle_foreign_keys(&self.name.table, last_foreign_key_number)?;
@@ -303,6 +363,14 @@ fn keep_keys(
                     || format!("the indexed column {} was dropped and added again", column.name);
                 part.prefix = Some(length.ok_or_else(unsure)?);
             }
+            // The new type may have no use for the prefix.
+            if was.is_some_and(|was| {
+                was.type_name != column.type_name || was.arguments != column.arguments
+            }) {
+                part.prefix = part
+                    .prefix
+                    .filter(|&prefix| column.length().or(column.capacity()) >= Some(prefix));
+            }
             part.column.clone_from(&column.name);
         }
         if let Some(Clause::RenameIndex { to, .. }) = waiting.take(&key.name, renamed_index) {
@@ -328,17 +396,31 @@ fn keep_keys(
     Ok(())
 }
 
+/// Its first TIMESTAMP, if that becomes automatic without `explicit_defaults_for_timestamp`.
+pub(super) fn bare_timestamp(spec: &Spec) -> Option<usize> {
+    let at = spec.columns.iter().position(|column| column.type_name == "timestamp")?;
+    Some(at).filter(|_| lacks_default(&spec.columns[at]) && !spec.columns[at].on_update_now)
+}
+
+fn lacks_default(column: &ColumnSpec) -> bool {
+    column.not_null && column.default.is_none() && column.generated.is_none()
+}
+
 /// What a TIMESTAMP NOT NULL gets without `explicit_defaults_for_timestamp`.
-fn add_timestamp_defaults(spec: &mut Spec) {
-    let timestamps = spec.columns.iter_mut().filter(|column| column.type_name == "timestamp");
-    for (at, column) in timestamps.enumerate() {
-        if !column.not_null || column.default.is_some() || column.generated.is_some() {
-            continue;
-        }
-        if at == 0 && !column.on_update_now {
-            column.default = Some(ColumnDefault::Now);
-            column.on_update_now = true;
-        } else {
+fn add_timestamp_defaults<'a>(
+    spec: &mut Spec,
+    defined: impl Iterator<Item = &'a ColumnDefinition>,
+) {
+    if let Some(at) = bare_timestamp(spec) {
+        spec.columns[at].default = Some(ColumnDefault::Now);
+        spec.columns[at].on_update_now = true;
+    }
+    for new in defined
+        .filter(|it| it.data_type.name == "timestamp" && !it.keys.contains(&IndexKind::Primary))
+    {
+        if let Some(column) =
+            spec.columns.iter_mut().find(|it| it.name == new.name && lacks_default(it))
+        {
             column.default = Some(ColumnDefault::Text("0000-00-00 00:00:00".into()));
         }
     }

@@ -10,8 +10,13 @@ const INFIX: &str = "_ibfk_";
 
 impl ForeignKeySpec {
     /// Its name is empty if the server makes one up.
-    pub fn declared(key: &ForeignKey, child: &TableName, context: &Context<'_>) -> Self {
-        let database = key.parent_database.as_ref().unwrap_or(&child.database);
+    pub fn declared(
+        key: &ForeignKey,
+        child: &TableName,
+        default_database: &str,
+        context: &Context<'_>,
+    ) -> Self {
+        let database = key.parent_database.as_deref().unwrap_or(default_database);
         let mut spec = Self {
             name: key.name.clone().unwrap_or_default(),
             columns: key.columns.clone(),
@@ -37,6 +42,10 @@ impl Key {
 }
 
 impl Spec {
+    pub fn has_foreign_key_support(&self) -> bool {
+        self.is_innodb() || self.engine.as_deref() == Some("ndbcluster")
+    }
+
     /// The highest number in a name such as the server makes up.
     pub fn last_foreign_key_number(&self, table: &str) -> u64 {
         let number = |key: &ForeignKeySpec| {
@@ -49,7 +58,7 @@ impl Spec {
     pub fn settle_foreign_keys(&mut self, table: &str, mut last_number: u64) -> Result<(), Reason> {
         let mut keys = std::mem::take(&mut self.foreign_keys);
         // Other engines make the index, and forget the key.
-        if !self.is_innodb() && self.engine.as_deref() != Some("ndbcluster") {
+        if !self.has_foreign_key_support() {
             return Ok(());
         }
         for key in &mut keys {

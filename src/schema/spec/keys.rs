@@ -5,8 +5,13 @@ use super::model::{ColumnSpec, Key, Origin, Part, Reason, Spec, is_same_name};
 use crate::ddl::{IndexDefinition, IndexKind, IndexPart};
 
 pub(super) const PRIMARY: &str = "PRIMARY";
-/// How much of a column's name goes into a key's name that also has a number.
+/// The column of `sql_generate_invisible_primary_key`.
+pub(super) const GENERATED_KEY: &str = "my_row_id";
+
+/// How much of a column's name goes before the number in a key's name. 9.6 takes more.
 const NAME_STEM_BYTES: usize = 30;
+/// The prefix that 5.7 gives a POINT in an index that is not spatial.
+const POINT_BYTES: u64 = 25;
 
 impl Key {
     pub fn declared(index: &IndexDefinition, context: &Context<'_>) -> Result<Self, Reason> {
@@ -44,6 +49,10 @@ impl Key {
         }
     }
 
+    pub fn is_functional(&self) -> bool {
+        self.parts.iter().any(|part| part.expression.is_some())
+    }
+
     fn starts(&self, other: &Self) -> bool {
         let is_same = |(ours, theirs): (&Part, &Part)| {
             is_same_name(&ours.column, &theirs.column) && ours.prefix == theirs.prefix
@@ -53,28 +62,44 @@ impl Key {
 }
 
 impl Spec {
+    /// The server too tells one only by its looks.
+    pub fn has_generated_key(&self) -> bool {
+        let (Some(column), Some(key)) = (self.columns.first(), self.keys.first()) else {
+            return false;
+        };
+        column.name == GENERATED_KEY
+            && column.type_name == "bigint"
+            && column.unsigned
+            && column.auto_increment
+            && column.invisible
+            && key.kind == IndexKind::Primary
+            && matches!(&key.parts[..], [part] if part.column == GENERATED_KEY)
+    }
+
     /// Takes the keys that a statement leaves, followed by those that it adds.
     pub fn settle_keys(&mut self, context: &Context<'_>) -> Result<(), Reason> {
         self.drop_needless_keys(context)?;
-        for at in 0..self.keys.len() {
-            let mut key = std::mem::take(&mut self.keys[at]);
+        let mut ranks = Vec::new();
+        for mut key in std::mem::take(&mut self.keys) {
             self.settle_parts(&mut key, context)?;
             if key.name.is_empty() {
-                key.name = made_up_name(&key, &self.keys[..at]);
+                key.name = made_up_name(&key, &self.keys, context)?;
             }
-            self.keys[at] = key;
-        }
-        let primary = self.keys.iter().filter(|key| key.kind == IndexKind::Primary);
-        for part in primary.flat_map(|key| &key.parts) {
-            let columns = self.columns.iter_mut().filter(|column| column.name == part.column);
-            columns.for_each(|column| column.not_null = true);
+            if key.kind == IndexKind::Primary {
+                let is_part =
+                    |column: &&mut ColumnSpec| key.parts.iter().any(|it| it.column == column.name);
+                self.columns.iter_mut().filter(is_part).for_each(|column| column.not_null = true);
+            }
+            // A key before the primary one is ranked while its columns still allow NULL.
+            ranks.push(self.rank(&key));
+            self.keys.push(key);
         }
         if context.is_shown {
             self.doubt_origins();
         } else {
-            let mut keys = std::mem::take(&mut self.keys);
-            keys.sort_by_cached_key(|key| self.rank(key));
-            self.keys = keys;
+            let mut ranked: Vec<_> = ranks.into_iter().zip(self.keys.drain(..)).collect();
+            ranked.sort_by_key(|(rank, _)| *rank);
+            self.keys = ranked.into_iter().map(|(_, key)| key).collect();
         }
         Ok(())
     }
@@ -136,7 +161,11 @@ impl Spec {
             if context.is_shown {
                 continue;
             }
-            if column.is_spatial() && key.kind == IndexKind::Plain && part.prefix.is_none() {
+            if column.is_spatial() && key.kind != IndexKind::Spatial && context.is_5_7() {
+                part.prefix = part.prefix.or(Some(POINT_BYTES));
+                continue;
+            }
+            if column.is_spatial() {
                 key.kind = IndexKind::Spatial;
             }
             if key.kind == IndexKind::Plain {
@@ -161,16 +190,18 @@ impl Spec {
     }
 
     /// The server sorts by this, and keeps the order of equals.
-    fn rank(&self, key: &Key) -> [bool; 4] {
-        if !key.is_unique() {
-            return [true, key.kind == IndexKind::Fulltext, false, false];
-        }
-        let is_nullable = |part: &Part| self.column(&part.column).is_none_or(|it| !it.not_null);
+    fn rank(&self, key: &Key) -> [bool; 6] {
+        // An expression is a virtual column, which is taken to allow NULL.
+        let has = |test: fn(&ColumnSpec) -> bool| {
+            key.parts.iter().any(|part| self.column(&part.column).is_none_or(test))
+        };
         [
-            false,
-            key.parts.iter().any(is_nullable),
+            !key.is_unique(),
+            key.is_unique() && has(|column| !column.not_null),
             key.kind != IndexKind::Primary,
-            key.parts.iter().any(|part| part.prefix.is_some()),
+            key.is_unique() && key.parts.iter().any(|part| part.prefix.is_some()),
+            key.kind == IndexKind::Fulltext,
+            has(|column| column.generated.is_some() && !column.stored),
         ]
     }
 }
@@ -181,15 +212,21 @@ impl ColumnSpec {
     }
 }
 
-fn made_up_name(key: &Key, earlier: &[Key]) -> String {
-    let first = key.parts.first().filter(|part| part.expression.is_none());
+fn made_up_name(key: &Key, earlier: &[Key], context: &Context<'_>) -> Result<String, Reason> {
+    let first = key.parts.first().filter(|_| !key.is_functional());
     let whole = first.map_or("functional_index", |part| &part.column);
-    let is_free = |name: &String| {
+    let is_free = |name: &str| {
         !is_same_name(name, PRIMARY) && !earlier.iter().any(|key| is_same_name(&key.name, name))
     };
+    if is_free(whole) {
+        return Ok(whole.into());
+    }
+    if whole.len() > NAME_STEM_BYTES && !context.is_5_7() {
+        return Err(format!("the name of a second index on {whole} differs between releases"));
+    }
     let stem = &whole[..whole.floor_char_boundary(NAME_STEM_BYTES)];
-    let numbered = (2..).map(|number| format!("{stem}_{number}"));
-    std::iter::once(whole.to_owned()).chain(numbered).find(is_free).unwrap_or_default()
+    let mut numbered = (2..).map(|number| format!("{stem}_{number}"));
+    Ok(numbered.find(|name| is_free(name)).unwrap_or_default())
 }
 
 /// For DDL that the source ran, though it does not fit the definition.

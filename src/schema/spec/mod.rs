@@ -10,6 +10,8 @@ mod foreign;
 mod keys;
 mod model;
 mod show;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -42,7 +44,8 @@ impl TableSpec {
         else {
             return Err(context.not_understood(&(0..text.len())));
         };
-        let spec = Edit { context, name, database_collation: None }.create(table)?;
+        let spec = Edit { context, name, database: &name.database, database_collation: None }
+            .create(table)?;
         Ok(Self::pack(&spec))
     }
 

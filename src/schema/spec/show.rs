@@ -117,7 +117,13 @@ impl ColumnSpec {
     }
 
     fn sql(&self) -> String {
-        let mut sql = format!("{} {}", quote::name(&self.name), self.column_type());
+        // Every version takes the long name.
+        let sql_type = if self.type_name == "geomcollection" {
+            "geometrycollection".into()
+        } else {
+            self.column_type()
+        };
+        let mut sql = format!("{} {sql_type}", quote::name(&self.name));
         match self.collation {
             Some(it) if it.charset().is_binary() => sql += " CHARACTER SET binary",
             Some(it) => sql += &format!(" CHARACTER SET {} COLLATE {it}", it.charset()),
