@@ -3,10 +3,10 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 
-use binrelay_sandbox::{Hub, Mysql, Process, Version, debezium, run, tool, wait_until};
+use binrelay_sandbox::{Hub, Mysql, PASSWORD, Process, Version, debezium, run, tool, wait_until};
 use serde_json::{Value, json};
 
-use crate::{GRANT, assert_contains, hub_with_least_rights};
+use crate::{GRANT, assert_contains, hub_with_least_rights, refusal};
 
 const OLDER_THAN_THE_LOG: &str = "CREATE DATABASE shop CHARACTER SET latin1;
     CREATE TABLE shop.ledger (id INT PRIMARY KEY, debit INT, credit INT)";
@@ -94,6 +94,7 @@ fn python_mysql_replication_gets_the_names_that_its_rows_had_or_none() {
         if source.version() == Version::V8_4 {
             it_is_stopped_again_if_it_keeps_its_cache(&hub, &start);
             it_gets_no_names_once_it_has_rows_from_both_sides_of_a_change(&hub, &start);
+            its_user_gets_no_definition_that_its_dump_has_not_reached(&source, &hub);
         }
     }
 }
@@ -131,4 +132,28 @@ fn it_gets_no_names_once_it_has_rows_from_both_sides_of_a_change(hub: &Hub, star
     );
     let logged = late.wait_with_output().unwrap().stderr;
     assert_contains(&String::from_utf8_lossy(&logged), "from before and after its columns changed");
+}
+
+/// This guards the clients that the hub cannot recognise, such as those that send `SHOW COLUMNS`.
+fn its_user_gets_no_definition_that_its_dump_has_not_reached(source: &Mysql, hub: &Hub) {
+    let start = source.gtid_executed();
+    // More than the sockets hold, so the dump stays before the ALTER.
+    source.exec(
+        "CREATE TABLE shop.padding (bytes LONGBLOB);
+         INSERT INTO shop.padding VALUES (REPEAT('x', 48 << 20));
+         ALTER TABLE shop.ledger ADD memo TEXT",
+    );
+    hub.wait_for(&source.gtid_executed());
+    let mut command = python(hub, &start, 1, "late");
+    let mut stalled =
+        command.stdin(Stdio::piped()).stderr(Stdio::null()).stdout(Stdio::piped()).spawn().unwrap();
+    BufReader::new(stalled.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+
+    let (mut same_user, show) = (hub.session_as("repl", PASSWORD), "SHOW COLUMNS FROM shop.ledger");
+    assert_eq!(refusal(&mut same_user, show).code, 1412);
+    assert_eq!(hub.query(show).len(), 4);
+    same_user.exec("START TRANSACTION WITH CONSISTENT SNAPSHOT");
+    assert_eq!(same_user.query(show).len(), 4);
+    stalled.kill().unwrap();
+    stalled.wait().unwrap();
 }

@@ -138,8 +138,10 @@ impl Query<'_> {
     /// The table that python-mysql-replication asks about, as it was for the rows that it has been sent.
     fn for_name_cache(&self) -> Result<Option<(TableName, TableState)>> {
         let Catalog { session, history, is_chosen, .. } = &self.catalog;
-        let is_control_connection =
-            session.client.database.as_deref() == Some("information_schema");
+        // The library logs in to this database, and first of all reads binlog_row_metadata.
+        let is_control_connection = session.client.database.as_deref()
+            == Some("information_schema")
+            && session.has_asked_source.get();
         let Some(cache) =
             session.client.name_cache.as_ref().filter(|_| is_control_connection && !is_chosen)
         else {
@@ -148,6 +150,9 @@ impl Query<'_> {
         let (databases, tables) =
             (self.named(0)?.unwrap_or_default(), self.named(1)?.unwrap_or_default());
         let ([database], [table]) = (&databases[..], &tables[..]) else { return Ok(None) };
+        if !session.sees(database, Some(table)) {
+            return Ok(None);
+        }
         let name = TableName::new(database, table);
         let given =
             cache.give(history, &name).map_err(|why| Code::DEFINITION_CHANGED.error(why))?;
