@@ -1,7 +1,5 @@
 //! The tables that Table_map events give ids to.
 
-use crate::log::Position;
-use crate::schema::history::{Describer, History, HistoryError};
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::ops::Deref;
@@ -12,7 +10,9 @@ use binrelay_protocol::event::{ColumnError, MappedColumns, TableMap, Width};
 
 use super::Error;
 use crate::ddl::TableName;
+use crate::log::Position;
 use crate::schema::Table;
+use crate::schema::history::{Describer, History, HistoryError};
 
 /// A table as it was when some rows were logged.
 #[derive(Debug, Clone, PartialEq)]

@@ -1,7 +1,5 @@
 //! The one reader from the log to changes. It can say at any moment where it would start again.
 
-use super::mapped::Names;
-use crate::schema::history::{History, HistoryError};
 use std::sync::Arc;
 
 use binrelay_protocol::event::FormatDescription;
@@ -10,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::decoder::{Decoder, Item, Logged};
 use super::image::{Image, Row};
-use super::mapped::PerTable;
+use super::mapped::{Names, PerTable};
 use super::statement::{Ending, Setup, Statement};
 use super::{Change, Error, sql};
 use crate::config::FilterRules;
@@ -18,6 +16,7 @@ use crate::ddl::{self, TableName};
 use crate::disk::record::as_text;
 use crate::filter::{self, Audience, Filter, Verdict};
 use crate::log::{self, Cursor, Log, Segment};
+use crate::schema::history::{History, HistoryError};
 use crate::xa::{self, Effect, PrepareError, Undecided};
 
 /// The GTID event's successor, which is a statement only if no `BEGIN` came first.

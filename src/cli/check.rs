@@ -1,6 +1,5 @@
 //! `binrelay check`: the configuration, then each source and target. It changes nothing.
 
-use crate::schema;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::thread;
@@ -13,7 +12,7 @@ use crate::disk::{OsDisk, data_dir};
 use crate::hub::UserChannels;
 use crate::net::{certificates, tls};
 use crate::status::{self, Finding};
-use crate::{monitor, pipeline, source};
+use crate::{monitor, pipeline, schema, source};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -55,6 +55,14 @@ pub(crate) enum Output {
 }
 
 impl Output {
+    /// Its own, and the authority that it trusts.
+    pub fn certificates(&self) -> (&Option<super::KeyPair>, Option<&Path>) {
+        match self {
+            Self::Mysql(mysql) => (&mysql.tls.identity, mysql.tls.ca.as_deref()),
+            Self::Redis(redis) => (&redis.identity, redis.ca.as_deref()),
+        }
+    }
+
     /// Its `type`, and the address that it writes to.
     pub fn describe(&self) -> (&'static str, String) {
         match self {

@@ -117,7 +117,10 @@ impl Element {
         }
         if tokens.eat("FOREIGN KEY") {
             let index_name = if tokens.sees("(") { None } else { Some(column_name(tokens)?) };
-            let columns = list(tokens, column_name)?;
+            let column = |tokens: &mut Tokens<'_>| {
+                column_name(tokens).inspect(|_| _ = tokens.eat_any(&["ASC", "DESC"]))
+            };
+            let columns = list(tokens, column)?;
             let key = ForeignKey::parse(tokens, constraint, columns)?;
             return Some(Self::ForeignKey(ForeignKey { index_name, ..key }));
         }
@@ -157,6 +160,7 @@ impl Options {
                 Expression::parse(tokens)?;
             } else {
                 tokens.next()?;
+                tokens.skip_fraction();
             }
         } else {
             return Some(false);

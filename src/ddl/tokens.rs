@@ -198,7 +198,17 @@ impl<'a> Tokens<'a> {
     }
 
     pub fn number<T: std::str::FromStr>(&mut self) -> Option<T> {
-        str::from_utf8(self.next()?.text).ok()?.parse().ok()
+        let whole = str::from_utf8(self.next()?.text).ok()?.parse().ok();
+        self.skip_fraction();
+        whole
+    }
+
+    /// MySQL takes `10.2` for 10 wherever it wants a length or a count.
+    pub fn skip_fraction(&mut self) {
+        if self.eat(".") && self.peek().is_some_and(|next| next.text.iter().all(u8::is_ascii_digit))
+        {
+            self.next();
+        }
     }
 
     /// Takes all up to the next comma or closing parenthesis that is not within parentheses.

@@ -4,7 +4,6 @@ mod access;
 mod control;
 mod user_channels;
 
-use crate::schema::history::Histories;
 use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -17,6 +16,7 @@ use crate::disk::{Disk, OsDisk, data_dir};
 use crate::log::Logs;
 use crate::monitor::Monitor;
 use crate::pipeline::Pipelines;
+use crate::schema::history::Histories;
 use crate::server::Server;
 use crate::source::{self, Link, Links};
 use crate::sql;

@@ -1,6 +1,5 @@
 //! Group commit: one sync covers all that has been written, and then the watermark moves.
 
-use super::Position;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -10,7 +9,7 @@ use binrelay_protocol::gtid::Gtid;
 use parking_lot::{Condvar, Mutex};
 
 use super::index::{Index, Indexer};
-use super::{Error, Log, Result, Segment};
+use super::{Error, Log, Position, Result, Segment};
 use crate::config::SyncPolicy;
 use crate::disk::{File, Mapping};
 

@@ -39,7 +39,6 @@ mod tests;
 pub(crate) mod unpack;
 mod writer;
 
-use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -49,6 +48,7 @@ use std::time::{Duration, Instant};
 
 use binrelay_protocol::gtid::GtidSet;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use crate::config::{self, SyncPolicy};
 use crate::disk::Disk;

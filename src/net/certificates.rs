@@ -7,7 +7,7 @@ use x509_cert::certificate::{CertificateInner, Raw};
 use x509_cert::der::Decode;
 
 use super::tls;
-use crate::config::{ClientTls, Config, KeyPair, Output};
+use crate::config::{ClientTls, Config, KeyPair};
 use crate::status::CertificateStatus;
 
 /// Leaves out a file that cannot be read, which is an error where it is used.
@@ -27,10 +27,8 @@ pub(crate) fn named_in(config: &Config) -> Vec<CertificateStatus> {
     }
     for pipeline in &config.pipelines {
         let used_by = format!("pipeline {}", pipeline.name);
-        match &pipeline.output {
-            Output::Mysql(mysql) => add(&used_by, &mysql.tls.identity, mysql.tls.ca.as_deref()),
-            Output::Redis(redis) => add(&used_by, &redis.identity, redis.ca.as_deref()),
-        }
+        let (identity, ca) = pipeline.output.certificates();
+        add(&used_by, identity, ca);
         if let Some(copy) = &pipeline.copy {
             add(&used_by, &copy.tls.identity, copy.tls.ca.as_deref());
         }

@@ -1,6 +1,5 @@
 //! What an output may use of the hub.
 
-use crate::schema::history::{Histories, History};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,6 +10,7 @@ use parking_lot::Mutex;
 use crate::change::{Position, Reader, Selection};
 use crate::client::Interrupt;
 use crate::log::{self, Log, Pin};
+use crate::schema::history::{Histories, History};
 use crate::status::Sources;
 use crate::xa::Undecided;
 

@@ -98,13 +98,14 @@ impl<S: KeyedStore> Loader for KeyedLoader<S> {
         let mut chunker = pass.meter.chunker(table, rest);
         while let Some(chunk) = chunker.next(&mut snapshot.session)? {
             let started = Instant::now();
-            let add = |row: Row| Ok(self.store.add(Selected(&row.values))?);
+            let stall = snapshot.stall.clone();
+            let add = |row: Row| Ok(stall.during(|| self.store.add(Selected(&row.values)))?);
             let rows = snapshot.read(table, &values, &table.within(&chunk), add)?;
             reached.rows += rows;
             reached.tables += usize::from(chunk.through.is_none());
             reached.after = chunk.through;
             self.unfinished.reached = Some(reached.clone());
-            (pass.save)(&self.unfinished)?;
+            stall.during(|| (pass.save)(&self.unfinished))?;
             chunker.record(rows, started.elapsed());
             pass.meter.wrote(rows, started)?;
         }

@@ -3,13 +3,13 @@
 //! A batch ends when the output is full or the log has run dry, never on a timer. While the output
 //! stores one batch the next is built, so batches grow with the load and add no delay without it.
 
-use crate::config::MatchColumns;
 use std::time::{Duration, Instant};
 
 use binrelay_protocol::gtid::{Gtid, GtidSet};
 
 use super::handle::Handle;
 use crate::change::{Found, Reader, Selection};
+use crate::config::MatchColumns;
 use crate::output::{Checkpoint, Failure, LoggedRow, Origin, Output, Pairing};
 
 /// How often work that applies nothing is written down, and how long a batch may stay open.

@@ -1,7 +1,5 @@
 //! What a pipeline's thread shares with the hub: its status, and what an admin has asked of it.
 
-use crate::schema::history::Histories;
-use crate::schema::history::History;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -19,6 +17,7 @@ use crate::client::Interrupt;
 use crate::config;
 use crate::disk::Disk;
 use crate::output::{Connector, Failure, HeldLogs, OutputContext};
+use crate::schema::history::{Histories, History};
 use crate::status::pipeline::{CopyStatus, Work};
 use crate::status::{Fault, Sources};
 

@@ -19,7 +19,6 @@ mod status;
 mod tests;
 mod worker;
 
-use crate::schema::history::Histories;
 use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
@@ -36,6 +35,7 @@ use crate::config::{self, Config};
 use crate::disk::{Disk, OsDisk};
 use crate::net::tls;
 use crate::output;
+use crate::schema::history::Histories;
 use crate::status::pipeline::{Conflict, Freshness, PipelineAction, PipelineStatus};
 use crate::status::{Finding, Refusal, Sources};
 

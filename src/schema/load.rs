@@ -7,12 +7,9 @@ use anyhow::{Context, Result, ensure};
 use binrelay_protocol::{Charset, code, quote};
 
 use super::declared::stores_rows;
-use super::{Column, Definition, Table, TableName};
+use super::{Column, Definition, Table, TableName, show_tables};
 use crate::client::{Row, Session, SqlError};
 use crate::ddl::{DataType, Element};
-
-/// So that many tables take few round trips.
-const DEFINITIONS_AT_A_TIME: usize = 100;
 
 type Tables = BTreeMap<TableName, Table>;
 
@@ -31,29 +28,52 @@ impl TableName {
     }
 }
 
-/// The base tables that the session's user can see and `wanted` accepts, by name.
+/// By name: the tables that were read, and why others could not be.
+#[derive(Default)]
+pub(crate) struct Loaded {
+    pub tables: Vec<Table>,
+    pub unreadable: BTreeMap<TableName, anyhow::Error>,
+}
+
+impl Loaded {
+    fn whole(mut self) -> Result<Vec<Table>> {
+        self.unreadable.pop_first().map_or(Ok(self.tables), |(_, error)| Err(error))
+    }
+}
+
+/// As [`load_each`], but one table that cannot be read fails all.
 pub(crate) fn load_all(
     session: &mut Session,
     wanted: impl Fn(&TableName) -> bool,
 ) -> Result<Vec<Table>> {
+    load_each(session, wanted)?.whole()
+}
+
+/// The base tables that the session's user can see and `wanted` accepts.
+pub(crate) fn load_each(
+    session: &mut Session,
+    wanted: impl Fn(&TableName) -> bool,
+) -> Result<Loaded> {
     let sql = "SELECT table_schema, table_name FROM information_schema.tables \
                WHERE table_type = 'BASE TABLE'";
     let names: BTreeSet<_> =
         session.look_up(sql)?.iter().map(TableName::of).filter(wanted).collect();
-    let mut tables = Vec::new();
+    let mut loaded = Loaded::default();
     for database in names.iter().map(|name| &name.database).collect::<BTreeSet<_>>() {
         let condition = format!("table_schema = {}", quote::text(database));
         let is_wanted = |name: &TableName| name.database == *database && names.contains(name);
-        tables.extend(load(session, &condition, is_wanted)?);
+        load(session, &condition, is_wanted, &mut loaded)?;
     }
-    Ok(tables)
+    Ok(loaded)
 }
 
 /// `None` if there is no such table, or the session's user cannot see it.
 pub(crate) fn load_one(session: &mut Session, name: &TableName) -> Result<Option<Table>> {
     let [database, table] = [&name.database, &name.table].map(|name| quote::text(name));
     let condition = format!("table_schema = {database} AND table_name = {table}");
-    Ok(load(session, &condition, |_| true)?.pop())
+    let mut loaded = Loaded::default();
+    load(session, &condition, |_| true, &mut loaded)?;
+    Ok(loaded.whole()?.pop())
 }
 
 /// `None` if there is no such database.
@@ -87,7 +107,8 @@ fn load(
     session: &mut Session,
     condition: &str,
     wanted: impl Fn(&TableName) -> bool,
-) -> Result<Vec<Table>> {
+    loaded: &mut Loaded,
+) -> Result<()> {
     let rows = session.look_up(format!(
         "SELECT table_schema, table_name, table_rows, e.transactions, engine, table_collation \
          FROM information_schema.tables LEFT JOIN information_schema.engines e USING (engine) \
@@ -107,32 +128,30 @@ fn load(
         tables.insert(table.name.clone(), table);
     }
     // First, so that whoever compares a definition later notices any change after this moment.
-    load_definitions(session, &mut tables)?;
+    show_tables(session, &Vec::from_iter(tables.keys().cloned()), |name, shown| {
+        let Some(table) = tables.remove(name) else { return Ok(()) };
+        let shown = shown.with_context(|| format!("cannot read the definition of {name}"));
+        match shown.and_then(|text| with_definition(table, text)) {
+            Ok(table) => drop(tables.insert(name.clone(), table)),
+            Err(error) => drop(loaded.unreadable.insert(name.clone(), error)),
+        }
+        Ok(())
+    })?;
     load_columns(session, condition, &mut tables)?;
     // One without columns has just been dropped.
     let tables = tables.into_values().filter(|table| !table.columns.is_empty());
-    tables.map(with_keys).collect()
+    loaded.tables.extend(tables.map(Table::with_declared_keys));
+    Ok(())
 }
 
-fn load_definitions(session: &mut Session, tables: &mut Tables) -> Result<()> {
-    let mut waiting: Vec<_> = tables.values_mut().collect();
-    while !waiting.is_empty() {
-        let next = waiting.iter().rev().take(DEFINITIONS_AT_A_TIME);
-        let shows: Vec<_> =
-            next.map(|it| format!("SHOW CREATE TABLE {}", it.name.quoted())).collect();
-        session.send(shows.join(";"))?;
-        for _ in &shows {
-            let (Some(table), shown) = (waiting.pop(), session.receive()) else { break };
-            let is_hidden = |code| code::is_denial(code) || code::is_missing_table(code);
-            // The rest were not run. Whoever reads this table's rows meets the same error.
-            if shown.as_ref().is_err_and(|error| error.code().is_some_and(is_hidden)) {
-                break;
-            }
-            let text = shown?.pop().map(|row| row.bytes(1).to_vec()).unwrap_or_default();
-            table.definition = Definition::parse(text).with_context(|| not_understood(table))?;
-        }
-    }
-    Ok(())
+fn with_definition(table: Table, text: Vec<u8>) -> Result<Table> {
+    // What is unknown could be a key that decides which row a change is to.
+    let is_known = |it: &Definition| {
+        it.parsed.elements.iter().all(|(element, _)| *element != Element::Unknown)
+    };
+    let definition =
+        Definition::parse(text).filter(is_known).with_context(|| not_understood(&table))?;
+    Ok(Table { definition, ..table })
 }
 
 fn not_understood(table: &Table) -> String {
@@ -149,7 +168,20 @@ fn load_columns(session: &mut Session, condition: &str, tables: &mut Tables) -> 
     ))?;
     for row in rows {
         let Some(table) = tables.get_mut(&TableName::of(&row)) else { continue };
-        let data_type = DataType::of(row.bytes(3)).with_context(|| not_understood(table))?;
+        // 5.7 cuts the type short at a member that is not UTF-8.
+        let as_shown = || {
+            Some(
+                table
+                    .definition
+                    .parsed
+                    .columns()
+                    .find(|it| it.name == row.text(2))?
+                    .data_type
+                    .clone(),
+            )
+        };
+        let data_type =
+            DataType::of(row.bytes(3)).or_else(as_shown).with_context(|| not_understood(table))?;
         let extra = row.text(5).to_lowercase();
         // Only 5.7 gives no collation for a binary ENUM or SET.
         let collation = row.at(6).or((!data_type.members.is_empty()).then_some("binary"));
@@ -171,12 +203,4 @@ fn load_columns(session: &mut Session, condition: &str, tables: &mut Tables) -> 
 
 fn charset_of(collation: &str) -> Option<Charset> {
     Charset::named(collation.split('_').next()?)
-}
-
-fn with_keys(table: Table) -> Result<Table> {
-    let elements = &table.definition.parsed.elements;
-    // It could be a key that decides which row a change is to.
-    let has_unknown = elements.iter().any(|(element, _)| *element == Element::Unknown);
-    ensure!(!has_unknown, not_understood(&table));
-    Ok(table.with_declared_keys())
 }

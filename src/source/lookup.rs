@@ -1,11 +1,10 @@
 //! Single facts about a source, for pipelines and subscriptions.
 
-use crate::status::{Omissions, Upstream};
 use binrelay_protocol::gtid::GtidSet;
 use uuid::Uuid;
 
 use super::{Link, Links, refresh_lag};
-use crate::status::{Lag, Sources};
+use crate::status::{Lag, Omissions, Sources, Upstream};
 
 impl Link {
     /// A global variable, as the source last gave it.

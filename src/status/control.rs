@@ -1,6 +1,5 @@
 //! What `sql` and `monitor` can ask of the hub.
 
-use crate::config::{ClientTls, Endpoint};
 use std::fmt;
 use std::net::SocketAddr;
 
@@ -11,7 +10,7 @@ use uuid::Uuid;
 use super::pipeline::{Conflict, Freshness, PipelineAction, PipelineStatus};
 use super::subscription::SubscriptionStatus;
 use super::{CertificateStatus, ChannelStatus, ConnectionStatus, Counters, Lag, ReaderStatus};
-use crate::config::{Role, Secret, SslMode, User};
+use crate::config::{ClientTls, Endpoint, Role, Secret, SslMode, User};
 
 /// Every method may block briefly; none is for an async thread.
 pub(crate) trait Control: Send + Sync {

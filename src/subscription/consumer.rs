@@ -1,6 +1,5 @@
 //! What a connection can do with subscriptions.
 
-use crate::change::ReadError;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -13,7 +12,7 @@ use super::feed::{Feed, FeedError, Fetched, Progress};
 use super::state::Subscription;
 use super::stored::{Pattern, Stored};
 use super::{Definition, Start, Subscriptions};
-use crate::change::{Position, Reader, Scope};
+use crate::change::{Position, ReadError, Reader, Scope};
 use crate::config::{Role, User};
 use crate::log::{self, Log};
 use crate::status::Refusal;

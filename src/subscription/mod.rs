@@ -13,7 +13,6 @@ mod feed;
 mod state;
 mod stored;
 
-use crate::schema::history::Histories;
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -30,6 +29,7 @@ use stored::Stored;
 use crate::config::TablePattern;
 use crate::disk::{self, Disk, record};
 use crate::log::Logs;
+use crate::schema::history::Histories;
 use crate::status::subscription::SubscriptionStatus;
 use crate::status::{Refusal, Sources};
 

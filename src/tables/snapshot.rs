@@ -6,12 +6,14 @@
 //! that never has one has its writes to the copied tables held up for an instant.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use binrelay_protocol::gtid::GtidSet;
+use parking_lot::Mutex;
 
 use super::Catalog;
 use super::projection::Projection;
@@ -44,6 +46,20 @@ pub(crate) struct Snapshot {
     pub read_by: HashMap<TableName, GtidSet>,
     /// Tables without transactions have no snapshot, so they are locked until they have been read.
     hold: Option<(Sender<()>, JoinHandle<Result<()>>)>,
+    pub stall: Stall,
+}
+
+/// Since when the pass has been waiting for its output. Locks are given up if that lasts.
+#[derive(Clone, Default)]
+pub(crate) struct Stall(Arc<Mutex<Option<Instant>>>);
+
+impl Stall {
+    pub fn during<T>(&self, wait: impl FnOnce() -> T) -> T {
+        *self.0.lock() = Some(Instant::now());
+        let outcome = wait();
+        *self.0.lock() = None;
+        outcome
+    }
 }
 
 impl Snapshot {
@@ -63,13 +79,14 @@ impl Snapshot {
     pub fn take(mut session: Session, catalog: &Catalog, interrupt: &Interrupt) -> Result<Self> {
         let tables = catalog.tables.iter();
         let (versioned, plain): (Vec<_>, Vec<_>) = tables.partition(|table| table.is_transactional);
-        let mut hold = None;
+        let (mut hold, stall) = (None, Stall::default());
         if let Some(first) = plain.first() {
             let locker = lock(&plain, &mut session, interrupt).with_context(|| {
                 format!("{} has no transactions, so it must be locked to be copied", first.name)
             })?;
             let (release, released) = mpsc::channel();
-            hold = Some((release, thread::spawn(move || keep_locked(locker, &released))));
+            let stall = stall.clone();
+            hold = Some((release, thread::spawn(move || keep_locked(locker, &released, &stall))));
         }
         // While tables are locked, look for a quiet moment only briefly.
         let timeout = if hold.is_some() { LOCK_WAIT } else { QUIET_WAIT };
@@ -78,7 +95,7 @@ impl Snapshot {
             None => begin_under_lock(&mut session, &versioned, interrupt)?,
         };
         session.run("SAVEPOINT unlocked")?;
-        Ok(Self { session, gtids, read_by: HashMap::new(), hold })
+        Ok(Self { session, gtids, read_by: HashMap::new(), hold, stall })
     }
 
     /// Hands over the rows that meet `condition`, and returns how many there were.
@@ -209,8 +226,11 @@ fn lock(tables: &[&Projection], other: &mut Session, interrupt: &Interrupt) -> R
 }
 
 /// Until the sender is dropped.
-fn keep_locked(mut locker: Session, released: &Receiver<()>) -> Result<()> {
+fn keep_locked(mut locker: Session, released: &Receiver<()>, stall: &Stall) -> Result<()> {
     while released.recv_timeout(RENEW_EVERY) == Err(RecvTimeoutError::Timeout) {
+        if stall.0.lock().is_some_and(|since| since.elapsed().as_secs() + 1 >= LOCK_LEASE) {
+            return Err(transient("the output has stalled while the source's tables were locked"));
+        }
         locker.run("DO 1")?;
     }
     unlock(locker)

@@ -187,6 +187,10 @@ impl<'a> Run<'a> {
                 );
             }
         }
+        for (name, problem) in plan.unreadable {
+            tables.entry(name.clone()).or_insert(TableReport::new(&name, Vec::new())).error =
+                Some(problem);
+        }
         for pair in &plan.pairs {
             tables.insert(
                 pair.source.name.clone(),

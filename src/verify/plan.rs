@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::Options;
 use super::pair::Pair;
-use crate::client::{Feature, Session};
+use crate::client::{Feature, Session, SqlError};
 use crate::config::TablePattern;
 use crate::ddl::{NameCase, TableName};
 use crate::schema::{self, Table};
@@ -20,6 +20,8 @@ pub(super) struct Plan {
     pub pairs: Vec<Pair>,
     pub missing: Vec<TableName>,
     pub extra: Vec<TableName>,
+    /// Each with the reason.
+    pub unreadable: BTreeMap<TableName, String>,
 }
 
 impl Plan {
@@ -46,10 +48,27 @@ impl Plan {
         };
         let included = |name: &TableName| any(&options.tables, name);
         let (ours, theirs) =
-            both(|| schema::load_all(source, included), || schema::load_all(target, included))?;
+            both(|| schema::load_each(source, included), || schema::load_each(target, included))?;
+        let explained = |(name, error): (TableName, anyhow::Error)| {
+            let fix = if SqlError::is_denial(&error) {
+                "; verify needs SELECT on the whole table"
+            } else {
+                ""
+            };
+            (folded(&name), format!("{error:#}{fix}"))
+        };
+        let mut unreadable = BTreeMap::from_iter(
+            theirs.unreadable.into_iter().chain(ours.unreadable).map(explained),
+        );
+        let (ours, theirs) = (ours.tables, theirs.tables);
 
-        let unmatched =
-            |pattern: &&TablePattern| !ours.iter().any(|table| selects(pattern, &table.name));
+        let unmatched = |pattern: &&TablePattern| {
+            !ours
+                .iter()
+                .map(|table| &table.name)
+                .chain(unreadable.keys())
+                .any(|name| selects(pattern, name))
+        };
         if let Some(pattern) = options.tables.iter().find(unmatched) {
             bail!(
                 "'{pattern}' matches no table on {}; check its spelling and letter case, and that user {} has SELECT",
@@ -57,7 +76,11 @@ impl Plan {
                 options.source.endpoint.user
             );
         }
-        let wanted = |table: &Table| !any(&options.exclude_tables, &table.name);
+        unreadable.retain(|name, _| !any(&options.exclude_tables, name));
+        let wanted = |table: &Table| {
+            !any(&options.exclude_tables, &table.name)
+                && !unreadable.contains_key(&folded(&table.name))
+        };
         let mut theirs: BTreeMap<_, _> =
             theirs.into_iter().filter(wanted).map(|table| (folded(&table.name), table)).collect();
         let json_prints_differently =
@@ -71,8 +94,12 @@ impl Plan {
                 None => missing.push(table.name),
             }
         }
-        ensure!(pairs.len() + missing.len() > 0, "--exclude-tables leaves no table to compare");
-        Ok(Self { pairs, missing, extra: theirs.into_values().map(|table| table.name).collect() })
+        ensure!(
+            pairs.len() + missing.len() + unreadable.len() > 0,
+            "--exclude-tables leaves no table to compare"
+        );
+        let extra = theirs.into_values().map(|table| table.name).collect();
+        Ok(Self { pairs, missing, extra, unreadable })
     }
 
     pub fn schemas_agree(&self) -> bool {

@@ -108,3 +108,22 @@ fn copy_into_redis_equals_the_log_and_survives_kills_and_ddl() {
     assert_eq!(last_copied["after"]["price"], "1.50");
     assert_eq!(last_copied["source"]["gtid"], Value::Null);
 }
+
+#[test]
+fn a_stalled_redis_does_not_keep_the_source_locked() {
+    let (source, redis) = (Mysql::start(V9_6), Redis::start());
+    source.exec(&format!(
+        "CREATE DATABASE shop; CREATE TABLE shop.t (id INT PRIMARY KEY) ENGINE = MyISAM;
+         INSERT INTO shop.t SELECT n FROM {}",
+        numbers(20_000)
+    ));
+    let link = binrelay_sandbox::Proxy::to(redis.port());
+    let output = format!("type = 'redis'\nurl = 'redis://127.0.0.1:{}'", link.port());
+    let hub =
+        Hub::with_config(BINRELAY, &config_from(&source, &source.admin_url(), CRAWL, &output));
+    copied(&hub, 10);
+
+    link.stall();
+    // Redis itself is given up only after twice as long.
+    source.exec("SET lock_wait_timeout = 10; INSERT INTO shop.t VALUES (0)");
+}

@@ -41,7 +41,7 @@ fn what_cannot_be_checked_exits_with_2_and_says_why() {
     as_reader(port, "hunter2", "--tables d.n").exits(0);
     as_reader(port, "hunter2", "--tables d.*")
         .exits(2)
-        .says("needs SELECT on every column")
+        .says("needs SELECT on the whole table")
         .says("1 equal, 1 failed");
     as_reader(port, "hunter2", "--tables d.n --repair").exits(2).says("SESSION_VARIABLES_ADMIN");
     as_reader(port, "hunter3", "--tables d.n")
@@ -96,4 +96,16 @@ fn a_cut_in_the_tls_handshake_does_not_lead_to_plain_text() {
     ));
     assert!(!link.fault_pending());
     ran.exits(0).says("Compared 2 tables");
+}
+
+#[test]
+fn a_table_that_cannot_be_read_fails_alone() {
+    let [source, target] = Mysql::start_all([binrelay_sandbox::Version::V5_7; 2]);
+    for server in [&source, &target] {
+        server.exec(
+            "CREATE DATABASE d; CREATE TABLE d.broken (id INT) ENGINE = MERGE UNION = (d.gone);
+             CREATE TABLE d.t (id INT PRIMARY KEY, v ENUM('a', 0xff) CHARSET binary); INSERT INTO d.t VALUES (1, 2)",
+        );
+    }
+    verify(&source, &target, "--tables d.*").exits(2).says("d.broken").says("1 equal, 1 failed");
 }

@@ -141,3 +141,11 @@ fn every_table_of_the_workloads_reads_as_the_server_describes_it() {
         }
     }
 }
+
+#[test]
+fn odd_spellings_that_mysql_takes_are_understood() {
+    let all = clauses(
+        "ADD FOREIGN KEY (a DESC) REFERENCES p (id), ADD c DECIMAL(10.2), AUTO_INCREMENT = 1.0 MAX_ROWS = 100.5",
+    );
+    assert!(matches!(all[..], [Clause::Add(..), Clause::Add(..), Clause::Options(_)]), "{all:?}");
+}

@@ -1,7 +1,5 @@
 //! A hub's pipelines, with a log that the test writes to.
 
-use crate::schema::history::Histories;
-use crate::status::{Omissions, Upstream};
 use std::cell::Cell;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -19,8 +17,9 @@ use crate::disk::OsDisk;
 use crate::log::{Log, Options, samples};
 use crate::pipeline::Pipelines;
 use crate::pipeline::handle::PipelineContext;
+use crate::schema::history::Histories;
 use crate::status::pipeline::{PipelineAction, PipelineState, PipelineStatus};
-use crate::status::{Lag, Sources};
+use crate::status::{Lag, Omissions, Sources, Upstream};
 
 pub const TABLE: &str = "CREATE DATABASE shop; CREATE TABLE shop.t (id BIGINT PRIMARY KEY, pad VARBINARY(4000) NOT NULL)";
 const TABLE_ID: &[u8] = &[9, 0, 0, 0, 0, 0];

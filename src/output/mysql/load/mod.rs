@@ -13,7 +13,6 @@ mod rows;
 mod writers;
 mod zone;
 
-use crate::config::MatchColumns;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,7 +27,7 @@ use writers::Writers;
 use zone::Zone;
 
 use crate::client::{Interrupt, Server, Session};
-use crate::config;
+use crate::config::{self, MatchColumns};
 use crate::ddl::TableName;
 use crate::output::{Loader, Pass, Unfinished, Work};
 use crate::status::Sources;
