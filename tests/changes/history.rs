@@ -75,7 +75,14 @@ fn the_workloads_give_the_same_json_whatever_the_metadata() {
         let hub = Hub::relay(BINRELAY, &source.repl_url());
         workloads.iter().for_each(|workload| source.run_script(&workload.path));
         hub.wait_for(&source.gtid_executed());
-        let rows = tail(&hub, "w_*.*").unwrap().into_iter().filter(|change| change["op"] != "ddl");
+        let mut changes = tail(&hub, "w_*.*").unwrap();
+        // Each server makes these up.
+        for change in changes.iter_mut().filter(|it| it["source"]["db"] == "w_derived_columns") {
+            for path in ["/before/token", "/after/token", "/before/r", "/after/r"] {
+                change.pointer_mut(path).map(Value::take);
+            }
+        }
+        let rows = changes.into_iter().filter(|change| change["op"] != "ddl");
         Vec::from_iter(rows.map(|it| {
             json!([it["op"], it["source"]["db"], it["source"]["table"], it["before"], it["after"]])
         }))

@@ -33,8 +33,6 @@ use binrelay_protocol::gtid::{Gtid, GtidSet};
 use parking_lot::{Mutex, RwLock};
 
 use ask::Questions;
-pub(crate) use check::check;
-pub(crate) use describe::Describer;
 use follow::State;
 
 use super::TableName;
@@ -43,6 +41,9 @@ use crate::ddl::NameCase;
 use crate::disk::Disk;
 use crate::log::{self, Log, Position};
 use crate::status::Sources;
+
+pub(crate) use check::check;
+pub(crate) use describe::Describer;
 
 /// How long a statement waits for the history to catch up, or for the source.
 const STATEMENT_WAIT: Duration = Duration::from_secs(10);

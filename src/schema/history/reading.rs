@@ -91,6 +91,9 @@ impl History {
                 "its last reading was from before a gap in the log"
             );
         }
+        // First, since DDL in the log then gives tables that are more exact than a server shows them.
+        let defaults = reading.defaults(&state.timeline);
+        self.learn(&mut state, defaults);
         let (entries, unsettled) =
             reading.facts(&state.timeline, before(state.mark.through), only.is_none());
         self.learn(&mut state, entries);
@@ -206,24 +209,36 @@ impl Reading {
         (!stretch.is_empty()).then_some(stretch)
     }
 
-    /// What it adds to a timeline that has the log up to `now`, and the tables to read again.
+    /// The collations of databases that are older than the log.
+    fn defaults(&self, timeline: &Timeline) -> Vec<Entry> {
+        let default = |(name, (collation, _)): (&String, &(String, bool))| {
+            let from = self.stretch(timeline.touches_of_database(name))?.start;
+            let then = timeline.database_at(name, from);
+            let is_lacking = then.collation.is_none() && then.exists != Some(false);
+            let read =
+                DatabaseState { exists: Some(true), collation: Some(collation.clone()), ..then };
+            is_lacking.then(|| Entry::database(from, name, read))
+        };
+        self.databases.iter().filter_map(default).collect()
+    }
+
+    /// What else it adds to a timeline that has the log up to `now`, and the tables to read again.
     fn facts(&self, timeline: &Timeline, now: Position, is_full: bool) -> (Vec<Entry>, Names) {
         let (mut entries, mut unsettled) = (Vec::new(), Names::new());
         let mut has_all_databases = self.has_all_databases;
         for (name, (collation, is_listed)) in &self.databases {
             let Some(stretch) = self.stretch(timeline.touches_of_database(name)) else { continue };
-            let read = |is_listed| DatabaseState {
-                exists: Some(true),
-                collation: Some(collation.clone()),
-                is_listed,
-            };
-            let (then, last) =
-                (timeline.database_at(name, stretch.start), timeline.database_at(name, now));
-            if then.collation.is_none() && then.exists != Some(false) {
-                entries.push(Entry::database(stretch.start, name, read(then.is_listed)));
-            }
             // Only from now on, since a table may have come and gone before.
-            let wanted = read(*is_listed || last.is_listed && last.exists == Some(true));
+            let last = timeline.database_at(name, now);
+            let wanted = DatabaseState {
+                exists: Some(true),
+                collation: last
+                    .collation
+                    .clone()
+                    .filter(|_| !self.is_from_source)
+                    .or(Some(collation.clone())),
+                is_listed: *is_listed || last.is_listed && last.exists == Some(true),
+            };
             if stretch.end == END && last != wanted {
                 entries.push(Entry::database(now, name, wanted));
             }
