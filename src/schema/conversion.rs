@@ -20,6 +20,8 @@ pub(crate) enum Conversion {
     Decimal,
     /// More members, which take more bytes.
     Members,
+    /// The members have other numbers, and are matched by name.
+    Relabeled,
 }
 
 impl Conversion {
@@ -40,8 +42,14 @@ impl Conversion {
             }
             (T::Enum { bytes: from }, T::Enum { bytes: to })
             | (T::Set { bytes: from }, T::Set { bytes: to }) => {
-                (from <= to && keeps_members(source, target)).then_some(())?;
-                if is_alike { Self::None } else { Self::Members }
+                if from > to || !keeps_members(source, target) {
+                    // Without names, no value would find its member.
+                    (!source.members.is_empty()).then_some(Self::Relabeled)?
+                } else if is_alike {
+                    Self::None
+                } else {
+                    Self::Members
+                }
             }
             _ if is_alike => Self::None,
             // The server itself reads the formats from before 5.6.4.
@@ -83,7 +91,9 @@ fn keeps_members(source: &Column, target: &Column) -> bool {
     let is_same = |(from, to): (&Vec<u8>, &Vec<u8>)| {
         // information_schema cannot show binary members, nor characters beyond three bytes.
         let from = source.member_text(from);
-        from.is_none_or(|from| from.as_bytes() == to || from.chars().any(|c| c.len_utf8() == 4))
+        from.is_none_or(|from| {
+            from.as_bytes() == to || from.replace(|c: char| c.len_utf8() == 4, "?").as_bytes() == to
+        })
     };
     source.members.len() <= target.members.len()
         && source.members.iter().zip(&target.members).all(is_same)

@@ -28,6 +28,7 @@ cases! {
         column_order
         default_metadata
         enum_order
+        enum_order_copied
         names_as_they_were
         old_server
         old_server_widened

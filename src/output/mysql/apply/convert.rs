@@ -1,5 +1,6 @@
 //! A value of one column type as a value of another, where that loses nothing.
 
+use binrelay_protocol::read;
 use std::borrow::Cow;
 
 use binrelay_protocol::event::{ColumnType, DECIMAL_BYTES};
@@ -23,6 +24,7 @@ impl Conversion {
             Self::String => string(raw, source, target)?,
             Self::Fraction => fraction(raw, target.kind)?.into(),
             Self::Decimal => decimal(raw, source.kind, target.kind)?.into(),
+            Self::Relabeled => relabeled(raw, source, target)?.into(),
             Self::Members => {
                 let (ColumnType::Enum { bytes } | ColumnType::Set { bytes }) = target.kind else {
                     return None;
@@ -35,6 +37,27 @@ impl Conversion {
         target.kind.width().put(out, &converted);
         Some(())
     }
+}
+
+fn relabeled(raw: &[u8], source: &Column, target: &Column) -> Option<Vec<u8>> {
+    let place = |at: u64| {
+        let member = source.members.get(at as usize).filter(|it| !target.may_be_garbled(it))?;
+        let label = source.member_text(member)?;
+        target.members.iter().position(|it| it == label.as_bytes()).map(|at| at as u64)
+    };
+    let number = read::little_endian(raw);
+    let (number, bytes) = match target.kind {
+        // Zero stands for no member.
+        ColumnType::Enum { bytes } => {
+            (number.checked_sub(1).map_or(Some(0), |at| Some(place(at)? + 1))?, bytes)
+        }
+        ColumnType::Set { bytes } => {
+            let mut chosen = (0..64).filter(|at| number >> at & 1 == 1);
+            (chosen.try_fold(0, |bits, at| Some(bits | 1 << place(at)?))?, bytes)
+        }
+        _ => return None,
+    };
+    Some(number.to_le_bytes()[..bytes.into()].into())
 }
 
 fn is_old(kind: ColumnType) -> bool {

@@ -1,5 +1,6 @@
 //! Gets the target's tables ready for their rows. Nothing is changed unless all can be.
 
+use crate::schema::Conversion;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
@@ -156,10 +157,19 @@ impl Plan {
         let takes_values =
             |column: &&Field| there.column(&column.name).is_some_and(|it| !it.generated);
         let columns = table.columns.iter().filter(takes_values);
+        let as_taken = |column: &Field| {
+            let conversion =
+                there.column(&column.name).and_then(|twin| Conversion::between(column, twin));
+            let field = as_read(column);
+            Field {
+                by_number: field.by_number && conversion != Some(Conversion::Relabeled),
+                ..field
+            }
+        };
         let keeps_rows = has_rows && is_alike && claim.is_some();
         Self {
             source: source.clone(),
-            columns: columns.map(as_read).collect(),
+            columns: columns.map(as_taken).collect(),
             is_alike,
             has_rows: keeps_rows,
             is_ours: claim.is_some_and(|claim| claim.created_as.is_some()),
