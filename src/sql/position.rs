@@ -42,6 +42,11 @@ impl Evaluator<'_> {
             }
             Ok(Some(()))
         })?;
+        if server.is_none()
+            && !self.session.channel(&self.session.client.user.channel)?.lag.is_small()
+        {
+            found = found.and_then(|found| log.doubt_while_behind(&found).map_or(Ok(found), Err));
+        }
         let problem = match found {
             Ok(found) if !found.is_before_gap => return Ok(gtids(&found.before)),
             Ok(_) => "comes before transactions that the hub took in another order, so the hub cannot tell what \

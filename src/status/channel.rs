@@ -184,3 +184,10 @@ impl SyncLatency {
         self.total += took;
     }
 }
+
+impl Lag {
+    /// Whether the log has all that the source had a moment ago.
+    pub fn is_small(&self) -> bool {
+        self.current.is_some_and(|lag| lag < Duration::from_secs(1))
+    }
+}

@@ -242,3 +242,24 @@ fn a_hub_with_a_filtered_log_has_no_positions_to_give() {
 
     assert_refused(&far, &("binlog.000001".into(), 4), "its log is filtered");
 }
+
+#[test]
+fn a_hub_that_is_behind_does_not_take_the_new_servers_file_for_the_old_ones() {
+    let [old, new] = Mysql::start_all([V8_4; 2]);
+    create_table(&old);
+    new.follow(&old);
+    let hub = hub_with(&old.repl_url(), "");
+    old.exec("FLUSH BINARY LOGS");
+    let (_, executed) = insert(&old);
+    hub.wait_for(&executed);
+    new.wait_for(&executed);
+    new.exec("STOP REPLICA; RESET REPLICA ALL");
+    repoint(&hub, &new);
+    hub.wait_for(&insert(&new).1);
+    hub.exec("STOP REPLICA");
+    new.exec("FLUSH BINARY LOGS");
+    let (file, _) = end_of(&new);
+
+    assert_refused(&hub, &(file.clone(), 4), "have each used that name");
+    assert!(hub.try_query(&format!("SELECT GTID_SET_AT_POSITION('{file}', 4)")).is_err());
+}

@@ -97,6 +97,11 @@ impl SourceFile {
         self.server == other.server && names::precedes(&self.name, &other.name)
     }
 
+    /// Whether this file's server could come to use `name`.
+    pub(super) fn may_reach(&self, name: &str) -> bool {
+        names::precedes(&self.name, name)
+    }
+
     /// The header and body that each event of a stored transaction has in this file, but for the
     /// header's size and position.
     pub fn events_of<'a>(

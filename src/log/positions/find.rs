@@ -68,6 +68,14 @@ struct Extent {
 }
 
 impl Log {
+    /// What to say of an earlier server's file while the log is behind its present source, which may
+    /// have come to the same name by now.
+    pub fn doubt_while_behind(&self, Found { place, .. }: &Found) -> Option<Miss> {
+        let present = self.last_span()?.place.clone()?.file;
+        let is_rival = present.server != place.file.server && present.may_reach(&place.file.name);
+        is_rival.then(|| Miss::Ambiguous(vec![place.file.server, present.server]))
+    }
+
     /// Finds an event's offset in a file of `server`, or of the only server that has used the name.
     pub fn find_source_position(
         self: &Arc<Self>,

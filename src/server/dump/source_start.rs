@@ -16,8 +16,6 @@ use crate::source::Link;
 const SHORT_WAIT: Duration = Duration::from_secs(5);
 /// A hub that has kept up with its source for so long has all that the source had before.
 const CAUGHT_UP_FOR: Duration = Duration::from_secs(10);
-/// A hub with less lag than this knows which file its source is in.
-const SMALL_LAG: Duration = Duration::from_secs(1);
 /// A high number may be the source's only if the source has come within so many files of it.
 const FILES_AHEAD: u64 = 1000;
 
@@ -47,7 +45,7 @@ pub(super) fn is_meant(link: &Link, out: &mut Out<'_>) -> Result<bool, End> {
         if names.is_empty() && is_whole_log {
             return Ok(false);
         }
-        let is_current = || link.status().lag.current.is_some_and(|lag| lag < SMALL_LAG);
+        let is_current = || link.status().lag.is_small();
         if files_until.is_some_and(|files| files > 0) && is_current() {
             return Ok(false);
         }
@@ -78,7 +76,16 @@ pub(super) fn find(link: &Link, out: &mut Out<'_>) -> Result<Found, End> {
     let mut last_behind = started;
     let miss = loop {
         let miss = match log.find_source_position(name, offset, None) {
-            Ok(found) => return Ok(found),
+            Ok(found) => {
+                match log.doubt_while_behind(&found).filter(|_| !link.status().lag.is_small()) {
+                    None => return Ok(found),
+                    Some(doubt) if started.elapsed() > SHORT_WAIT => break doubt,
+                    Some(_) => {
+                        out.hold(log)?;
+                        continue;
+                    }
+                }
+            }
             Err(miss @ Miss::NotYet(_)) => miss,
             Err(miss) => break miss,
         };

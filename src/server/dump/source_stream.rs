@@ -104,7 +104,7 @@ impl SourceStream<'_, '_> {
         Ok(End::Refused(match next.map(|next| next.file.server) {
             Some(server) if server != place.file.server => format!(
                 "The hub's source has changed to another server, and the old one's positions end at {place}. Go on with \
-                 auto-position (SOURCE_AUTO_POSITION=1), or from the hub's own position {position}. The GTID set to go \
+                 auto-position (SOURCE_AUTO_POSITION=1), or, once all that was sent is applied, from the hub's own position {position}. The GTID set to go \
                  on from is '{}'",
                 self.log.locate(position)?.1
             ),
