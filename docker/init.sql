@@ -1,6 +1,6 @@
 -- Both sites start with the same accounts and table, and with nothing in their binary logs.
 CREATE USER IF NOT EXISTS repl IDENTIFIED BY 'secret';
-GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO repl;
+GRANT REPLICATION SLAVE, REPLICATION CLIENT, REFERENCES ON *.* TO repl;
 
 CREATE USER apply IDENTIFIED BY 'secret';
 GRANT ALL ON shop.* TO apply;

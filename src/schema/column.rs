@@ -76,11 +76,6 @@ impl Column {
         self.kind == ColumnType::TypedArray || self.name.starts_with(HIDDEN_PREFIX)
     }
 
-    #[must_use]
-    pub fn into_hidden(self) -> Self {
-        Self { name: HIDDEN_PREFIX.into(), ..self }
-    }
-
     pub fn is_binary(&self) -> bool {
         self.collation == Some(Charset::BINARY_COLLATION)
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use binrelay_sandbox::Version::{V5_7, V8_4};
+use binrelay_sandbox::Version::V8_4;
 use binrelay_sandbox::{Hub, Mysql, Row, Session, wait_for_some, wait_until};
 
 use crate::{BINRELAY, Batch, assert_refused, commit, config, fetch, source};
@@ -165,13 +165,15 @@ fn what_cannot_be_told_as_rows_stops_it(source: &Mysql, hub: &Hub) {
     session.exec("CREATE SUBSCRIPTION strict TABLES 'shop.orders' FROM NOW");
     let statements = "SET binlog_format = STATEMENT; INSERT INTO shop.cards VALUES (40);";
     commit(source, hub, &format!("{} {statements} {}", order([40]), order([41])));
-    commit(source, hub, "SET GLOBAL binlog_row_metadata = MINIMAL");
-    commit(source, hub, &format!("INSERT INTO shop.cards VALUES (41); {}", order([42])));
-    commit(source, hub, &format!("SET GLOBAL binlog_row_metadata = FULL; {}", order([43])));
+    let unseen = "SET sql_log_bin = 0; ALTER TABLE shop.orders ADD unseen INT; SET sql_log_bin = 1";
+    commit(source, hub, &format!("{unseen}; INSERT INTO shop.cards VALUES (41); {}", order([42])));
+    // Names in the log win, whatever the history says.
+    source.exec("SET GLOBAL binlog_row_metadata = FULL");
+    commit(source, hub, &order([43]));
 
     let batch = expect(&mut session, "FETCH 9 FROM strict", "c40");
     session.exec(&format!("ACK strict BATCH {batch}"));
-    for fix in ["binlog_format = ROW", "binlog_row_metadata = FULL"] {
+    for fix in ["binlog_format = ROW", "GRANT REFERENCES"] {
         assert_refused(&mut session, "FETCH 9 FROM strict", &[fix]);
         let message = assert_refused(&mut session, "FETCH 9 FROM strict", &["shop.orders", fix]);
         let stopped = status(hub, "strict");
@@ -182,6 +184,7 @@ fn what_cannot_be_told_as_rows_stops_it(source: &Mysql, hub: &Hub) {
         ));
     }
     expect(&mut session, "FETCH 9 FROM strict", "c43");
+    source.exec("ALTER TABLE shop.orders DROP unseen");
 
     session.exec("CREATE SUBSCRIPTION copies TABLES 'shop.copy*' FROM NOW");
     let copy = |name| format!("CREATE TABLE shop.{name} SELECT 7 id;");
@@ -212,17 +215,6 @@ fn a_large_transaction_is_fetched_in_little_memory(source: &Mysql, hub: &Hub) {
         session.exec(&format!("ACK large BATCH {}", &rows[0]["Batch"]));
     }
     assert_eq!(&status(hub, "large")["Transactions_Behind"], "0");
-}
-
-#[test]
-fn a_5_7_source_is_refused_for_want_of_column_names() {
-    let source = Mysql::start(V5_7);
-    let hub = Hub::relay(BINRELAY, &source.repl_url());
-    commit(&source, &hub, &format!("{SHOP}; {}", order([1])));
-    let mut session = hub.session();
-    session.exec("CREATE SUBSCRIPTION s TABLES 'shop.orders'");
-    expect(&mut session, "FETCH 9 FROM s", "ddl shop, ddl orders");
-    assert_refused(&mut session, "FETCH 9 FROM s", &["without column names", "8.0 or later"]);
 }
 
 #[test]

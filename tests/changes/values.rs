@@ -32,6 +32,8 @@ impl Stream {
             &format!("SET NAMES utf8mb4; SET sql_mode = ''; USE d; {sql}"),
         );
         let changes = fetch(&mut self.consumer, "FETCH 100000 FROM s").changes;
+        // An error only ends a batch.
+        assert!(fetch(&mut self.consumer, "FETCH 1 FROM s").changes.is_empty());
         changes.into_iter().filter(|change| change.op != "ddl").collect()
     }
 }

@@ -44,7 +44,8 @@ fn what_would_spoil_later_changes_is_refused_or_listed() {
     };
     source.exec(&tables("ON UPDATE SET NULL", ""));
     target.exec(&tables("", "CHARSET utf8mb4"));
-    let hub = Hub::with_config(BINRELAY, &config(&source, &target, ""));
+    let hub =
+        Hub::with_config(BINRELAY, &(config(&source, &target, "") + "match_columns = 'position'"));
     halt(&hub, "run ALTER TABLE `shop`.`users` CHARACTER SET latin1");
     target.exec("ALTER TABLE `shop`.`users` CHARACTER SET latin1");
     hub.exec("START PIPELINE p");

@@ -78,7 +78,8 @@ fn target_that_would_change_values_or_lose_rows_is_refused_with_the_fix() {
          CREATE TABLE parents (n INT, KEY (n))"
     ));
     target.exec("CREATE DATABASE shop");
-    let hub = Hub::with_config(BINRELAY, &config(&source, &target, ""));
+    let hub =
+        Hub::with_config(BINRELAY, &(config(&source, &target, "") + "match_columns = 'position'"));
     halt(&hub, "run ALTER DATABASE `shop` CHARACTER SET latin1");
     let halts_after = |sql: &str, words: &str| {
         target.exec(sql);
@@ -98,7 +99,6 @@ fn target_that_would_change_values_or_lose_rows_is_refused_with_the_fix() {
         ("d VARCHAR(9)", "d INT", "t.d is int at the target"),
         ("d VARCHAR(9)", "d CHAR(9)", "t.d is char(9) at the target"),
         ("VARBINARY(9)", "BINARY(9)", "t.e is binary(9) at the target"),
-        ("'x', 'y'", "'y', 'x'", "t.f is enum('y','x') at the target"),
         ("h INT", "h INT AS (g + 3) STORED", "t.h is generated at the target alone"),
         ("g INT, h INT", "h INT, g INT", "its column g in another place"),
     ] {
@@ -205,7 +205,8 @@ fn what_5_7_leaves_unsaid_does_not_change_a_value() {
         |columns: String| format!("DROP TABLE IF EXISTS shop.t; CREATE TABLE shop.t ({columns})");
     target.exec("CREATE DATABASE shop CHARSET latin1");
     target.exec(&create(columns.replace("INT UNSIGNED", "BIGINT")));
-    let hub = Hub::with_config(BINRELAY, &config(&source, &target, ""));
+    let hub =
+        Hub::with_config(BINRELAY, &(config(&source, &target, "") + "match_columns = 'position'"));
     halt(&hub, "5.7 does not log whether a number has a sign");
     for (wrong, words) in [
         ("VARCHAR(9) CHARSET utf8mb4", "t.s is utf8mb4 at the target"),

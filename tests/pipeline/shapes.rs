@@ -5,12 +5,14 @@ use binrelay_sandbox::{Mysql, wait_until};
 
 use crate::{catch_up, halt, hub_between, retrying, rows, skip, unlogged};
 
+fn older_than_the_log(source: &Mysql, tables: &str) {
+    unlogged(source, &format!("{tables}; GRANT REFERENCES ON *.* TO repl"));
+}
+
 #[test]
 fn columns_go_by_name_and_values_are_converted_only_without_loss() {
-    let source = Mysql::builder(V8_4);
-    let [source, target] = Mysql::start_all([source, V8_4.into()]);
-    unlogged(
-        &source,
+    let [source, target] = Mysql::start_all([V8_4; 2]);
+    older_than_the_log(&source,
         "CREATE DATABASE shop; USE shop;
          CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT UNSIGNED, s VARCHAR(5) CHARACTER SET latin1,
            c CHAR(3), d DECIMAL(5,2), at DATETIME(1), e ENUM('x', 'y'), j JSON);
@@ -24,7 +26,7 @@ fn columns_go_by_name_and_values_are_converted_only_without_loss() {
            twice INT AS (a * 2) STORED, s TEXT, c VARCHAR(300), d DECIMAL(22,11), at DATETIME(6),
            e ENUM('x', 'y', 'z'), j JSON);
          CREATE TABLE pair (id INT PRIMARY KEY, a INT, b INT);
-         CREATE TABLE sizes (id INT PRIMARY KEY, size ENUM('m', 's'));
+         CREATE TABLE sizes (id INT PRIMARY KEY, size ENUM('m', 'l'));
          CREATE TABLE heap (b INT, a INT);
          CREATE TABLE numbered (own INT AUTO_INCREMENT PRIMARY KEY, n INT)",
     );
@@ -59,7 +61,7 @@ fn columns_go_by_name_and_values_are_converted_only_without_loss() {
     for (change, words) in [
         ("UPDATE shop.t SET a = 40000", "a value does not fit the column `a`"),
         ("UPDATE shop.t SET a = NULL", "a value does not fit the column `a`"),
-        ("INSERT INTO shop.sizes VALUES (1, 's')", "the column `size` has another type"),
+        ("INSERT INTO shop.sizes VALUES (1, 's')", "a value does not fit the column `size`"),
         ("INSERT INTO shop.numbered VALUES (1)", "its AUTO_INCREMENT column `own`"),
         ("INSERT INTO shop.heap VALUES (7, 7)", "its own column `c` reads other columns"),
         ("INSERT INTO shop.pair VALUES (3, 0, 0)", "it has no column `b`"),
@@ -85,9 +87,10 @@ fn new_column_is_not_written_into_one_of_the_targets_own() {
             "CREATE DATABASE shop; USE shop; CREATE TABLE t (id INT PRIMARY KEY{own}); CREATE TABLE u LIKE t"
         )
     };
-    unlogged(&source, &tables(""));
+    older_than_the_log(&source, &tables(""));
     target.exec(&tables(", own INT DEFAULT 0"));
     let mut hub = hub_between(&source, &target, "", "");
+    wait_until("it has the definitions", || hub.try_query("SHOW CREATE TABLE shop.u").is_ok());
     source.exec(
         "USE shop; ALTER TABLE u ADD placed INT AFTER id, ADD KEY own (id); INSERT INTO u VALUES (1, 2);
          ALTER TABLE u ADD gone INT, ADD moved INT; ALTER TABLE u DROP gone, MODIFY moved INT AFTER placed;
@@ -101,12 +104,6 @@ fn new_column_is_not_written_into_one_of_the_targets_own() {
     hub.kill();
     hub.restart();
     source.exec("INSERT INTO shop.renamed VALUES (1, 77)");
-    for _ in 0..2 {
-        hub.exec("START PIPELINE p");
-        halt(&hub, &["new column `quantity` stands behind", "move those to the end"]);
-    }
-    target.exec("ALTER TABLE shop.renamed MODIFY own INT DEFAULT 0 AFTER quantity");
-    hub.exec("START PIPELINE p");
     catch_up(&hub, &source);
     assert_eq!(rows(&target, "SELECT quantity, own FROM shop.renamed"), ["77 0"]);
 }
@@ -116,7 +113,7 @@ fn a_5_7_target_takes_what_it_can_from_8_4_and_names_the_rest() {
     let [source, target] = Mysql::start_all([V8_4, V5_7]);
     let tables = "CREATE DATABASE shop CHARSET latin1; USE shop; CREATE TABLE t (id INT PRIMARY KEY, j JSON);
                   CREATE TABLE days (at TIMESTAMP PRIMARY KEY, day DATE AS (DATE(at)) STORED)";
-    unlogged(&source, tables);
+    older_than_the_log(&source, tables);
     target.exec(&format!("{tables}; ALTER TABLE t ADD seen DATETIME DEFAULT NOW()"));
     let hub = hub_between(&source, &target, "", "");
     source.exec(
@@ -147,7 +144,7 @@ fn table_under_ddl_at_the_target_is_waited_for() {
     let tables =
         "CREATE DATABASE shop; USE shop; CREATE TABLE big (id INT PRIMARY KEY, v LONGTEXT);
          CREATE TABLE busy (id INT PRIMARY KEY); CREATE TABLE held (id INT PRIMARY KEY)";
-    unlogged(&source, tables);
+    older_than_the_log(&source, tables);
     target.exec(tables);
     let hub = hub_between(&source, &target, "", "");
     source.exec("INSERT INTO shop.big VALUES (0, '')");

@@ -362,12 +362,12 @@ fn what_cannot_work_is_refused_and_a_stalled_hub_holds_nobody_up() {
         "USE shop; CREATE TABLE plain (id INT AUTO_INCREMENT PRIMARY KEY) ENGINE = MyISAM;
          CREATE TABLE kids (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE)",
     );
-    west.mysql.restart_with(&["--binlog-ignore-db=binrelay", "--binlog-row-metadata=MINIMAL"]);
+    west.mysql.restart_with(&["--binlog-ignore-db=binrelay", "--binlog-row-image=MINIMAL"]);
     let refusals = [
         "no primary key: shop.heap",
         "not transactional: shop.plain",
         "does not log that: shop.kids",
-        "binlog_row_metadata is MINIMAL",
+        "binlog_row_image is MINIMAL",
         "leaves out the database binrelay",
     ];
     west.hub.exec("START PIPELINE p");

@@ -109,7 +109,8 @@ enum Misfit {
 fn named(logged: &Table, spec: &TableSpec) -> std::result::Result<Table, Misfit> {
     let defined = spec.table(&logged.name);
     let pairs = || logged.columns.iter().zip(&defined.columns);
-    if logged.columns.len() != defined.columns.len() + defined.hidden_columns()
+    // Since 8.0.18 the hidden columns of functional indexes are not logged.
+    if logged.columns.len() != defined.columns.len()
         || !pairs().all(|(logged, defined)| fits(logged, defined))
     {
         return Err(Misfit::Other);
@@ -131,7 +132,6 @@ fn named(logged: &Table, spec: &TableSpec) -> std::result::Result<Table, Misfit>
             ..logged.clone()
         });
     }
-    columns.extend(logged.columns[columns.len()..].iter().cloned().map(Column::into_hidden));
     Ok(Table {
         name: defined.name,
         columns,
@@ -179,7 +179,7 @@ pub(super) fn compare(name: &TableName, old: &TableSpec, new: &TableSpec) -> Dif
     let (old, new) = (old.table(name), new.table(name));
     let pairs = || old.columns.iter().zip(&new.columns);
     let shape = |column: &Column| (column.kind, column.nullable);
-    if old.columns.len() + old.hidden_columns() != new.columns.len() + new.hidden_columns()
+    if old.columns.len() != new.columns.len()
         || !pairs().all(|(old, new)| shape(old) == shape(new))
     {
         return Difference::Harmless;
@@ -203,8 +203,7 @@ pub(super) fn compare(name: &TableName, old: &TableSpec, new: &TableSpec) -> Dif
     let is_alike = |(old, new): (&Column, &Column)| {
         (old.collation, old.members.len()) == (new.collation, new.members.len())
     };
-    if old.columns.len() != new.columns.len()
-        || old.primary_key != new.primary_key
+    if old.primary_key != new.primary_key
         || !pairs().all(means_the_same)
     {
         Difference::Unseen
