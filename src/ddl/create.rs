@@ -43,6 +43,8 @@ pub(crate) struct Options {
     pub engine: Option<String>,
     pub charset: Option<String>,
     pub collation: Option<String>,
+    /// CHARACTER SET is given, and no COLLATE after it.
+    pub ends_in_charset: bool,
     pub auto_increment: Option<u64>,
 }
 
@@ -115,7 +117,10 @@ impl Element {
         }
         if tokens.eat("FOREIGN KEY") {
             let index_name = if tokens.sees("(") { None } else { Some(column_name(tokens)?) };
-            let columns = list(tokens, column_name)?;
+            let column = |tokens: &mut Tokens<'_>| {
+                column_name(tokens).inspect(|_| _ = tokens.eat_any(&["ASC", "DESC"]))
+            };
+            let columns = list(tokens, column)?;
             let key = ForeignKey::parse(tokens, constraint, columns)?;
             return Some(Self::ForeignKey(ForeignKey { index_name, ..key }));
         }
@@ -134,8 +139,10 @@ impl Options {
         let mut ahead = tokens.clone();
         ahead.eat("DEFAULT");
         let named = if ahead.eat_any(&CHARACTER_SET) {
+            self.ends_in_charset = true;
             Some(&mut self.charset)
         } else if ahead.eat("COLLATE") {
+            self.ends_in_charset = false;
             Some(&mut self.collation)
         } else {
             ahead.eat("ENGINE").then_some(&mut self.engine)
@@ -153,6 +160,7 @@ impl Options {
                 Expression::parse(tokens)?;
             } else {
                 tokens.next()?;
+                tokens.skip_fraction();
             }
         } else {
             return Some(false);

@@ -5,7 +5,6 @@
 
 use super::stale::{self, Fate, Stale};
 use crate::change::Change;
-use crate::config::MatchColumns;
 use crate::ddl::TableName;
 use crate::log;
 use crate::output::{Need, Refreshing, Surroundings};
@@ -19,6 +18,7 @@ use binrelay_protocol::gtid::{Gtid, GtidSet};
 
 use super::handle::Handle;
 use crate::change::{Found, Reader, Selection};
+use crate::config::MatchColumns;
 use crate::output::{Checkpoint, Failure, LoggedRow, Origin, Output, Pairing};
 
 /// How often work that applies nothing is written down, and how long a batch may stay open.

@@ -239,3 +239,22 @@ fn many_tables_take_one_scan_and_one_list_of_tables() {
     assert!(statistic(&redis, "total_net_input_bytes:") < 200 * 1000);
     assert_eq!(hashes(&redis, "shop:*").len(), 200);
 }
+
+#[test]
+fn a_stalled_redis_does_not_keep_the_source_locked() {
+    let (source, redis) = (Mysql::start(V9_6), Redis::start());
+    source.exec(&format!(
+        "CREATE DATABASE shop; CREATE TABLE shop.t (id INT PRIMARY KEY) ENGINE = MyISAM;
+         INSERT INTO shop.t SELECT n FROM {}",
+        numbers(20_000)
+    ));
+    let link = binrelay_sandbox::Proxy::to(redis.port());
+    let output = format!("type = 'redis'\nurl = 'redis://127.0.0.1:{}'", link.port());
+    let hub =
+        Hub::with_config(BINRELAY, &config_from(&source, &source.admin_url(), CRAWL, &output));
+    copied(&hub, 10);
+
+    link.stall();
+    // Redis itself is given up only after twice as long.
+    source.exec("SET lock_wait_timeout = 10; INSERT INTO shop.t VALUES (0)");
+}

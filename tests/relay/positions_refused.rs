@@ -1,7 +1,7 @@
 //! A source's position that the hub cannot be sure of is refused, with the way on.
 
 use binrelay_sandbox::Version::V8_4;
-use binrelay_sandbox::{Hub, Mysql, wait_for_some};
+use binrelay_sandbox::{Hub, Mysql, wait_for_some, wait_until};
 
 use crate::clients::mysqlbinlog;
 use crate::positions::{Place, create_table, end_of, gtids_at, insert, point_at};
@@ -80,7 +80,7 @@ fn positions_end_where_the_channel_changes_server() {
     let newest = near.column("SHOW BINARY LOGS").pop().unwrap();
     far.wait_for(&new.gtid_executed());
     near.exec(&format!("PURGE BINARY LOGS TO '{newest}'"));
-    new.exec("FLUSH BINARY LOGS");
+    new.exec("FLUSH BINARY LOGS; FLUSH BINARY LOGS");
     let (only_new, _) = insert(&new);
     insert(&new);
     far.wait_for(&new.gtid_executed());
@@ -123,6 +123,10 @@ fn a_name_that_one_server_has_used_twice_is_refused() {
     let (_, executed) = insert(&source);
     hub.wait_for(&executed);
     hub.exec("STOP REPLICA");
+    // Files of one name are told apart by the second in which they began.
+    let now = || source.value("SELECT UNIX_TIMESTAMP()");
+    let earlier = now();
+    wait_until("the second has passed", || now() != earlier);
     source.exec(&format!("RESET BINARY LOGS AND GTIDS; SET GLOBAL gtid_purged = '{executed}'"));
     let top = end_of(&source);
     insert(&source);
@@ -130,6 +134,89 @@ fn a_name_that_one_server_has_used_twice_is_refused() {
     hub.wait_for(&source.gtid_executed());
 
     assert_refused(&hub, &top, "has used that name twice");
+}
+
+#[test]
+fn the_file_after_the_old_servers_last_is_not_taken_for_the_next_servers() {
+    let [old, new] = Mysql::start_all([V8_4; 2]);
+    create_table(&old);
+    new.follow(&old);
+    let hub = hub_with(&old.repl_url(), "");
+    hub.wait_for(&old.gtid_executed());
+    hub.exec("STOP REPLICA");
+    old.exec("FLUSH BINARY LOGS");
+    let unseen = end_of(&old);
+    new.wait_for(&insert(&old).1);
+    new.exec("STOP REPLICA; RESET REPLICA ALL; FLUSH BINARY LOGS");
+    assert_eq!(end_of(&new), unseen);
+    repoint(&hub, &new);
+    hub.exec("START REPLICA");
+    hub.wait_for(&insert(&new).1);
+
+    assert_refused(&hub, &unseen, "have each used that name");
+}
+
+#[test]
+fn a_file_that_a_replica_waited_for_is_not_taken_for_the_next_servers() {
+    let [old, new, replica] = Mysql::start_all([V8_4; 3]);
+    create_table(&old);
+    new.follow(&old);
+    replica.follow(&old);
+    let mut hub = hub_with(&old.repl_url(), "");
+    let (_, applied) = insert(&old);
+    hub.wait_for(&applied);
+    replica.wait_for(&applied);
+    hub.exec("STOP REPLICA");
+    old.exec("FLUSH BINARY LOGS; FLUSH BINARY LOGS");
+    let awaited = end_of(&old);
+    point_at(&replica, hub.port(), &awaited);
+    wait_until("it has asked", || {
+        replica.replica_status()["Replica_IO_State"].contains("to send event")
+            && hub.query("SHOW DOWNSTREAM STATUS").len() == 1
+    });
+
+    // The new server has the same position, after a row that the replica lacks.
+    new.wait_for(&insert(&old).1);
+    new.exec("STOP REPLICA; RESET REPLICA ALL; FLUSH BINARY LOGS; FLUSH BINARY LOGS");
+    assert_eq!(end_of(&new), awaited);
+    repoint(&hub, &new);
+    hub.exec("START REPLICA");
+    hub.wait_for(&insert(&new).1);
+    wait_until("the replica is refused or served", || {
+        !replica.replica_status()["Last_IO_Error"].is_empty() || replica.gtid_executed() != applied
+    });
+    assert_eq!(replica.gtid_executed(), applied);
+    assert!(refusal_of(&replica).contains("Use auto-position"));
+
+    hub.kill();
+    hub.restart();
+    assert_refused(&hub, &awaited, "have each used that name");
+}
+
+#[test]
+fn a_return_to_an_idle_source_is_not_taken_for_a_reset() {
+    let [source, standby] =
+        Mysql::start_all([Mysql::builder(V8_4), Mysql::builder(V8_4).option("--log-bin=standby")]);
+    create_table(&source);
+    standby.follow(&source);
+    standby.wait_for(&source.gtid_executed());
+    let near = hub_with(&source.repl_url(), "");
+    let far = hub_with(&near.url(), "");
+    // The next dump begins in the file before, where the last transaction is.
+    source.exec("FLUSH BINARY LOGS");
+    let top = end_of(&source);
+    for server in [&source, &standby] {
+        repoint(&near, server);
+        let (file, offset) = end_of(server);
+        let ask = format!("SELECT GTID_SET_AT_POSITION('{file}', {offset})");
+        wait_until("the far hub knows its place", || far.try_query(&ask).is_ok());
+    }
+
+    repoint(&near, &source);
+    far.wait_for(&insert(&source).1);
+    for hub in [&near, &far] {
+        assert_eq!(read_from(hub, &top), (vec![format!("{}:3", source.uuid())], String::new()));
+    }
 }
 
 #[test]
@@ -154,4 +241,25 @@ fn a_hub_with_a_filtered_log_has_no_positions_to_give() {
     far.wait_for(&insert(&source).1);
 
     assert_refused(&far, &("binlog.000001".into(), 4), "its log is filtered");
+}
+
+#[test]
+fn a_hub_that_is_behind_does_not_take_the_new_servers_file_for_the_old_ones() {
+    let [old, new] = Mysql::start_all([V8_4; 2]);
+    create_table(&old);
+    new.follow(&old);
+    let hub = hub_with(&old.repl_url(), "");
+    old.exec("FLUSH BINARY LOGS");
+    let (_, executed) = insert(&old);
+    hub.wait_for(&executed);
+    new.wait_for(&executed);
+    new.exec("STOP REPLICA; RESET REPLICA ALL");
+    repoint(&hub, &new);
+    hub.wait_for(&insert(&new).1);
+    hub.exec("STOP REPLICA");
+    new.exec("FLUSH BINARY LOGS");
+    let (file, _) = end_of(&new);
+
+    assert_refused(&hub, &(file.clone(), 4), "have each used that name");
+    assert!(hub.try_query(&format!("SELECT GTID_SET_AT_POSITION('{file}', 4)")).is_err());
 }

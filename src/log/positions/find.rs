@@ -68,6 +68,14 @@ struct Extent {
 }
 
 impl Log {
+    /// What to say of an earlier server's file while the log is behind its present source, which may
+    /// have come to the same name by now.
+    pub fn doubt_while_behind(&self, Found { place, .. }: &Found) -> Option<Miss> {
+        let present = self.last_span()?.place.clone()?.file;
+        let is_rival = present.server != place.file.server && present.may_reach(&place.file.name);
+        is_rival.then(|| Miss::Ambiguous(vec![place.file.server, present.server]))
+    }
+
     /// Finds an event's offset in a file of `server`, or of the only server that has used the name.
     pub fn find_source_position(
         self: &Arc<Self>,
@@ -79,6 +87,13 @@ impl Log {
         let newest = &extents.last().ok_or(Miss::NotYet(None))?.span;
         let is_meant = |uuid: Uuid| server.is_none_or(|server| server == uuid);
         let mut users = newest.names.users_of(name);
+        // An earlier source may have begun a file that the hub never saw, as it does at a restart.
+        let current = newest.place.as_ref().map(|place| place.file.server);
+        for server in newest.names.next_users_of(name).chain(self.servers_awaited_for(name)) {
+            if Some(server) != current && !users.contains(&server) {
+                users.push(server);
+            }
+        }
         users.retain(|&user| is_meant(user));
         if users.len() > 1 {
             return Err(Miss::Ambiguous(users));
@@ -109,6 +124,9 @@ impl Log {
             (Some(start), Some(last))
                 if is_meant(start.file.server) && names::precedes(&start.file.name, name) =>
             {
+                if server.is_none() {
+                    self.note_awaited(start.file.server, name);
+                }
                 Miss::NotYet(self.place_in(&last.segment, newest, last.end)?)
             }
             (Some(_), _) => Miss::UnknownFile,

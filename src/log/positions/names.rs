@@ -22,7 +22,7 @@ struct Series {
 }
 
 /// A file's base name and number.
-fn split(name: &str) -> (&str, u64) {
+pub(super) fn split(name: &str) -> (&str, u64) {
     let numbered =
         name.rsplit_once('.').and_then(|(base, number)| Some((base, number.parse().ok()?)));
     numbered.unwrap_or((name, 0))
@@ -50,6 +50,15 @@ impl Names {
             }
         }
         users
+    }
+
+    /// The servers whose next file has this name.
+    pub(super) fn next_users_of(&self, name: &str) -> impl Iterator<Item = Uuid> {
+        let (base, number) = split(name);
+        let is_next = move |series: &&Series| {
+            series.base == base && number.checked_sub(1) == Some(series.last)
+        };
+        self.0.iter().filter(is_next).map(|series| series.server)
     }
 
     /// How many more files the nearest server must begin to reach this name, if any can.

@@ -13,7 +13,6 @@ mod rows;
 mod writers;
 mod zone;
 
-use crate::config::MatchColumns;
 use crate::output::unfinished::Claim;
 use std::collections::BTreeMap;
 use std::collections::BTreeSet;
@@ -30,7 +29,7 @@ use writers::Writers;
 use zone::Zone;
 
 use crate::client::{Interrupt, Server, Session};
-use crate::config;
+use crate::config::{self, MatchColumns};
 use crate::ddl::TableName;
 use crate::output::{Loader, Pass, Unfinished, Work};
 use crate::status::Sources;
