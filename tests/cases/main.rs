@@ -34,8 +34,10 @@ cases! {
         old_server_widened
         own_column;
     right:
+        copy_then_number_rows
         hash_after_alter
         json_not_utf8
         redis_key_changes
-        redis_reorganize_partition;
+        redis_reorganize_partition
+        renamed_into_filter;
 }

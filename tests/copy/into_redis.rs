@@ -9,9 +9,9 @@ use serde_json::Value;
 
 use crate::{BINRELAY, CRAWL, catch_up, config_from, copied, halt, numbers, restart_with};
 
-type Hashes = BTreeMap<String, BTreeMap<String, String>>;
+pub type Hashes = BTreeMap<String, BTreeMap<String, String>>;
 
-fn hashes(redis: &Redis, pattern: &str) -> Hashes {
+pub fn hashes(redis: &Redis, pattern: &str) -> Hashes {
     let mut redis = redis::Client::open(redis.url()).unwrap().get_connection().unwrap();
     let keys: Vec<Vec<u8>> = redis.keys(pattern).unwrap();
     let shown = |bytes: &[u8]| bytes.escape_ascii().to_string();
@@ -34,7 +34,7 @@ fn statistic(redis: &Redis, name: &str) -> u64 {
     String::from_iter(digits).parse().unwrap()
 }
 
-fn changes(redis: &Redis, stream: &str) -> Vec<Value> {
+pub fn changes(redis: &Redis, stream: &str) -> Vec<Value> {
     let entries = redis.cli(&["XRANGE", stream, "-", "+"]);
     let json = entries.lines().filter(|line| line.starts_with('{'));
     json.map(|line| serde_json::from_str(line).unwrap()).collect()

@@ -1,0 +1,126 @@
+//! A table is copied into MySQL again, inside a running pipeline.
+
+use binrelay_sandbox::Version::V8_4;
+use binrelay_sandbox::{Hub, Mysql};
+
+use crate::{BINRELAY, CRAWL, catch_up, config, copied, halt, numbers, restart_with};
+
+const ONLY_A: &str = "include_tables = ['shop.a']";
+
+/// `shop.a` with one row, and `shop.b` with 3,000.
+pub fn shop() -> [Mysql; 2] {
+    let [source, target] = Mysql::start_all([V8_4, V8_4]);
+    source.exec(&format!(
+        "CREATE DATABASE shop; USE shop; CREATE TABLE a (id INT PRIMARY KEY, n INT);
+         CREATE TABLE b (id INT PRIMARY KEY, n INT);
+         INSERT INTO a VALUES (1, 1); INSERT INTO b SELECT n, 0 FROM {}",
+        numbers(3000)
+    ));
+    [source, target]
+}
+
+/// A pipeline with no `copy_from`. `channel` and `keys` go in their tables.
+pub fn from_log(source: &Mysql, target: &Mysql, channel: &str, keys: &str) -> String {
+    format!(
+        "[[user]]\nname = 'repl'\npassword = 'secret'\nrole = 'admin'\n\
+         [[channel]]\nname = 'main'\nsource = '{}'\n{channel}\n\
+         [[pipeline]]\nname = 'p'\n{keys}\n[pipeline.output]\ntype = 'mysql'\nurl = '{}'\n",
+        source.repl_url(),
+        target.admin_url()
+    )
+}
+
+#[test]
+fn a_refresh_mends_a_table_under_load_and_sets_off_no_cascade() {
+    let [source, target] = shop();
+    source.exec(
+        "CREATE TABLE shop.child (id INT PRIMARY KEY, b INT,
+           FOREIGN KEY (b) REFERENCES shop.b (id) ON DELETE CASCADE);
+         INSERT INTO shop.child VALUES (1, 1), (2, 2)",
+    );
+    let hub = Hub::with_config(BINRELAY, &config(&source, &target, ""));
+    catch_up(&hub, &source);
+    target.exec("UPDATE shop.b SET n = -1 WHERE id < 9; INSERT INTO shop.b VALUES (-1, 0)");
+    let load = source.load_with(|n| {
+        format!("UPDATE shop.b SET n = n + 1 WHERE id = 9 + {n} % 99; UPDATE shop.a SET n = n + 1")
+    });
+    load.wait_for_more(5);
+    hub.exec("REFRESH PIPELINE p TABLES 'shop.b'");
+    source.exec("DELETE FROM shop.b WHERE id = 2");
+    catch_up(&hub, &source);
+    load.wait_for_more(5);
+    load.stop();
+    catch_up(&hub, &source);
+    target.assert_same_data(&source);
+
+    let refusal = hub.session().try_exec("REFRESH PIPELINE p TABLES 'shop.c'").unwrap_err();
+    assert!(refusal.to_string().contains("'shop.c' is none of"), "{refusal}");
+}
+
+#[test]
+fn a_table_that_joins_by_an_edit_is_copied_through_read_from_across_a_kill() {
+    let [source, target] = shop();
+    let read_from = format!("read_from = '{}'", source.admin_url());
+    let with = |keys: &str| from_log(&source, &target, &read_from, keys);
+    let mut hub = Hub::with_config(BINRELAY, &with(ONLY_A));
+    catch_up(&hub, &source);
+    hub.reload(&with(CRAWL));
+    assert_eq!(&copied(&hub, 10)["State"], "copying");
+    hub.kill();
+    source.exec("USE shop; UPDATE b SET n = 1 WHERE id IN (1, 3000); UPDATE a SET n = 2");
+    hub.set_config(&with(""));
+    hub.restart();
+    catch_up(&hub, &source);
+    target.assert_same_data(&source);
+}
+
+#[test]
+fn a_table_that_joins_again_obeys_existing_rows() {
+    let [source, target] = shop();
+    let with = |keys: &str| config(&source, &target, keys);
+    let mut hub = Hub::with_config(BINRELAY, &with(""));
+    catch_up(&hub, &source);
+    restart_with(&mut hub, &with(ONLY_A));
+    source.exec("DELETE FROM shop.b WHERE id > 1");
+    catch_up(&hub, &source);
+    restart_with(&mut hub, &with(""));
+    halt(&hub, "existing_rows");
+    assert_eq!(target.value("SELECT COUNT(*) FROM shop.b"), "3000");
+    restart_with(&mut hub, &with("[pipeline.copy]\nexisting_rows = 'delete'"));
+    catch_up(&hub, &source);
+    target.assert_same_data(&source);
+}
+
+#[test]
+fn with_nothing_to_read_from_it_stops_before_a_table_joins() {
+    let [source, target] = shop();
+    let with = |channel: &str, keys: &str| from_log(&source, &target, channel, keys);
+    let mut hub = Hub::with_config(BINRELAY, &with("", ONLY_A));
+    catch_up(&hub, &source);
+    let refusal = hub.session().try_exec("REFRESH PIPELINE p TABLES 'shop.a'").unwrap_err();
+    assert!(refusal.to_string().contains("read_from"), "{refusal}");
+
+    restart_with(&mut hub, &with("", ""));
+    halt(&hub, "read_from");
+    restart_with(&mut hub, &with("", ONLY_A));
+    source.exec("USE shop; RENAME TABLE a TO old, b TO a; UPDATE a SET n = 5 WHERE id = 1");
+    halt(&hub, "read_from");
+    assert_eq!(target.value("SELECT GROUP_CONCAT(n) FROM shop.a"), "1");
+
+    restart_with(&mut hub, &with(&format!("read_from = '{}'", source.admin_url()), ONLY_A));
+    catch_up(&hub, &source);
+    assert_eq!(target.value("SELECT CONCAT(COUNT(*), ' ', SUM(n)) FROM shop.a"), "3000 5");
+}
+
+#[test]
+fn a_partition_that_is_exchanged_with_another_table_is_copied() {
+    let [source, target] = shop();
+    source.exec("ALTER TABLE shop.a PARTITION BY HASH (id) PARTITIONS 1");
+    let hub = Hub::with_config(BINRELAY, &config(&source, &target, ONLY_A));
+    catch_up(&hub, &source);
+    source
+        .exec("USE shop; ALTER TABLE a EXCHANGE PARTITION p0 WITH TABLE b; DELETE FROM a LIMIT 1");
+    catch_up(&hub, &source);
+    assert_eq!(target.value("SELECT COUNT(*) FROM shop.a"), "2999");
+    assert_eq!(target.query("SHOW TABLES IN shop").len(), 1);
+}
