@@ -268,14 +268,4 @@ impl Clause {
             _ => None,
         }
     }
-
-    /// The name that it gives a column which is new or had another.
-    pub fn column_named(&self) -> Option<&str> {
-        match self {
-            Self::Add(Element::Column(column), _) => Some(&column.name),
-            Self::Change { from, to, .. } if *from != to.name => Some(&to.name),
-            Self::RenameColumn { to, .. } => Some(to),
-            _ => None,
-        }
-    }
 }
