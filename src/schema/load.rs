@@ -3,8 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, ensure};
-use binrelay_protocol::{Charset, code, quote};
+use anyhow::{Context, Result};
+use binrelay_protocol::{Charset, quote};
 
 use super::declared::stores_rows;
 use super::{Column, Definition, Table, TableName, show_tables};
