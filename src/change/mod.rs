@@ -37,7 +37,7 @@ pub(crate) use format::{ColumnFormat, TableFormat};
 pub(crate) use image::{Cell, Cells, Image, Row, RowChanges};
 pub(crate) use json::Json;
 pub(crate) use mapped::{MappedTable, PerTable};
-pub(crate) use reader::{Found, Position, ReadError, Reader};
+pub(crate) use reader::{Found, Position, ReadError, Reader, Within};
 pub(crate) use scope::Scope;
 pub(crate) use selected::{Selected, float_in_point};
 pub(crate) use selection::Selection;

@@ -199,6 +199,15 @@ impl<W: Wanted> Reader<W> {
         self.log.is_closed()
     }
 
+    pub fn done(&self) -> &GtidSet {
+        &self.done
+    }
+
+    /// Whether it began inside a transaction, and has yet to open that.
+    pub fn is_resuming(&self) -> bool {
+        self.resume.is_some()
+    }
+
     pub fn undecided(&self) -> &Undecided {
         &self.undecided
     }
@@ -307,6 +316,15 @@ impl<W: Wanted> Reader<W> {
         &mut self,
         take: impl FnOnce(Found<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
+        self.step_without(|_, _| false, take)
+    }
+
+    /// As [`Self::step`], but passes over a table's rows in a transaction if they are `withheld`.
+    pub fn step_without<E: From<ReadError>>(
+        &mut self,
+        withheld: impl FnOnce(Gtid, &TableName) -> bool,
+        take: impl FnOnce(Found<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
         let Some(open) = &mut self.open else { return Ok(()) };
         let (gtid, next) = (open.next.gtid, &mut open.next);
         let (cursor, len) = match &mut open.prepare {
@@ -336,6 +354,10 @@ impl<W: Wanted> Reader<W> {
                 let is_wanted = !open.is_removed && *self.tables.get_or_try(rows.table, wants)?;
                 let is_checkpoint = (&name.database[..], &name.table[..]) == filter::CHECKPOINT;
                 if !(is_wanted || is_checkpoint && self.wanted.follows_checkpoints()) {
+                    return Ok(());
+                }
+                if withheld(gtid, name) {
+                    *row_offset = None;
                     return Ok(());
                 }
                 let table = if is_checkpoint || rows.table.has_names || !self.wanted.needs_names() {

@@ -30,7 +30,7 @@ pub(crate) struct Args {
     /// Only these tables, such as 'shop.*'. Repeat it for more
     #[arg(long, value_name = "PATTERN")]
     tables: Vec<TablePattern>,
-    /// earliest, now, a UTC time such as '2026-01-31 12:00:00', or the GTID set to leave out
+    /// earliest, now, snapshot (the tables' rows first), a UTC time such as '2026-01-31 12:00:00', or the GTID set to leave out
     #[arg(long, value_name = "START", default_value = "now", value_parser = start_clause)]
     from: String,
     /// Exit when there is nothing more to print, instead of waiting
@@ -45,7 +45,7 @@ pub(crate) struct Args {
 }
 
 fn start_clause(text: &str) -> Result<String, &'static str> {
-    if ["earliest", "now"].contains(&&*text.to_lowercase()) {
+    if ["earliest", "now", "snapshot"].contains(&&*text.to_lowercase()) {
         Ok(text.to_uppercase())
     } else if let Ok(gtids) = text.parse::<GtidSet>() {
         Ok(format!("GTID_SET '{gtids}'"))
@@ -54,7 +54,7 @@ fn start_clause(text: &str) -> Result<String, &'static str> {
     {
         Ok(format!("TIME {}", quote(text)))
     } else {
-        Err("write earliest, now, a time such as '2026-01-31 12:00:00', or a GTID set")
+        Err("write earliest, now, snapshot, a time such as '2026-01-31 12:00:00', or a GTID set")
     }
 }
 
@@ -69,7 +69,8 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         ClientTls::new(args.ssl_mode, args.ssl_ca, None).map_err(|problem| anyhow!(problem))?;
     let mut client =
         Client::connect(&hub, &tls, Compression::None).with_context(|| hub.to_string())?;
-    client.set_silence_limit(Some(LONGEST_SILENCE))?;
+    // The hub reads a whole table before it sends any of it.
+    client.set_silence_limit((args.from != "SNAPSHOT").then_some(LONGEST_SILENCE))?;
 
     let tables: Vec<_> = args.tables.iter().map(|pattern| quote(&pattern.to_string())).collect();
     let tables =

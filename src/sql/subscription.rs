@@ -10,6 +10,7 @@ use super::function::{gtid_set, seconds};
 use super::rows::{Field, columns, gtids, number, text};
 use super::syntax::{Expr, NewSubscription, Origin, SubscriptionCommand};
 use super::{Reply, Rows, Session, time};
+use crate::config::TablePattern;
 use crate::status::subscription::SubscriptionStatus;
 use crate::subscription::{Definition, Start};
 
@@ -30,6 +31,11 @@ const SUBSCRIPTIONS: &[Field<SubscriptionStatus>] = &[
 const CHANGES: [(&str, Kind); 3] =
     [("Batch", Kind::Unsigned), ("Gtid", Kind::Text), ("Change", Kind::LongText)];
 
+fn patterns(texts: &[String]) -> Result<Vec<TablePattern>> {
+    let parse = |text: &String| text.parse().map_err(|it: String| Code::BAD_ARGUMENT.error(it));
+    texts.iter().map(parse).collect()
+}
+
 impl Session {
     pub(super) fn subscriptions(&self) -> Rows {
         Rows::of(SUBSCRIPTIONS, self.context.subscriptions.statuses())
@@ -41,6 +47,9 @@ impl Session {
             SubscriptionCommand::Create(new) => {
                 let definition = self.definition(new)?;
                 self.consumer.create(user, name, definition, new.if_absent)?;
+            }
+            SubscriptionCommand::Alter { tables } => {
+                self.consumer.alter(user, name, patterns(tables)?)?
             }
             SubscriptionCommand::Drop { if_present } => {
                 self.consumer.remove(user, name, *if_present)?
@@ -61,14 +70,12 @@ impl Session {
 
     fn definition(&self, new: &NewSubscription) -> Result<Definition> {
         let value = |expr| Evaluator::new(self).value(expr);
-        let tables = new.tables.iter().map(|pattern| {
-            pattern.parse().map_err(|problem: String| Code::BAD_ARGUMENT.error(problem))
-        });
         Ok(Definition {
-            tables: tables.collect::<Result<_>>()?,
+            tables: patterns(&new.tables)?,
             start: match &new.from {
                 Origin::Earliest => Start::Earliest,
                 Origin::Now => Start::Now,
+                Origin::Snapshot => Start::Snapshot,
                 Origin::GtidSet(set) => Start::After(gtid_set(&value(set)?)?),
                 Origin::Time(time) => Start::Time(time::parse(&value(time)?)?),
             },

@@ -37,17 +37,20 @@ pub(crate) enum SubscriptionState {
     /// It has a consumer.
     Active,
     Idle,
+    /// Rows of a snapshot are still to be acknowledged.
+    Copying,
     /// Needs a person.
     Error,
 }
 
 impl SubscriptionState {
-    pub const ALL: [Self; 3] = [Self::Active, Self::Idle, Self::Error];
+    pub const ALL: [Self; 4] = [Self::Active, Self::Idle, Self::Copying, Self::Error];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Active => "active",
             Self::Idle => "idle",
+            Self::Copying => "copying",
             Self::Error => "error",
         }
     }

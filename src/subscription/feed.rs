@@ -1,22 +1,23 @@
-//! A reader's changes as JSON, written a few ahead of being fetched.
+//! A subscription's stream: the log's changes, and between them the rows of snapshots.
 
-use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
-use binrelay_protocol::Malformed;
-use binrelay_protocol::gtid::Gtid;
-
-use crate::change::{
-    self, Change, Envelope, Found, PerTable, Position, ReadError, Reader, Scope, TableFormat,
-};
+use super::copy::Order;
+use super::demand::Demand;
+use super::place::Place;
+use super::spool::{Mark, Spool, SpoolReader};
+use super::writer::Writer;
+use crate::change::{ReadError, Reader, Scope};
+use crate::config::TablePattern;
 use crate::log;
+use crate::schema::history::History;
 
-/// The most rows of one event that are written ahead.
-const ROWS_AT_A_TIME: usize = 128;
 /// How many events one call may pass over, so that a long search can be interrupted.
 const STEPS_AT_A_TIME: usize = 8192;
 
 pub(crate) struct Fetched {
+    /// Empty for what comes from a snapshot.
     pub gtid: String,
     /// JSON, on one line.
     pub change: String,
@@ -28,6 +29,9 @@ pub(super) enum FeedError {
     Read(#[from] ReadError),
     #[error("its channel was reset, and the new log may use the same GTIDs for other changes")]
     Reset,
+    /// The cause, then the fix. Nothing is lost by trying again.
+    #[error("{0}")]
+    Tables(String),
 }
 
 impl From<log::Error> for FeedError {
@@ -40,95 +44,122 @@ impl From<log::Error> for FeedError {
 pub(super) enum Progress {
     Ready,
     Searching,
+    /// It goes no further until it is given a snapshot.
+    NeedsRows,
     CaughtUp,
 }
 
 pub(super) struct Feed {
     reader: Reader<Scope>,
     writer: Writer,
-}
-
-struct Writer {
-    scope: Scope,
-    formats: PerTable<TableFormat>,
-    envelope: Envelope,
-    /// The transaction that `envelope` is set for.
-    started: Option<Gtid>,
-    /// The last changes that the reader found, all of one event.
-    ready: VecDeque<String>,
-    /// How long the last change was, as a guess at the next.
-    usual_len: usize,
+    /// While a snapshot's rows are being sent.
+    rows: Option<SpoolReader>,
 }
 
 impl Feed {
-    pub fn new(reader: Reader<Scope>) -> Self {
-        let (formats, envelope, started, ready, usual_len) = Default::default();
-        let scope = reader.wanted.clone();
-        Self { reader, writer: Writer { scope, formats, envelope, started, ready, usual_len } }
+    pub fn open(history: Arc<History>, from: Place, demand: Arc<Demand>) -> log::Result<Self> {
+        let rows = from.coverage.spool().cloned().zip(from.mark);
+        Ok(Self {
+            rows: rows.map(|(spool, mark)| SpoolReader::new(spool, mark)),
+            writer: Writer::new(history.clone(), &from, demand.clone()),
+            reader: Reader::open(history, from.log, demand.scope.clone())?,
+        })
     }
 
-    pub fn serves(&self, scope: &Scope) -> bool {
-        self.writer.scope == *scope && !self.reader.is_closed()
+    pub fn set_holder(&self, holder: String) {
+        self.reader.cursor().set_holder(holder);
+    }
+
+    pub fn tables(&self) -> &[TablePattern] {
+        &self.writer.demand.scope.own.include_tables
+    }
+
+    pub fn serves(&self, demand: &Demand) -> bool {
+        self.writer.demand.scope == demand.scope && !self.reader.is_closed()
     }
 
     /// Just after the last change that [`Self::take`] gave, or as far beyond as there is nothing to give.
-    pub fn position(&self) -> Position {
-        self.reader.position(self.writer.ready.len() as u64)
+    pub fn place(&self) -> Place {
+        let log = self.reader.position(self.writer.untaken());
+        let taken = log.within.map_or(0, |within| self.writer.taken_of(within.gtid));
+        let mark = self.rows.as_ref().map(|rows| rows.mark);
+        Place { log, taken, coverage: self.writer.coverage().clone(), mark }
     }
 
     pub fn take(&mut self) -> Option<Fetched> {
-        let change = self.writer.ready.pop_front()?;
-        Some(Fetched { gtid: self.writer.envelope.gtid().into(), change })
+        match &mut self.rows {
+            Some(rows) => Some(Fetched { gtid: String::new(), change: rows.take()? }),
+            None => self.writer.take(),
+        }
     }
 
     pub fn wait(&self, timeout: Duration) {
         self.reader.cursor().wait(timeout);
     }
 
-    /// Looks for the next change. After an error, only [`Self::position`] means anything.
+    /// The snapshot that [`Progress::NeedsRows`] asks for.
+    pub fn order(&self) -> Order {
+        Order::new(self.writer.history.clone(), self.writer.demand.clone(), &self.place())
+    }
+
+    pub fn load(&mut self, spool: Arc<Spool>) {
+        self.writer.change_coverage(|coverage| coverage.load(spool));
+    }
+
+    /// Looks for the next change. After an error, only [`Self::place`] means anything.
     pub fn search(&mut self) -> Result<Progress, FeedError> {
         for _ in 0..STEPS_AT_A_TIME {
-            if !self.writer.ready.is_empty() {
+            if self.writer.has_ready() || self.advance_rows() {
                 return Ok(Progress::Ready);
             }
             if self.reader.is_within_transaction() {
-                self.reader.step(|mut found| {
-                    self.writer.write(&mut found).map_err(ReadError::blame(found.gtid))
-                })?;
-            } else if self.reader.begin(|_| false)?.is_none() {
-                return Ok(Progress::CaughtUp);
+                let withheld = self.writer.withheld();
+                self.reader.step_without(withheld, |mut found| self.writer.write(&mut found))?;
+            } else if let Some(progress) = self.begin()? {
+                return Ok(progress);
             }
         }
         Ok(Progress::Searching)
     }
-}
 
-impl Writer {
-    fn write(&mut self, found: &mut Found<'_>) -> Result<(), change::Error> {
-        if self.started.replace(found.gtid) != Some(found.gtid) {
-            self.envelope.start(found.gtid, found.commit_time, crate::status::now());
-        }
-        let as_text = |json| String::from_utf8(json).map_err(|_| Malformed("text"));
-        match found.change {
-            Change::Rows(rows) => {
-                let format =
-                    self.formats.get_or_try(rows.table, || TableFormat::new(rows.table))?;
-                found.take_rows(ROWS_AT_A_TIME, |row| {
-                    let mut json = Vec::with_capacity(self.usual_len);
-                    self.envelope.write_row(&mut json, format, row)?;
-                    self.usual_len = json.len().min(4096) + 64;
-                    self.ready.push_back(as_text(json)?);
-                    Ok(())
-                })
+    /// Says whether a snapshot's row is ready.
+    fn advance_rows(&mut self) -> bool {
+        let Some(rows) = &mut self.rows else { return false };
+        match rows.advance(|name| self.writer.demand.may_copy(name)) {
+            Ok(true) => return true,
+            Ok(false) => {
+                let unread = self.writer.history.log.executed().difference(self.reader.done());
+                self.writer.change_coverage(|coverage| coverage.finish_loading(&unread));
             }
-            Change::Ddl(statement) | Change::Statement(statement) => {
-                let mut json = Vec::new();
-                self.scope.write_statement(&mut json, &self.envelope, &statement)?;
-                if !json.is_empty() {
-                    self.ready.push_back(as_text(json)?);
-                }
-                Ok(())
+            Err(error) => {
+                tracing::warn!("a subscription must take its snapshot again: {error}");
+                self.writer.change_coverage(|coverage| coverage.abandon_loading());
             }
         }
+        self.rows = None;
+        false
+    }
+
+    /// Goes to the next transaction, or says why not.
+    fn begin(&mut self) -> Result<Option<Progress>, FeedError> {
+        let done = self.reader.done();
+        if self.writer.coverage().has_passed_rows(done) {
+            self.writer.change_coverage(|coverage| coverage.forget_passed_rows(done));
+        }
+        let coverage = self.writer.coverage();
+        let Some(spool) = coverage.spool() else {
+            if !self.writer.is_complete() && !self.reader.is_resuming() {
+                return Ok(Some(Progress::NeedsRows));
+            }
+            return Ok(self.reader.begin(|_| false)?.is_none().then_some(Progress::CaughtUp));
+        };
+        // The log has all that it will get of the snapshot's set, so its end is a place for the rows too.
+        let shown = &spool.contents.gtids;
+        if self.reader.peek()?.is_some_and(|gtid| shown.contains(&gtid)) {
+            self.reader.begin(|gtid| coverage.is_new && shown.contains(gtid))?;
+        } else {
+            self.rows = Some(SpoolReader::new(spool.clone(), Mark::default()));
+        }
+        Ok(None)
     }
 }

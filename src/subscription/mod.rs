@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! <data_dir>/subscriptions.d/<name>.json    its definition, and the last acknowledged position
+//! <data_dir>/snapshots.d/                   rows that have been read for it, until they are acknowledged
 //! ```
 //!
 //! A subscription stores no changes: they are decoded from the log as they are fetched. One
@@ -9,11 +10,19 @@
 //! by the outstanding batches. To roll back is to drop the lease.
 
 mod consumer;
+mod copy;
+mod coverage;
+mod define;
+mod demand;
 mod feed;
+mod place;
+mod spool;
 mod state;
 mod stored;
+mod unlogged;
+mod writer;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -23,6 +32,8 @@ use std::time::Duration;
 use binrelay_protocol::gtid::GtidSet;
 use parking_lot::Mutex;
 
+use copy::Copier;
+use spool::{Folder, Spool};
 use state::Subscription;
 use stored::Stored;
 
@@ -36,6 +47,7 @@ use crate::status::{Refusal, Sources};
 pub(crate) use consumer::Consumer;
 
 const FOLDER: &str = "subscriptions.d";
+const SNAPSHOTS: &str = "snapshots.d";
 const SUFFIX: &str = ".json";
 
 /// What `CREATE SUBSCRIPTION` gave.
@@ -56,6 +68,8 @@ pub(crate) enum Start {
     #[default]
     Earliest,
     Now,
+    /// The tables' rows, and then their changes.
+    Snapshot,
     /// What the consumer already has.
     After(GtidSet),
     /// In Unix microseconds.
@@ -69,6 +83,7 @@ pub(crate) struct Subscriptions {
     logs: Arc<Logs>,
     histories: Arc<Histories>,
     sources: Arc<dyn Sources>,
+    copier: Arc<Copier>,
     /// By name in lower case.
     all: Mutex<BTreeMap<String, Arc<Subscription>>>,
     is_stopping: AtomicBool,
@@ -84,19 +99,41 @@ impl Subscriptions {
         sources: Arc<dyn Sources>,
     ) -> io::Result<Arc<Self>> {
         let (dir, all, is_stopping) = (data_dir.join(FOLDER), Mutex::default(), false.into());
-        let this = Self { disk, dir, logs, histories, sources, all, is_stopping };
+        let snapshots = Folder { disk: disk.clone(), path: data_dir.join(SNAPSHOTS) };
+        let copier = Copier::new(snapshots, sources.clone());
+        let this = Self { disk, dir, logs, histories, sources, copier, all, is_stopping };
         let files = match this.disk.list(&this.dir) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             files => files?,
         };
+        let mut spools = BTreeSet::new();
         for key in files.iter().filter_map(|file| file.strip_suffix(SUFFIX)) {
             let path = this.path_of(key);
-            if let Some(stored) = record::load::<Stored>(&*this.disk, &path)? {
+            if let Some(mut stored) = record::load::<Stored>(&*this.disk, &path)? {
+                this.open_spool(&mut stored);
+                spools.extend(stored.acked.coverage.spool().map(|spool| spool.id));
                 let file = Some((this.disk.clone(), path));
                 this.all.lock().insert(key.into(), Subscription::new(stored, file, &this.logs));
             }
         }
+        this.copier.folder.remove_all_but(&spools);
         Ok(Arc::new(this))
+    }
+
+    fn open_spool(&self, stored: &mut Stored) {
+        let coverage = Arc::make_mut(&mut stored.acked.coverage);
+        let Some(loading) = &mut coverage.loading else { return };
+        match Spool::open(&self.copier.folder, loading.id) {
+            Ok(spool) => loading.spool = Some(spool),
+            Err(error) => {
+                tracing::warn!(
+                    "subscription {} must take its snapshot again: {error}",
+                    stored.name
+                );
+                coverage.abandon_loading();
+                stored.acked.mark = None;
+            }
+        }
     }
 
     pub fn consumer(self: &Arc<Self>, connection_id: u32) -> Consumer {

@@ -1,6 +1,5 @@
 //! One subscription: its stored position, its pin on the log, and the lease of its consumer.
 
-use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -8,10 +7,15 @@ use std::time::{Duration, Instant};
 use binrelay_protocol::code;
 use parking_lot::{Condvar, Mutex};
 
+use super::copy::Job;
+use super::coverage::Rules;
+use super::demand::{Demand, including};
 use super::feed::{Feed, FeedError};
-use super::stored::Stored;
-use crate::change::{Position, ReadError};
-use crate::config::FilterRules;
+use super::place::{Outstanding, Place};
+use super::spool::Spool;
+use super::stored::{Pattern, Stored};
+use crate::change::ReadError;
+use crate::config::{TablePattern, User};
 use crate::disk::{self, Disk, record};
 use crate::log::{self, Log, Logs, Pin};
 use crate::status::subscription::{SubscriptionState, SubscriptionStatus};
@@ -31,7 +35,7 @@ pub(super) struct Subscription {
     pub name: String,
     pub user: String,
     pub channel: String,
-    pub tables: FilterRules,
+    pub from_snapshot: bool,
     timeout: Duration,
     file: Option<File>,
     logs: Arc<Logs>,
@@ -45,6 +49,10 @@ struct State {
     unsaved_since: Option<Instant>,
     /// Holds what the file's position needs.
     pin: Option<(Weak<Log>, Pin)>,
+    /// The one that the file names.
+    spool: Option<Arc<Spool>>,
+    /// The snapshot that is being read for it, or waits to be taken up.
+    job: Option<Arc<Job>>,
     last_batch: u64,
     lease: Option<Lease>,
     removed: bool,
@@ -57,8 +65,7 @@ struct Lease {
     /// When the consumer last got on: took changes, acknowledged some, or had none outstanding.
     renewed: Instant,
     first_batch: u64,
-    /// Each batch's number, and the position after it.
-    outstanding: VecDeque<(u64, Position)>,
+    outstanding: Outstanding,
     /// `None` while a `FETCH` has it, and after an error.
     reader: Option<Box<Feed>>,
 }
@@ -70,18 +77,24 @@ impl State {
 }
 
 impl Subscription {
-    pub fn new(stored: Stored, file: Option<File>, logs: &Arc<Logs>) -> Arc<Self> {
-        let include_tables = stored.tables.iter().map(|pattern| pattern.0.clone()).collect();
+    pub fn new(mut stored: Stored, file: Option<File>, logs: &Arc<Logs>) -> Arc<Self> {
+        let own = Rules::of(&including(stored.patterns()));
+        let coverage = Arc::make_mut(&mut stored.acked.coverage);
+        if coverage.covered.rules.is_empty() {
+            coverage.narrow(&[own]);
+        }
         let subscription = Self {
             name: stored.name.clone(),
             user: stored.user.clone(),
             channel: stored.channel.clone(),
-            tables: FilterRules { include_tables, ..FilterRules::default() },
+            from_snapshot: stored.from_snapshot,
             timeout: Duration::from_millis(stored.timeout_ms),
             file,
             logs: logs.clone(),
             state: Mutex::new(State {
                 last_batch: stored.batches_reserved,
+                spool: stored.acked.coverage.spool().cloned(),
+                job: None,
                 stored,
                 unsaved_since: None,
                 pin: None,
@@ -94,6 +107,47 @@ impl Subscription {
         };
         subscription.hold_log();
         Arc::new(subscription)
+    }
+
+    pub fn tables(&self) -> Vec<TablePattern> {
+        self.state.lock().stored.patterns()
+    }
+
+    pub fn demand(&self, user: &User) -> Arc<Demand> {
+        Arc::new(Demand::new(user, self.tables(), self.from_snapshot))
+    }
+
+    /// They hold from the end of the last batch that was fetched.
+    pub fn set_tables(&self, tables: Vec<TablePattern>) -> Result<(), Refusal> {
+        let mut state = self.state.lock();
+        if state.removed {
+            return Err(self.lost(&state));
+        }
+        self.save(&mut state, |stored| stored.tables = tables.into_iter().map(Pattern).collect())
+    }
+
+    /// Where the next batch would begin.
+    pub fn place(&self) -> Place {
+        let state = self.state.lock();
+        let fetched = state.lease.as_ref().and_then(|lease| lease.outstanding.end());
+        fetched.unwrap_or_else(|| state.stored.acked.clone())
+    }
+
+    pub fn job(&self) -> Option<Arc<Job>> {
+        self.state.lock().job.clone()
+    }
+
+    pub fn set_job(&self, job: Option<Arc<Job>>) {
+        let mut state = self.state.lock();
+        state.job = job.filter(|_| !state.removed);
+    }
+
+    /// A reader of `tables` has caught up, so no snapshot is due unless they have been altered.
+    pub fn drop_job_for(&self, tables: &[TablePattern]) {
+        let mut state = self.state.lock();
+        if state.job.is_some() && state.stored.patterns() == tables {
+            state.job = None;
+        }
     }
 
     pub fn log(&self) -> Result<Arc<Log>, FeedError> {
@@ -110,8 +164,12 @@ impl Subscription {
     pub fn end_with_log(&self) -> Result<(), Refusal> {
         let mut state = self.state.lock();
         if !state.removed {
-            self.save(&mut state, |stored| stored.log_was_reset = true)?;
+            self.save(&mut state, |stored| {
+                stored.log_was_reset = true;
+                stored.acked.coverage = Arc::default();
+            })?;
             state.pin = None;
+            state.job = None;
         }
         Ok(())
     }
@@ -147,6 +205,9 @@ impl Subscription {
             removed.map_err(|error| self.cannot_write(error))?;
         }
         (state.removed, state.lease, state.pin) = (true, None, None);
+        state.job = None;
+        state.stored.acked.coverage = Arc::default();
+        keep_spool(&mut state);
         Ok(())
     }
 
@@ -158,12 +219,15 @@ impl Subscription {
             record::save(&**disk, path, &stored).map_err(|error| self.cannot_write(error))?;
         }
         (state.stored, state.unsaved_since) = (stored, None);
+        if self.file.is_some() {
+            keep_spool(state);
+        }
         move_pin(state);
         Ok(())
     }
 
     /// Takes or keeps the lease. Returns its reader, if it has one, and where that is or would be.
-    pub fn claim(&self, connection_id: u32) -> Result<(Option<Box<Feed>>, Position), Refusal> {
+    pub fn claim(&self, connection_id: u32) -> Result<(Option<Box<Feed>>, Place), Refusal> {
         let mut state = self.state.lock();
         self.await_turn(&mut state, connection_id)?;
         let first_batch = state.last_batch + 1;
@@ -173,7 +237,7 @@ impl Subscription {
             connection_id,
             renewed: Instant::now(),
             first_batch,
-            outstanding: VecDeque::new(),
+            outstanding: Outstanding::default(),
             reader: None,
         });
         if lease.outstanding.len() >= MAX_OUTSTANDING {
@@ -183,8 +247,8 @@ impl Subscription {
         if lease.outstanding.is_empty() {
             lease.renewed = Instant::now();
         }
-        let position = lease.outstanding.back().map_or(&stored.acked, |(_, after)| after);
-        Ok((lease.reader.take(), position.clone()))
+        let place = lease.outstanding.end().unwrap_or_else(|| stored.acked.clone());
+        Ok((lease.reader.take(), place))
     }
 
     /// On success there is no lease but this connection's.
@@ -218,17 +282,21 @@ impl Subscription {
         lease.renewed.elapsed() >= self.timeout
     }
 
-    /// Notes that there is nothing to deliver between the last batch and `position`.
-    pub fn pass(&self, connection_id: u32, position: Position) -> Result<(), Refusal> {
+    /// Notes that there is nothing to deliver between the last batch and `place`.
+    pub fn pass(&self, connection_id: u32, place: Place) -> Result<(), Refusal> {
         let mut state = self.state.lock();
         let Some(lease) = state.lease_of(connection_id) else { return Err(self.lost(&state)) };
-        if let Some((_, after)) = lease.outstanding.back_mut() {
-            *after = position;
+        if !lease.outstanding.is_empty() {
+            lease.outstanding.extend_last(place);
             return Ok(());
         }
         lease.renewed = Instant::now();
-        if state.stored.acked != position {
-            state.stored.acked = position;
+        // Rows that come again after a crash must be those of the same snapshot.
+        if state.stored.acked.coverage.spool() != place.coverage.spool() {
+            return self.save(&mut state, |stored| stored.acked = place);
+        }
+        if state.stored.acked != place {
+            state.stored.acked = place;
             state.unsaved_since.get_or_insert_with(Instant::now);
         }
         match state.unsaved_since {
@@ -258,11 +326,12 @@ impl Subscription {
             .is_some()
     }
 
-    pub fn end_batch(&self, connection_id: u32, number: u64, changes: u64, after: Position) {
+    pub fn end_batch(&self, connection_id: u32, number: u64, changes: u64, after: Place) {
         let mut state = self.state.lock();
         state.changes_delivered += changes;
-        if let Some(lease) = state.lease_of(connection_id) {
-            lease.outstanding.push_back((number, after));
+        let State { lease, stored, .. } = &mut *state;
+        if let Some(lease) = lease.as_mut().filter(|it| it.connection_id == connection_id) {
+            lease.outstanding.push(number, after, &stored.acked);
             lease.renewed = Instant::now();
         }
     }
@@ -283,8 +352,8 @@ impl Subscription {
             let problem = format!("has no batch {batch}; ACK the Batch that FETCH gave");
             return Err(self.refusal(code::WRONG_ARGUMENTS, &problem));
         }
-        let lease = state.lease_of(connection_id).filter(|lease| batch >= lease.first_batch);
-        let Some(lease) = lease else {
+        let is_its = |it: &&Lease| it.connection_id == connection_id && batch >= it.first_batch;
+        let Some(lease) = state.lease.as_ref().filter(is_its) else {
             let problem = format!(
                 "does not have batch {batch} outstanding on this connection: a ROLLBACK, a lost \
                  connection or the timeout has ended it; FETCH goes on from the last ACK"
@@ -297,13 +366,12 @@ impl Subscription {
                 Err(self.refusal(code::XA_RBROLLBACK, &problem))
             };
         };
-        let Some(at) = lease.outstanding.iter().position(|(number, _)| *number == batch) else {
+        let Some(after) = lease.outstanding.after(batch, &state.stored.acked) else {
             return Ok(());
         };
-        let after = lease.outstanding[at].1.clone();
         self.save(&mut state, |stored| (stored.acked, stored.acked_batch) = (after, batch))?;
         if let Some(lease) = &mut state.lease {
-            lease.outstanding.drain(..=at);
+            lease.outstanding.remove_through(batch);
             lease.renewed = Instant::now();
         }
         Ok(())
@@ -342,8 +410,11 @@ impl Subscription {
 
     fn explain(&self, error: &FeedError) -> Refusal {
         let fix = match error {
+            FeedError::Read(ReadError::Transaction(..) | ReadError::Undefined(..) | ReadError::Log(log::Error::Purged(_))) | FeedError::Reset if self.from_snapshot => {
+                "; to go on, empty the consumer's tables, and create the subscription anew FROM SNAPSHOT".into()
+            }
             FeedError::Read(ReadError::Transaction(gtid, _) | ReadError::Undefined(gtid, _)) => {
-                let mut past = self.state.lock().stored.acked.done.clone();
+                let mut past = self.state.lock().stored.acked.log.done.clone();
                 past.insert(*gtid);
                 format!("; to go on without it, start anew from the GTID set '{past}'")
             }
@@ -354,7 +425,7 @@ impl Subscription {
                 Acked_Gtid_Set only if the source's history is the same"
                 .into(),
             FeedError::Read(ReadError::Waiting(_)) => "; FETCH again".into(),
-            FeedError::Read(ReadError::Log(_)) => String::new(),
+            FeedError::Read(ReadError::Log(_)) | FeedError::Tables(_) => String::new(),
         };
         self.refusal(code::SOURCE_FATAL_ERROR_READING_BINLOG, &format!("has stopped: {error}{fix}"))
     }
@@ -365,7 +436,13 @@ impl Subscription {
         let lease = state.lease.as_ref().filter(|lease| !self.has_expired(lease));
         let connection_id = lease.map(|lease| lease.connection_id);
         let batches_outstanding = lease.map_or(0, |lease| lease.outstanding.len() as u64);
-        let (acked, changes_delivered) = (state.stored.acked.done.clone(), state.changes_delivered);
+        let (acked, changes_delivered) =
+            (state.stored.acked.log.done.clone(), state.changes_delivered);
+        let (coverage, tables) = (&state.stored.acked.coverage, state.stored.patterns());
+        let is_copying = state.job.is_some()
+            || coverage.is_new
+            || coverage.loading.is_some()
+            || !coverage.owed.is_empty();
         let (mut error, pin) = (state.error.clone(), state.pin.clone());
         drop(state);
 
@@ -388,9 +465,10 @@ impl Subscription {
             name: self.name.clone(),
             user: self.user.clone(),
             channel: self.channel.clone(),
-            tables: self.tables.include_tables.iter().map(ToString::to_string).collect(),
+            tables: tables.iter().map(ToString::to_string).collect(),
             state: match (&error, connection_id) {
                 (Some(_), _) => SubscriptionState::Error,
+                (None, _) if is_copying => SubscriptionState::Copying,
                 (None, Some(_)) => SubscriptionState::Active,
                 (None, None) => SubscriptionState::Idle,
             },
@@ -423,11 +501,20 @@ impl Subscription {
     }
 }
 
+/// Keeps the spool that the file now names, and no other.
+fn keep_spool(state: &mut State) {
+    let named = state.stored.acked.coverage.spool().cloned();
+    if named != state.spool {
+        named.iter().for_each(|spool| spool.keep(true));
+        std::mem::replace(&mut state.spool, named).iter().for_each(|spool| spool.keep(false));
+    }
+}
+
 /// If the place cannot be found, the pin stays where it is.
 fn move_pin(state: &State) {
     if let Some((log, pin)) = &state.pin
         && let Some(log) = log.upgrade()
-        && let Ok(mut cursor) = log.cursor_after(&state.stored.acked.dispensable())
+        && let Ok(mut cursor) = log.cursor_after(&state.stored.acked.log.dispensable())
     {
         while matches!(cursor.next_segment(), Ok(true)) {}
         pin.move_to(cursor.position());

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::change::Position;
+use super::place::Place;
 use crate::config::TablePattern;
 use crate::disk::record::{Record, as_text};
 
@@ -12,8 +12,10 @@ pub(super) struct Stored {
     pub user: String,
     pub channel: String,
     pub tables: Vec<Pattern>,
+    #[serde(default)]
+    pub from_snapshot: bool,
     pub timeout_ms: u64,
-    pub acked: Position,
+    pub acked: Place,
     /// The number of the last batch that was acknowledged, or 0.
     pub acked_batch: u64,
     /// No batch has had a higher number. A number is never used twice, so that an `ACK` from before
@@ -24,8 +26,15 @@ pub(super) struct Stored {
     pub log_was_reset: bool,
 }
 
+impl Stored {
+    pub fn patterns(&self) -> Vec<TablePattern> {
+        self.tables.iter().map(|pattern| pattern.0.clone()).collect()
+    }
+}
+
 impl Record for Stored {
-    const FORMAT: u32 = 1;
+    /// Format 1 knows nothing of snapshots.
+    const FORMAT: u32 = 2;
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

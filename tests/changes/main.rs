@@ -6,6 +6,7 @@ mod redis_ddl;
 mod redis_output;
 mod redis_servers;
 mod replay;
+mod snapshots;
 mod subscriptions;
 mod tail;
 mod values;
@@ -54,7 +55,7 @@ struct Change {
 struct Source {
     db: String,
     table: Option<String>,
-    gtid: String,
+    gtid: Option<String>,
 }
 
 impl Change {
@@ -90,7 +91,10 @@ fn fetch(session: &mut Session, statement: &str) -> Batch {
     let number = rows.first().map_or(0, |row| row.number("Batch"));
     let changes: Vec<_> = rows.iter().map(|row| Change::parse(&row["Change"])).collect();
     for (row, change) in rows.iter().zip(&changes) {
-        assert_eq!((row.number("Batch"), &row["Gtid"]), (number, &change.source.gtid[..]));
+        assert_eq!(
+            (row.number("Batch"), &row["Gtid"]),
+            (number, change.source.gtid.as_deref().unwrap_or_default())
+        );
     }
     Batch { number, changes }
 }

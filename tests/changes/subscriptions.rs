@@ -1,6 +1,7 @@
 //! Fetching, acknowledging and rolling back.
 
 use std::collections::BTreeSet;
+use std::os::unix::fs::FileExt;
 
 use binrelay_sandbox::Version::V8_4;
 use binrelay_sandbox::{Hub, Mysql, Row, Session, wait_for_some, wait_until};
@@ -24,12 +25,17 @@ fn order(ids: impl IntoIterator<Item = u32>) -> String {
     format!("INSERT INTO shop.orders (id) VALUES {};", rows.join(", "))
 }
 
-fn status(hub: &Hub, name: &str) -> Row {
+pub fn status(hub: &Hub, name: &str) -> Row {
     hub.query("SHOW SUBSCRIPTIONS").into_iter().find(|row| &row["Name"] == name).unwrap()
 }
 
+pub fn heap_kib(hub: &Hub) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", hub.pid())).unwrap();
+    status.split("RssAnon:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
+}
+
 #[track_caller]
-fn expect(session: &mut Session, statement: &str, changes: &str) -> u64 {
+pub fn expect(session: &mut Session, statement: &str, changes: &str) -> u64 {
     let batch = fetch(session, statement);
     assert_eq!(batch.summary(), changes, "{statement}");
     batch.number
@@ -41,6 +47,23 @@ fn a_consumer_gets_each_change_until_it_acknowledges_it() {
     let mut first = hub.session();
     first.exec("CREATE SUBSCRIPTION s TABLES 'shop.orders' FROM NOW");
     assert_refused(&mut first, "CREATE SUBSCRIPTION S", &["exists already"]);
+    first.exec("CREATE SUBSCRIPTION IF NOT EXISTS s TABLES '`shop`.orders', 'shop.orders'");
+    for (rest, problem) in [
+        ("TABLES 'shop.*'", "other tables (shop.orders)"),
+        ("", "other tables (shop.orders)"),
+        ("TABLES 'shop.orders' FROM SNAPSHOT", "did not begin FROM SNAPSHOT"),
+        ("TABLES 'shop.orders' FOR CHANNEL 'other'", "exists for channel main"),
+    ] {
+        assert_refused(
+            &mut first,
+            &format!("CREATE SUBSCRIPTION IF NOT EXISTS s {rest}"),
+            &[problem],
+        );
+    }
+    for statement in ["CREATE SUBSCRIPTION t FROM SNAPSHOT", "ALTER SUBSCRIPTION s TABLES 'shop.*'"]
+    {
+        assert_refused(&mut first, statement, &["no `read_from`"]);
+    }
     expect(&mut first, "FETCH 10 FROM s", "");
     commit(&source, &hub, &(order(1..=5) + "INSERT INTO shop.cards VALUES (1);" + &order([6])));
     assert_eq!(status(&hub, "s").number("Transactions_Behind"), 3);
@@ -93,6 +116,8 @@ fn a_consumer_gets_each_change_until_it_acknowledges_it() {
     a_subscription_shows_only_what_its_user_may_see(&source, &hub);
     what_cannot_be_told_as_rows_stops_it(&source, &hub);
     a_large_transaction_is_fetched_in_little_memory(&source, &hub);
+    outstanding_batches_do_not_each_keep_a_gtid_set(&source, &hub);
+    an_ack_does_not_read_the_transaction_that_it_is_in(&source, &hub);
 
     // The source uses its GTIDs again, so a position in GTIDs would pass over new changes.
     hub.exec("STOP REPLICA");
@@ -199,22 +224,50 @@ fn what_cannot_be_told_as_rows_stops_it(source: &Mysql, hub: &Hub) {
 
 /// Compressed, so that it cannot be read where it lies.
 fn a_large_transaction_is_fetched_in_little_memory(source: &Mysql, hub: &Hub) {
-    let heap_kib = || -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", hub.pid())).unwrap();
-        status.split("RssAnon:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
-    };
     let mut session = hub.session();
     session.exec("CREATE SUBSCRIPTION large FROM NOW");
     commit(source, hub, "SET binlog_transaction_compression = ON; INSERT INTO shop.orders
          WITH RECURSIVE s (n) AS (SELECT 1000 UNION ALL SELECT n + 1 FROM s WHERE n < 1799) SELECT n, REPEAT('x', 60000) FROM s");
-    let before = heap_kib();
+    let before = heap_kib(hub);
     for _ in 0..2 {
         let rows = session.query("FETCH 400 FROM large");
         assert_eq!(rows.len(), 400);
-        assert!(heap_kib() < before + 12_000, "of a transaction of 48,000 kB");
+        assert!(heap_kib(hub) < before + 12_000, "of a transaction of 48,000 kB");
         session.exec(&format!("ACK large BATCH {}", &rows[0]["Batch"]));
     }
     assert_eq!(&status(hub, "large")["Transactions_Behind"], "0");
+}
+
+/// Whoever read to its end would report the damage there.
+fn an_ack_does_not_read_the_transaction_that_it_is_in(source: &Mysql, hub: &Hub) {
+    let mut session = hub.session();
+    session.exec("CREATE SUBSCRIPTION inside FROM NOW");
+    let rows: Vec<_> = (3000..3040).map(|id| format!("({id}, REPEAT('x', 60000))")).collect();
+    commit(source, hub, &format!("INSERT INTO shop.orders VALUES {}", rows.join(", ")));
+    let batch = expect(&mut session, "FETCH 1 FROM inside", "c3000");
+    let segment = hub.segments("main").pop().unwrap();
+    let at = std::fs::read(&segment).unwrap().windows(8).rposition(|it| it == b"xxxxxxxx").unwrap();
+    let file = std::fs::File::options().write(true).open(segment).unwrap();
+    file.write_all_at(b"y", at as u64).unwrap();
+    session.exec(&format!("ACK inside BATCH {batch}"));
+    file.write_all_at(b"x", at as u64).unwrap();
+    assert!(!hub.log().contains("damaged"), "{}", hub.log());
+}
+
+fn outstanding_batches_do_not_each_keep_a_gtid_set(source: &Mysql, hub: &Hub) {
+    let gaps: String = (1..=5000).map(|n| format!(":{}", 2 * n)).collect();
+    let had = format!("{},3e11fa47-71ca-11e1-9e33-c80aa9429562{gaps}", source.gtid_executed());
+    let mut session = hub.session();
+    session.exec(&format!("CREATE SUBSCRIPTION many FROM GTID_SET '{had}'"));
+    commit(source, hub, &(2000..2500).map(|id| order([id])).collect::<String>());
+    let before = heap_kib(hub);
+    let each = |id| expect(&mut session, "FETCH 1 FROM many", &format!("c{id}"));
+    let batches: Vec<_> = (2000..2500).map(each).collect();
+    assert!(heap_kib(hub) < before + 8000, "500 sets take 40,000 kB");
+    session.exec(&format!("ACK many BATCH {}; ACK many BATCH {}", batches[9], batches[299]));
+    assert_eq!(&status(hub, "many")["Transactions_Behind"], "200");
+    session.exec("ROLLBACK SUBSCRIPTION many");
+    expect(&mut session, "FETCH 1 FROM many", "c2300");
 }
 
 #[test]

@@ -43,7 +43,7 @@ fn after<'a>(change: &'a Change, column: &str) -> &'a str {
 }
 
 /// A column's type, a value in SQL, and its JSON.
-const TYPES: &[[&str; 3]] = &[
+pub const TYPES: &[[&str; 3]] = &[
     ["YEAR", "2024", "2024"],
     ["INT", "-1", "-1"],
     ["BIGINT UNSIGNED", "18446744073709551615", "18446744073709551615"],

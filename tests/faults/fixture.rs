@@ -155,3 +155,13 @@ fn a_directory_from_a_newer_version_is_refused_untouched() {
         assert!(tree(&dir).into_iter().map(state).eq(before));
     }
 }
+
+#[test]
+fn a_subscription_in_format_2_goes_on_within_its_snapshot() {
+    let hub = hub_on("2-snapshot", &config(free_port(), ""));
+    let fetched = hub.query("FETCH 9 FROM orders");
+    assert_eq!(fetched.len(), 3, "{fetched:?}");
+    for (row, id) in fetched.iter().zip([2, 3, 4]) {
+        assert!(row["Change"].contains(&format!(r#""after":{{"id":{id}}}"#)), "{row:?}");
+    }
+}

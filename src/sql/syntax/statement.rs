@@ -263,8 +263,10 @@ fn subscription_command(input: Tokens<'_>) -> Parsed<'_, (String, SubscriptionCo
     let fetch = (whole_number, after("FROM", name), opt(after("WAIT", expression)))
         .map(|(count, name, wait)| (name, SubscriptionCommand::Fetch { count, wait }));
     let batch = after("BATCH", whole_number).map(|batch| SubscriptionCommand::Ack { batch });
+    let tables = after("TABLES", list(string)).map(|tables| SubscriptionCommand::Alter { tables });
     alt((
         after("CREATE", new_subscription),
+        after("ALTER SUBSCRIPTION", (name, tables)),
         after("DROP SUBSCRIPTION", remove),
         after("FETCH", fetch),
         after("ACK", (name, batch)),
@@ -277,6 +279,7 @@ fn new_subscription(input: Tokens<'_>) -> Parsed<'_, (String, SubscriptionComman
     let origin = alt((
         value(Origin::Earliest, words("EARLIEST")),
         value(Origin::Now, (words("NOW"), has("( )"))),
+        value(Origin::Snapshot, words("SNAPSHOT")),
         after("GTID_SET", expression).map(Origin::GtidSet),
         after("TIME", expression).map(Origin::Time),
     ));

@@ -167,6 +167,7 @@ pub(crate) enum PipelineCommand {
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum SubscriptionCommand {
     Create(NewSubscription),
+    Alter { tables: Vec<String> },
     Drop { if_present: bool },
     Fetch { count: u64, wait: Option<Expr> },
     Ack { batch: u64 },
@@ -188,6 +189,7 @@ pub(crate) struct NewSubscription {
 pub(crate) enum Origin {
     Earliest,
     Now,
+    Snapshot,
     GtidSet(Expr),
     Time(Expr),
 }

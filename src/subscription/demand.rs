@@ -1,0 +1,61 @@
+//! What a subscription is to show its consumer.
+
+use super::coverage::Rules;
+use crate::change::{Scope, Selection};
+use crate::config::{FilterRules, TablePattern, User};
+use crate::ddl::TableName;
+use crate::filter;
+
+pub(super) struct Demand {
+    pub scope: Scope,
+    /// It began from a snapshot, so its stream must always add up to the tables.
+    pub keeps_tables: bool,
+    /// An edit of one of these sends the rows of the tables that it adds.
+    pub target: Vec<Rules>,
+    /// Every table but the server's own, which change without rows in the log and hold passwords.
+    pub ordinary: Selection,
+}
+
+impl Demand {
+    pub fn new(user: &User, tables: Vec<TablePattern>, keeps_tables: bool) -> Self {
+        let scope = Scope { user: user.filter.clone(), own: including(tables) };
+        let mut target = vec![Rules::of(&scope.own)];
+        if keeps_tables {
+            target.push(Rules::of(&scope.user));
+        }
+        Self { scope, keeps_tables, target, ordinary: Selection::new(&FilterRules::default()) }
+    }
+
+    pub fn may_copy(&self, name: &TableName) -> bool {
+        self.ordinary.wants(name) && self.scope.wants(name)
+    }
+
+    /// All the tables that it could want of a database, if its patterns spell them out.
+    pub fn named_tables(&self, database: &str) -> Option<Vec<TableName>> {
+        names_in(&self.scope.own, database).or_else(|| names_in(&self.scope.user, database))
+    }
+
+    pub fn may_copy_from(&self, database: &str) -> bool {
+        let both = [&self.scope.user, &self.scope.own];
+        self.ordinary.wants_database(database)
+            && both.into_iter().all(|rules| filter::wants_database(rules, database))
+    }
+}
+
+pub(super) fn including(include_tables: Vec<TablePattern>) -> FilterRules {
+    FilterRules { include_tables, ..FilterRules::default() }
+}
+
+/// The tables of a database that `rules` include, unless it takes a wildcard to say which.
+fn names_in(rules: &FilterRules, database: &str) -> Option<Vec<TableName>> {
+    if rules.include_tables.is_empty() {
+        return None;
+    }
+    let here = rules.include_tables.iter().filter(|pattern| pattern.database.matches(database));
+    let tables = here.map(|pattern| pattern.table.to_string());
+    tables.map(|table| is_plain(&table).then(|| TableName::new(database, table))).collect()
+}
+
+pub(super) fn is_plain(pattern: &str) -> bool {
+    !pattern.contains(['*', '?'])
+}
