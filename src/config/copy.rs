@@ -14,6 +14,12 @@ const DEFAULT_THREADS: u8 = 4;
 pub(crate) struct CopyFrom {
     pub source: Endpoint,
     pub tls: ClientTls,
+    pub loading: Loading,
+}
+
+/// How the first copy and each refresh write.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Loading {
     pub existing_rows: ExistingRows,
     /// Connections that write to a MySQL target.
     pub threads: u8,
@@ -42,27 +48,36 @@ pub(super) struct CopyTable {
     rows_per_second: Option<NonZeroU64>,
 }
 
-impl CopyFrom {
-    /// With every default.
-    pub fn new(source: Endpoint, tls: ClientTls) -> Self {
-        Self {
-            source,
-            tls,
-            existing_rows: ExistingRows::Stop,
-            threads: DEFAULT_THREADS,
-            rows_per_second: None,
+impl CopyTable {
+    pub fn loading(&self) -> Loading {
+        Loading {
+            existing_rows: self.existing_rows.unwrap_or(ExistingRows::Stop),
+            threads: self.threads.map_or(DEFAULT_THREADS, NonZeroU8::get),
+            rows_per_second: self.rows_per_second.map(NonZeroU64::get),
         }
     }
 
+    fn has_login(&self) -> bool {
+        let files = [&self.password_file, &self.ssl_ca, &self.ssl_cert, &self.ssl_key];
+        files.iter().any(|it| it.is_some())
+            || self.password_env.is_some()
+            || self.ssl_mode.is_some()
+    }
+}
+
+impl CopyFrom {
     pub(super) fn check(
         source: Option<Endpoint>,
-        keys: Option<CopyTable>,
+        keys: CopyTable,
         has_start: bool,
         output: &Output,
         folder: &Path,
     ) -> Result<Option<Self>, String> {
         let Some(source) = source else {
-            return keys.map_or(Ok(None), |_| Err("[pipeline.copy] needs `copy_from`".into()));
+            if keys.has_login() {
+                return Err("a password or TLS under [pipeline.copy] needs `copy_from`".into());
+            }
+            return Ok(None);
         };
         if has_start {
             return Err("with `copy_from` it starts where the copy ends; remove `start`".into());
@@ -73,16 +88,14 @@ impl CopyFrom {
         if matches!(output, Output::Mysql(mysql) if mysql.two_way.is_some()) {
             return Err("a two-way pipeline cannot copy; copy one way first, then replace `copy_from` with the two-way keys".into());
         }
-        let keys = keys.unwrap_or_default();
+        let loading = keys.loading();
         let password = Secret::indirect("password", folder, keys.password_file, keys.password_env)?;
         let identity =
             values::key_pair(folder, ("ssl_cert", keys.ssl_cert), ("ssl_key", keys.ssl_key))?;
         Ok(Some(Self {
             source: source.with_password(password)?,
             tls: ClientTls::new(keys.ssl_mode, keys.ssl_ca.map(|ca| folder.join(ca)), identity)?,
-            existing_rows: keys.existing_rows.unwrap_or(ExistingRows::Stop),
-            threads: keys.threads.map_or(DEFAULT_THREADS, NonZeroU8::get),
-            rows_per_second: keys.rows_per_second.map(NonZeroU64::get),
+            loading,
         }))
     }
 }

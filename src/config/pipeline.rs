@@ -7,7 +7,7 @@ use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeValue, ValueDeserializer};
 
-use super::copy::{CopyFrom, CopyTable};
+use super::copy::{CopyFrom, CopyTable, Loading};
 use super::redis::{RedisOutput, RedisTable};
 use super::two_way::{Setting, TwoWay, TwoWayKeys};
 use super::values::{self, List, Name, choice};
@@ -21,6 +21,8 @@ pub(crate) struct Pipeline {
     /// `None` is the earliest, provided that the channel's log reaches back to the very beginning.
     pub start: Option<Start>,
     pub copy: Option<CopyFrom>,
+    /// Also for what it copies through its channel's `read_from`.
+    pub loading: Loading,
     pub output: Output,
 }
 
@@ -211,9 +213,18 @@ impl PipelineTable {
             }
             OutputTable::Redis(table) => Output::Redis(table.check(folder, &filter)?),
         };
-        let copy =
-            CopyFrom::check(self.copy_from, self.copy, self.start.is_some(), &output, folder)?;
-        Ok(Pipeline { name: self.name.0, channel, filter, start: self.start, copy, output })
+        let keys = self.copy.unwrap_or_default();
+        let loading = keys.loading();
+        let copy = CopyFrom::check(self.copy_from, keys, self.start.is_some(), &output, folder)?;
+        Ok(Pipeline {
+            name: self.name.0,
+            channel,
+            filter,
+            start: self.start,
+            copy,
+            loading,
+            output,
+        })
     }
 }
 

@@ -37,7 +37,7 @@ pub(crate) fn sql_connections(limit: usize, config: &Config) -> usize {
     let reserved = FOR_THE_HUB
         + FOR_A_CHANNEL * config.channels.len()
         + FOR_A_PIPELINE * config.pipelines.len()
-        + FOR_A_COPY_THREAD * copies.map(|copy| usize::from(copy.threads)).sum::<usize>();
+        + FOR_A_COPY_THREAD * copies.map(|copy| usize::from(copy.loading.threads)).sum::<usize>();
     // The reserve is generous, and a hub that took nobody would be of no use.
     limit.saturating_sub(reserved + http_connections(limit) + logins(limit)).max(limit / 8)
 }

@@ -62,7 +62,7 @@ pub(crate) struct Pass<'a> {
 impl Pass<'_> {
     /// Fails unless the rows that the output has in `table` may be deleted.
     pub fn may_empty(&self, table: &TableName) -> Result<(), Failure> {
-        match self.config.existing_rows {
+        match self.config.loading.existing_rows {
             ExistingRows::Delete => Ok(()),
             ExistingRows::Stop => Err(Failure::fatal(format!(
                 "{table} already has rows at the target; empty it, put it in `exclude_tables`, or \

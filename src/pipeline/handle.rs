@@ -114,7 +114,11 @@ impl Handle {
     pub fn row_source(&self) -> Option<config::CopyFrom> {
         self.config.copy.clone().or_else(|| {
             let upstream = self.hub.sources.upstream(&self.config.channel)?;
-            Some(config::CopyFrom::new(upstream.read_from?, upstream.tls))
+            Some(config::CopyFrom {
+                source: upstream.read_from?,
+                tls: upstream.tls,
+                loading: self.config.loading,
+            })
         })
     }
 

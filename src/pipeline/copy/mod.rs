@@ -157,7 +157,7 @@ pub(super) fn pass(
         log,
         host: Mutex::new(host),
         history: History::new(handle, log, &interrupt),
-        meter: Meter::new(config.rows_per_second, interrupt.clone()),
+        meter: Meter::new(config.loading.rows_per_second, interrupt.clone()),
         interrupt: &interrupt,
     };
     Ok((copier.run_attended(unfinished)?, copier.meter))

@@ -99,8 +99,13 @@ impl Loader for MysqlLoader {
         // The loop tag that the pipeline's own commits have.
         let link =
             *unfinished.link.get_or_insert(link_uuid(SiteId::of(channel), getrandom::u64()?));
-        *writers =
-            Writers::open(session, link, pass.config.threads, source.features(), &self.interrupt)?;
+        *writers = Writers::open(
+            session,
+            link,
+            pass.config.loading.threads,
+            source.features(),
+            &self.interrupt,
+        )?;
         let about = SourceFacts {
             filter: &self.pipeline.filter,
             objects: &self.objects,
