@@ -173,7 +173,7 @@ impl Stale {
             return Ok(if earlier.wants_database(database) || self.may_have_joining_rows() {
                 Fate::Written
             } else {
-                Fate::Withheld
+                Fate::Dropped(self.half_loaded().filter(drops_database).collect())
             });
         }
         let has_own_rows = parsed.writes_rows();
@@ -230,6 +230,11 @@ impl Stale {
         self.refreshing == Refreshing::Flows && self.state.unfinished.is_some()
     }
 
+    /// The same for an output whose claims are in the checkpoint.
+    fn half_loaded(&self) -> impl Iterator<Item = TableName> {
+        self.state.unfinished.iter().flat_map(|it| &it.claims).map(|claim| claim.name())
+    }
+
     /// For a DROP or a rename that the output cannot follow as it is.
     fn move_tables(
         &mut self,
@@ -259,7 +264,8 @@ impl Stale {
             } else {
                 self.is_dirty |= self.state.stale.remove(name).is_some();
             }
-            let has_rows = is_at_output || was_there && self.may_have_joining_rows();
+            let is_begun = self.may_have_joining_rows() || self.half_loaded().any(|it| it == *name);
+            let has_rows = is_at_output || was_there && is_begun;
             if has_rows && (!is_there || self.refreshing == Refreshing::Needless) {
                 dropped.push(name.clone());
             }

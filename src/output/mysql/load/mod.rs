@@ -181,7 +181,10 @@ pub(crate) fn check(
 fn claim_own(pass: &Pass<'_>, unfinished: &mut Unfinished) {
     let names = BTreeSet::from_iter(pass.catalog.tables.iter().map(|table| &table.name));
     // The log has dropped or renamed any other since.
-    unfinished.claims.retain(|claim| names.contains(&claim.name()));
+    unfinished.claims.retain(|claim| {
+        let is_superseded = claim.created_as.is_none() && pass.replaced.contains(&claim.name());
+        names.contains(&claim.name()) && !is_superseded
+    });
     let claimed = BTreeSet::from_iter(unfinished.claims.iter().map(Claim::name));
     for name in
         names.into_iter().filter(|name| !pass.joining.contains(name) && !claimed.contains(name))
