@@ -131,3 +131,28 @@ pub fn follows_ddl(code: u16) -> bool {
 pub fn says_it_exists(code: u16) -> bool {
     matches!(code, TABLE_EXISTS_ERROR | SP_ALREADY_EXISTS | EVENT_ALREADY_EXISTS)
 }
+
+/// Those of `SIGNAL`, unless it gives a number of its own.
+pub const SIGNALS: [u16; 3] = [1642, 1643, 1644];
+
+/// Whether its message is known to quote names and settings alone, and no value from a row.
+pub fn quotes_no_values(code: u16) -> bool {
+    // In MySQL's order: a database that exists or is missing, a NULL, an unknown table, a column or
+    // index that exists or is missing, a value out of range, cut or absent, and a CHECK that failed.
+    const NAMES_AN_OBJECT: [u16; 13] =
+        [1007, 1008, 1048, 1051, 1060, 1061, 1072, 1091, 1264, 1265, 1364, 1406, 3819];
+    is_transient(code)
+        || is_denial(code)
+        || follows_ddl(code)
+        || NAMES_AN_OBJECT.contains(&code)
+        || matches!(
+            code,
+            KEY_NOT_FOUND
+                | TABLE_EXISTS_ERROR
+                | NET_PACKET_TOO_LARGE
+                | UNKNOWN_TIME_ZONE
+                | ROW_IS_REFERENCED_2
+                | NO_REFERENCED_ROW_2
+                | FK_NO_UNIQUE_INDEX_PARENT
+        )
+}

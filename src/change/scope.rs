@@ -4,6 +4,7 @@ use binrelay_protocol::event::Query;
 
 use super::envelope::Place;
 use super::reader::Wanted;
+use super::selection::SYSTEM_DATABASES;
 use super::statement::Statement;
 use crate::change::{Envelope, Error};
 use crate::config::FilterRules;
@@ -18,7 +19,11 @@ pub(crate) struct Scope {
 
 impl Scope {
     pub fn wants(&self, TableName { database, table }: &TableName) -> bool {
-        self.user.wants_table(database, table) && self.own.wants_table(database, table)
+        let is_asked_for =
+            || self.user.names_database(database) || self.own.names_database(database);
+        (!SYSTEM_DATABASES.contains(&database.as_str()) || is_asked_for())
+            && self.user.wants_table(database, table)
+            && self.own.wants_table(database, table)
     }
 
     /// Writes the change that a statement stands for, if any.
@@ -74,7 +79,7 @@ impl Scope {
     fn may_reveal_tables(&self, kind: Kind) -> bool {
         use Object::{Event, Routine, Trigger, View};
         matches!(kind, Kind::Ddl(Verb::Create | Verb::Alter, View | Trigger | Routine | Event))
-            && !(self.user.include_tables.is_empty() && self.user.exclude_tables.is_empty())
+            && self.user.selects_tables()
     }
 
     fn place_of<'a>(&self, statement: &'a ddl::Statement, default_database: &'a str) -> Place<'a> {

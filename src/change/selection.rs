@@ -10,7 +10,8 @@ use crate::ddl::{Detail, Kind, TableName};
 use crate::filter::{self, Verdict};
 
 /// Left out unless `include_tables` names them without a wildcard.
-const SYSTEM_DATABASES: [&str; 4] = ["mysql", "sys", "information_schema", "performance_schema"];
+pub(super) const SYSTEM_DATABASES: [&str; 4] =
+    ["mysql", "sys", "information_schema", "performance_schema"];
 
 pub(crate) struct Selection {
     rules: FilterRules,

@@ -108,6 +108,7 @@ fn check_channel(config: &Config, channel: &Channel) -> Subject {
         .then(|| (id.unwrap_or(u32::MAX), uuid.unwrap_or_default()));
     let mut findings = source::check(channel, hub, &config.data_dir);
     findings.extend(schema::history::check(channel));
+    findings.extend(crate::tables::check_patterns(config, channel));
     Subject { name: format!("channel {}", channel.name), findings }
 }
 
@@ -121,7 +122,7 @@ impl Subject {
     fn lines(&self) -> String {
         let line = |finding: &Finding| {
             let grade = if finding.is_error { "error" } else { "warn" };
-            format!("{grade:<6} {}: {}\n", self.name, finding.message)
+            format!("{grade:<6} {}: {}\n", self.name, status::sensitive::reveal(&finding.message))
         };
         match &self.findings[..] {
             [] => format!("ok     {}\n", self.name),

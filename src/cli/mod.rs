@@ -12,6 +12,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
+use crate::status::sensitive;
+
 const COULD_NOT_RUN: u8 = 2;
 
 const EXAMPLES: &str = "\
@@ -57,7 +59,7 @@ pub fn main() -> ExitCode {
         Command::Completions { shell } => completions(shell),
     };
     result.unwrap_or_else(|error| {
-        eprintln!("binrelay: {error:#}");
+        eprintln!("binrelay: {}", sensitive::reveal(&format!("{error:#}")));
         ExitCode::from(COULD_NOT_RUN)
     })
 }

@@ -116,13 +116,28 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// Standard error, without users' data. Each call brings one whole line.
+struct LogWriter;
+
+impl Write for LogWriter {
+    fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
+        let text = String::from_utf8_lossy(line);
+        let shown = crate::status::sensitive::hide(&text);
+        std::io::stderr().write_all(shown.as_bytes()).map(|()| line.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
 fn start_logging(format: LogFormat) {
     let wanted = std::env::var("BINRELAY_LOG").or_else(|_| std::env::var("RUST_LOG"));
     let filter = EnvFilter::new(wanted.unwrap_or("binrelay=info".into()));
     // If nobody is reading standard error any more, the hub goes on without it.
     let builder = tracing_subscriber::fmt()
         .with_env_filter(filter)
-        .with_writer(std::io::stderr)
+        .with_writer(|| LogWriter)
         .log_internal_errors(false);
     match format {
         LogFormat::Text => {

@@ -6,6 +6,7 @@ use binrelay_protocol::wire::reply::ServerError;
 use binrelay_protocol::{Malformed, code};
 
 use crate::net::is_timeout;
+use crate::status::sensitive;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ClientError {
@@ -56,6 +57,25 @@ impl SqlError {
         }
     }
 
+    /// The cause, with the values that a server's message may quote marked as [`sensitive`].
+    pub fn reason(&self) -> String {
+        match &self.cause {
+            ClientError::Server(ServerError { code, state, message })
+                if !self.is_at_login && !code::quotes_no_values(*code) =>
+            {
+                // SIGNAL, in a trigger, can say anything.
+                let is_signal = state.starts_with(b"45") || code::SIGNALS.contains(code);
+                let message = if is_signal {
+                    sensitive::mark(message)
+                } else {
+                    sensitive::mark_literals(message)
+                };
+                format!("{message} (error {code})")
+            }
+            cause => cause.to_string(),
+        }
+    }
+
     pub fn code_of(error: &anyhow::Error) -> Option<u16> {
         error.downcast_ref::<Self>()?.code()
     }
@@ -71,7 +91,7 @@ impl SqlError {
 
 impl fmt::Display for SqlError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { role, address, cause, .. } = self;
+        let (Self { role, address, .. }, cause) = (self, self.reason());
         match self.code() {
             _ if self.is_at_login => write!(f, "cannot log in to the {role} {address}: {cause}"),
             Some(_) => write!(f, "the {role} {address} says: {cause}"),

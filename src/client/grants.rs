@@ -1,9 +1,17 @@
 //! What an account may do, by the lines of SHOW GRANTS.
 
 use super::{Session, SqlError};
+use crate::config::TablePattern;
+
+/// Each of these makes the tables that it is granted on visible.
+const SHOWS_TABLES: [&str; 2] = ["SELECT", "REFERENCES"];
 
 #[derive(Debug)]
-pub(crate) struct Grants(Vec<Grant>);
+pub(crate) struct Grants {
+    granted: Vec<Grant>,
+    /// What `partial_revokes` takes out of a global grant.
+    revoked: Vec<Grant>,
+}
 
 #[derive(Debug)]
 struct Grant {
@@ -26,18 +34,37 @@ pub(crate) enum Reach<'a> {
 impl Grants {
     pub fn read(session: &mut Session) -> Result<Self, SqlError> {
         let lines = session.rows("SHOW GRANTS")?;
-        Ok(Self(lines.iter().filter_map(|line| Grant::parse(line.text(0))).collect()))
+        let parse = |verb| {
+            let lines = lines.iter().filter_map(|line| line.text(0).strip_prefix(verb));
+            lines.filter_map(Grant::parse).collect()
+        };
+        Ok(Self { granted: parse("GRANT "), revoked: parse("REVOKE ") })
     }
 
     pub fn give(&self, privilege: &str, reach: Reach<'_>) -> bool {
-        let names_it = |has: &String| has == privilege || has == "ALL PRIVILEGES";
-        self.0.iter().any(|grant| grant.reaches(reach) && grant.privileges.iter().any(names_it))
+        self.granted.iter().any(|grant| grant.reaches(reach) && grant.has(privilege))
+    }
+
+    /// Whether no table that the pattern matches can be hidden from the account.
+    pub fn show_all_of(&self, pattern: &TablePattern) -> bool {
+        let database = pattern.database.to_string();
+        self.hidden_databases().all(|hidden| !pattern.database.matches(hidden))
+            && SHOWS_TABLES.iter().any(|privilege| self.give(privilege, Reach::AllOf(&database)))
+    }
+
+    /// Those that a global grant would show, had they not been revoked.
+    fn hidden_databases(&self) -> impl Iterator<Item = &str> {
+        let revoked = self.revoked.iter().filter(|revoke| {
+            let is_left = |it: &&str| !revoke.has(it) && self.give(it, Reach::Everywhere);
+            !SHOWS_TABLES.iter().any(is_left)
+        });
+        revoked.filter_map(|revoke| revoke.database.as_deref())
     }
 }
 
 impl Grant {
     fn parse(line: &str) -> Option<Self> {
-        let (privileges, scope) = line.strip_prefix("GRANT ")?.split_once(" ON ")?;
+        let (privileges, scope) = line.split_once(" ON ")?;
         let (database, table) = match scope.strip_prefix(['`', '"']) {
             Some(quoted) => quoted.split_once(['`', '"']).map(|(name, rest)| (Some(name), rest))?,
             None => (None, scope.strip_prefix('*')?),
@@ -47,6 +74,10 @@ impl Grant {
             database: database.map(Into::into),
             is_for_one_table: !table.starts_with(".*"),
         })
+    }
+
+    fn has(&self, privilege: &str) -> bool {
+        self.privileges.iter().any(|has| has == privilege || has == "ALL PRIVILEGES")
     }
 
     fn reaches(&self, reach: Reach<'_>) -> bool {

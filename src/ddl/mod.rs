@@ -36,6 +36,10 @@ pub(crate) use expression::Expression;
 pub(crate) use literal::{Literal, quoted_string};
 pub(crate) use tokens::Dialect;
 
+/// In [`Statement::hidden_databases`]: the source did not list them. It never does for a statement that
+/// opens the parent of a foreign key.
+pub(crate) const UNLISTED_DATABASES: &str = "";
+
 const CHARACTER_SET: [&str; 3] = ["CHARACTER SET", "CHAR SET", "CHARSET"];
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -178,8 +182,9 @@ pub(crate) enum Detail {
     Database(Options),
     /// The word ENABLE lies here, or would if it were not the default.
     EnablesEvent(Range<usize>),
-    /// `IF EXISTS` stands, or could, at this offset.
     DropTrigger {
+        name: String,
+        /// `IF EXISTS` stands, or could, at this offset.
         after_object: usize,
     },
     Flush,
@@ -203,10 +208,10 @@ impl Statement {
         let mut statement =
             Self::parse(query.text, dialect, &String::from_utf8_lossy(query.database), case);
         if statement.kind == Kind::Dml {
-            if status.too_many_databases {
-                return Self::default();
-            }
             statement.hidden_databases = statement.unnamed_among(&status.databases);
+            if status.too_many_databases {
+                statement.hidden_databases.push(UNLISTED_DATABASES.into());
+            }
         }
         statement
     }

@@ -69,14 +69,14 @@ impl Parser<'_> {
                 self.found.detail = Detail::Database(self.options()?);
             }
             (_, Object::Routine | Object::Event) | (Verb::Drop, Object::Trigger) => {
-                let database = self.qualified_name()?.database;
+                let super::TableName { database, table: name } = self.qualified_name()?;
                 // Only a loadable function belongs to no database.
                 if database.is_empty() || self.returns_from_a_shared_library() {
                     return Some(Kind::Server);
                 }
                 self.found.database = Some(database);
                 self.found.detail = match (verb, object) {
-                    (_, Object::Trigger) => Detail::DropTrigger { after_object },
+                    (_, Object::Trigger) => Detail::DropTrigger { name, after_object },
                     (Verb::Create | Verb::Alter, Object::Event) => self.event_status(verb),
                     _ => Detail::None,
                 };

@@ -4,14 +4,14 @@ use binrelay_protocol::event::Query;
 
 use super::walk::{Content, Walk};
 use super::{Problem, Reach, Reason, Rule};
-use crate::config::{FilterRules, TablePattern};
+use crate::config::FilterRules;
 use crate::ddl::{Kind, Statement};
 
-struct SkipMarkerTables(Vec<TablePattern>);
+struct SkipMarkerTables(FilterRules);
 
 pub(super) fn rule(rules: &FilterRules) -> Option<Box<dyn Rule>> {
     let markers = &rules.skip_marker_tables;
-    (!markers.is_empty()).then(|| Box::new(SkipMarkerTables(markers.clone())) as _)
+    (!markers.is_empty()).then(|| Box::new(SkipMarkerTables(rules.clone())) as _)
 }
 
 impl Rule for SkipMarkerTables {
@@ -26,7 +26,7 @@ impl Rule for SkipMarkerTables {
 
 impl SkipMarkerTables {
     fn is_marker(&self, database: &str, table: &str) -> bool {
-        self.0.iter().any(|pattern| pattern.matches(database, table))
+        self.0.skip_marker_tables.iter().any(|pattern| self.0.matches(pattern, database, table))
     }
 
     fn starts_with_a_mark(&self, walk: &mut Walk<'_>) -> Result<bool, Problem> {

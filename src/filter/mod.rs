@@ -4,6 +4,7 @@
 //! GTID waits, and turn fatal at the next purge. A transaction is read twice, first to plan the
 //! fate of each event and then to write, so that a refusal never follows half a transaction.
 
+mod databases;
 mod fingerprint;
 mod loop_tags;
 mod marker_tables;
@@ -29,10 +30,25 @@ use crate::config::FilterRules;
 use crate::ddl::NameCase;
 use crate::log::Log;
 use crate::log::unpack::Unpacker;
-use crate::status::Filtered;
+use crate::status::{Filtered, Sources};
 
+pub(crate) use databases::{DROPPING_SESSION, Databases, drop_tables};
 pub(crate) use fingerprint::fingerprint;
-pub(crate) use tables::{CHECKPOINT, Verdict, judge, wants_database};
+pub(crate) use tables::{CHECKPOINT, Verdict, checkpoint_lock, divides, judge, wants_database};
+
+/// Has the patterns ignore letter case whenever the channel's source does.
+pub(crate) fn follow_source_case(
+    rules: &mut FilterRules,
+    sources: &Arc<dyn Sources>,
+    channel: &str,
+) {
+    let (sources, channel) = (Arc::downgrade(sources), channel.to_owned());
+    rules.ignore_case_if(move || {
+        let setting =
+            sources.upgrade().and_then(|it| it.variable(&channel, "lower_case_table_names"));
+        setting.is_some_and(|setting| setting != "0")
+    });
+}
 
 /// One kind of filter.
 trait Rule: Send + Sync {
@@ -127,17 +143,24 @@ pub(crate) enum FilterError {
 
 /// Why a transaction cannot be filtered.
 #[derive(Debug)]
-struct Problem(String);
+enum Problem {
+    Refused(String),
+    /// The schema history may know more at the next try.
+    NotYet(io::Error),
+}
 
 impl<E: std::error::Error> From<E> for Problem {
     fn from(error: E) -> Self {
-        Self(error.to_string())
+        Self::Refused(error.to_string())
     }
 }
 
 impl Problem {
     fn with(self, transaction: &Transaction<'_>) -> FilterError {
-        FilterError::Refused { gtid: transaction.gtid(), reason: self.0 }
+        match self {
+            Self::Refused(reason) => FilterError::Refused { gtid: transaction.gtid(), reason },
+            Self::NotYet(error) => error.into(),
+        }
     }
 }
 
@@ -146,6 +169,7 @@ pub(crate) struct Filter {
     audience: Audience,
     name_case: NameCase,
     log: Option<Arc<Log>>,
+    databases: Option<Box<dyn Databases>>,
     undecided: xa::Undecided,
     // These two are kept for their buffers.
     plan: Plan,
@@ -161,6 +185,7 @@ impl Filter {
             audience,
             name_case: NameCase::default(),
             log: None,
+            databases: None,
             undecided: xa::Undecided::new(),
             plan: Plan::default(),
             unpacker: Unpacker::default(),
@@ -176,6 +201,12 @@ impl Filter {
     #[must_use]
     pub fn with_log(self, log: &Arc<Log>) -> Self {
         Self { log: Some(log.clone()), ..self }
+    }
+
+    /// Lets [`Self::apply`] look up the tables of a database that is dropped.
+    #[must_use]
+    pub fn with_databases(self, databases: Option<Box<dyn Databases>>) -> Self {
+        Self { databases, ..self }
     }
 
     /// Unless the outcome is [`Outcome::Keep`], writes what takes the transaction's place.
@@ -216,7 +247,7 @@ impl Filter {
             return Ok(Outcome::Keep);
         };
         let rules = if let Reach::UnwantedTables(rules) = reach { Some(rules) } else { None };
-        self.plan.make(walk, Selection::new(rules, self.audience))?;
+        self.plan.make(walk, Selection::new(rules, self.audience), self.databases.as_deref())?;
         Ok(match (self.plan.removes_a_change(), self.plan.keeps_a_change(), reason) {
             (false, _, _) => Outcome::Keep,
             (true, true, Reason::Table) => Outcome::Rewritten,

@@ -1,11 +1,13 @@
 //! The first pass over a transaction, which settles the fate of each event.
 
 use binrelay_protocol::event::{self, Query, Rows};
+use binrelay_protocol::gtid::Gtid;
 
 use super::Problem;
+use super::databases::{self, Databases};
 use super::tables::{Selection, Verdict};
 use super::walk::{Content, Walk};
-use crate::ddl::{Kind, NameCase, Statement};
+use crate::ddl::{Kind, NameCase, Object, Statement, Verb};
 use crate::log::unpack::Unpacked;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -45,6 +47,9 @@ struct Place {
     size: u64,
 }
 
+/// The schema history, and the transaction to ask it about.
+type Lookup<'a> = Option<(&'a dyn Databases, Gtid)>;
+
 #[derive(Debug, Default)]
 pub(super) struct Plan {
     fates: Fates,
@@ -77,14 +82,20 @@ impl Plan {
         self.removes_a_change
     }
 
-    pub fn make(&mut self, walk: &mut Walk<'_>, selection: Selection<'_>) -> Result<(), Problem> {
+    pub fn make(
+        &mut self,
+        walk: &mut Walk<'_>,
+        selection: Selection<'_>,
+        databases: Option<&dyn Databases>,
+    ) -> Result<(), Problem> {
+        let lookup = databases.map(|databases| (databases, walk.transaction.gtid()));
         self.reset();
         self.name_case = walk.name_case;
         walk.start()?;
         let mut index = 0;
         while let Some(event) = walk.next()? {
             let place = Place { index, size: event::size_with(event.body) as u64 };
-            self.add(place, &event, selection)?;
+            self.add(place, &event, selection, lookup)?;
             // The rest need not be decompressed to be dropped: a payload holds no incident.
             if event.compressed && selection.is_empty() && self.removes_a_change {
                 break;
@@ -108,6 +119,7 @@ impl Plan {
         place: Place,
         event: &Unpacked<'_>,
         selection: Selection<'_>,
+        lookup: Lookup<'_>,
     ) -> Result<(), Problem> {
         match Content::of(event)? {
             Content::TableMap { id, database, table } => {
@@ -118,7 +130,7 @@ impl Plan {
                 self.waiting_maps.extend(wanted.then_some(place));
             }
             Content::Rows(rows) => self.add_rows(place, &rows)?,
-            Content::Statement(body) => self.add_statement(place, &body, selection)?,
+            Content::Statement(body) => self.add_statement(place, &body, selection, lookup)?,
             Content::Context => {
                 self.waiting_context.get_or_insert(Place { size: 0, ..place }).size += place.size;
             }
@@ -132,7 +144,9 @@ impl Plan {
             Content::Unknown if selection.removes_the_unknown() => self.removes_a_change = true,
             Content::Unknown => {
                 let code = event.header.kind.0;
-                return Err(Problem(format!("it has an event of the unknown type {code}")));
+                return Err(Problem::Refused(format!(
+                    "it has an event of the unknown type {code}"
+                )));
             }
         }
         Ok(())
@@ -145,7 +159,9 @@ impl Plan {
 
     fn add_rows(&mut self, place: Place, rows: &Rows<'_>) -> Result<(), Problem> {
         let Some(&(_, wanted)) = self.tables.iter().rfind(|(id, _)| *id == rows.table_id) else {
-            return Err(Problem("it has rows for a table that no Table_map event names".into()));
+            return Err(Problem::Refused(
+                "it has rows for a table that no Table_map event names".into(),
+            ));
         };
         if wanted {
             while let Some(map) = self.waiting_maps.pop() {
@@ -174,18 +190,24 @@ impl Plan {
         place: Place,
         body: &[u8],
         selection: Selection<'_>,
+        lookup: Lookup<'_>,
     ) -> Result<(), Problem> {
         let query = &Query::parse(body)?;
         let statement = Statement::logged(query, self.name_case);
         let context = self.waiting_context.take();
-        match selection.judge(query, &statement).map_err(Problem)? {
+        let (verdict, front) = match on_shared_database(&statement, selection, lookup)? {
+            Some(verdict) => (verdict, Some(databases::front_of_event(query))),
+            None => (selection.judge(query, &statement).map_err(Problem::Refused)?, None),
+        };
+        match verdict {
             Verdict::Remove => {
                 self.removes_a_change = true;
                 return Ok(());
             }
             Verdict::Pass => self.keep(place),
             Verdict::Replace(text) => {
-                let body = [&body[..body.len() - query.text.len()], &text].concat();
+                let front = front.as_deref().unwrap_or(&body[..body.len() - query.text.len()]);
+                let body = [front, &text].concat();
                 self.fates.set(place.index, Fate::Replace);
                 self.size += event::size_with(&body) as u64;
                 self.replacements.push(body);
@@ -202,5 +224,31 @@ impl Plan {
             _ => self.keeps_a_change = true,
         }
         Ok(())
+    }
+}
+
+/// For a statement that drops or creates a database of which only some tables are wanted.
+fn on_shared_database(
+    statement: &Statement,
+    selection: Selection<'_>,
+    lookup: Lookup<'_>,
+) -> Result<Option<Verdict>, Problem> {
+    let (Kind::Ddl(verb, Object::Database), Some(name)) = (statement.kind, &statement.database)
+    else {
+        return Ok(None);
+    };
+    let Some(rules) = selection.dividing(name) else { return Ok(None) };
+    match (verb, lookup) {
+        (Verb::Drop, _) => {
+            let listed =
+                lookup.map_or(Ok(None), |(history, gtid)| history.tables_before(gtid, name));
+            let verdict = databases::drop_wanted(rules, name, listed.map_err(Problem::NotYet)?);
+            verdict.map(Some).map_err(Problem::Refused)
+        }
+        (Verb::Create, Some((history, gtid))) => {
+            let collations = history.recreated_by(gtid, name).map_err(Problem::NotYet)?;
+            Ok(collations.map(|collations| databases::create_again(name, collations)))
+        }
+        _ => Ok(None),
     }
 }

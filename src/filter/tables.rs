@@ -1,25 +1,28 @@
 //! `include_tables` and `exclude_tables`, and what they make of a statement.
 
 use binrelay_protocol::event::Query;
+use binrelay_protocol::quote;
 
 use super::walk::Walk;
 use super::{Audience, Problem, Reach, Reason, Rule};
 use crate::config::{FilterRules, TablePattern};
-use crate::ddl::{Detail, Kind, Object, Statement, TableName, Verb};
+use crate::ddl::{Detail, Kind, Object, Statement, TableName, UNLISTED_DATABASES, Verb};
 
 /// Where a MySQL output keeps its position.
 pub(crate) const CHECKPOINT: (&str, &str) = ("binrelay", "checkpoint");
 /// Account statements go where this table goes.
 const ACCOUNTS: (&str, &str) = ("mysql", "user");
 
+/// The named lock that a pipeline holds at its target while it is connected, as a literal.
+pub(crate) fn checkpoint_lock(pipeline: &str) -> String {
+    // A lock's name has at most 64 characters, and their case does not count.
+    quote::text(&format!("binrelay.{pipeline:.46}.{:08x}", crc32fast::hash(pipeline.as_bytes())))
+}
+
 struct Tables(FilterRules);
 
 pub(super) fn rule(rules: &FilterRules) -> Option<Box<dyn Rule>> {
-    selects_tables(rules).then(|| Box::new(Tables(rules.clone())) as _)
-}
-
-fn selects_tables(rules: &FilterRules) -> bool {
-    !rules.include_tables.is_empty() || !rules.exclude_tables.is_empty()
+    rules.selects_tables().then(|| Box::new(Tables(rules.clone())) as _)
 }
 
 impl Rule for Tables {
@@ -48,7 +51,7 @@ pub(crate) fn judge(
     query: &Query<'_>,
     statement: &Statement,
 ) -> Result<Verdict, String> {
-    if !selects_tables(rules) {
+    if !rules.selects_tables() {
         return Ok(Verdict::Pass);
     }
     Selection::new(Some(rules), Audience::Replica).judge(query, statement)
@@ -57,6 +60,11 @@ pub(crate) fn judge(
 /// Whether `rules` let through the statement that creates the database.
 pub(crate) fn wants_database(rules: &FilterRules, name: &str) -> bool {
     Selection::new(Some(rules), Audience::Replica).share_of(name) != Share::None
+}
+
+/// Whether `rules` want some of the database's tables and not others.
+pub(crate) fn divides(rules: &FilterRules, database: &str) -> bool {
+    Selection::new(Some(rules), Audience::Replica).share_of(database) == Share::Some
 }
 
 /// How many of the tables that a database may ever have are wanted.
@@ -99,11 +107,11 @@ impl<'a> Selection<'a> {
     }
 
     fn share_of(&self, database: &str) -> Share {
-        let reach = |patterns: &[TablePattern]| {
-            let here = || patterns.iter().filter(|pattern| pattern.database.matches(database));
-            (here().next().is_some(), here().any(|pattern| pattern.table.pattern_chars() == ['*']))
-        };
         let share = self.rules.map_or(Share::None, |rules| {
+            let reach = |patterns: &[TablePattern]| {
+                let here = || patterns.iter().filter(|it| rules.matches_database(it, database));
+                (here().next().is_some(), here().any(TablePattern::is_for_every_table))
+            };
             let includes_everything = rules.include_tables.is_empty();
             let (includes_some, includes_all) =
                 if includes_everything { (true, true) } else { reach(&rules.include_tables) };
@@ -116,6 +124,15 @@ impl<'a> Selection<'a> {
         // Replicas further down can take the checkpoint's rows only if they get its schema.
         let has_checkpoint = self.with_checkpoint && database == CHECKPOINT.0;
         if share == Share::None && has_checkpoint { Share::Some } else { share }
+    }
+
+    /// The rules, if they want some of the database's tables and not others.
+    pub fn dividing(&self, database: &str) -> Option<&'a FilterRules> {
+        self.rules.filter(|rules| divides(rules, database))
+    }
+
+    fn serves_wanted_table(&self, TableName { database, table }: &TableName) -> bool {
+        self.rules.is_some_and(|rules| rules.serves_wanted_table(database, table))
     }
 
     pub fn judge(&self, query: &Query<'_>, statement: &Statement) -> Result<Verdict, String> {
@@ -132,7 +149,7 @@ impl<'a> Selection<'a> {
             ),
             Kind::Ddl(Verb::Drop, Object::Trigger) if share == Some(Share::Some) => Ok(self
                 .rules
-                .map_or(Verdict::Remove, |_| drop_trigger_if_it_exists(query.text, statement))),
+                .map_or(Verdict::Remove, |rules| drop_trigger(rules, query.text, statement))),
             _ if share.is_some() => pass_if(share != Some(Share::None)),
             Kind::Unknown if self.removes_the_unknown() => Ok(Verdict::Remove),
             Kind::Unknown => Err("its statement does not say which tables it changes; a stored \
@@ -147,7 +164,7 @@ impl<'a> Selection<'a> {
 
     fn judge_by_tables(&self, query: &Query<'_>, statement: &Statement) -> Result<Verdict, String> {
         // A statement that failed halfway would not fail in the same way with a shorter list.
-        if statement.items.len() > 1 && query.error_code == 0 {
+        if !statement.items.is_empty() && query.error_code == 0 {
             return self.narrow(query.text, statement);
         }
         let wanted = self.wants_all_or_none(&statement.changes)?;
@@ -155,7 +172,17 @@ impl<'a> Selection<'a> {
             return Err(format!("its statement changes an included table by reading {source}"));
         }
         let needed = if wanted { Share::All } else { Share::None };
-        match statement.hidden_databases.iter().find(|name| self.share_of(name) != needed) {
+        // Run at the output, a statement does what it did, or fails for lack of a table.
+        let crosses = |name: &&String| match name.as_str() {
+            UNLISTED_DATABASES => !wanted,
+            name => self.share_of(name) != needed,
+        };
+        match statement.hidden_databases.iter().find(crosses) {
+            Some(database) if database == UNLISTED_DATABASES => Err(
+                "its statement changes an excluded table, and may reach included ones through a \
+                 foreign key or a trigger; only with binlog_format = ROW can the tables be told"
+                    .into(),
+            ),
             Some(database) => Err(format!(
                 "through a trigger, a view or a function its statement reaches into {database}, \
                  and only with binlog_format = ROW can the tables be told"
@@ -177,32 +204,66 @@ impl<'a> Selection<'a> {
     /// Takes the unwanted items out of a list.
     fn narrow(&self, text: &[u8], statement: &Statement) -> Result<Verdict, String> {
         let items = &statement.items;
-        let mut kept = Vec::new();
+        let (mut kept, mut needs_condition) = (Vec::new(), false);
         let names = statement.changes.chunks(statement.changes.len() / items.len());
         for (item, names) in items.iter().zip(names) {
-            if self.wants_all_or_none(names)? {
+            // A swap may retire a table under a name that is excluded, say by `*_old`. The output has
+            // those rows already. Nor need it have a working table that is older than its filter.
+            let is_retired = match (statement.kind, names) {
+                (Kind::Ddl(Verb::Rename, _), [from, to]) => {
+                    self.wants_name(from) && self.serves_wanted_table(to)
+                }
+                (Kind::Ddl(Verb::Drop, Object::Table), [name]) => {
+                    let may_be_absent =
+                        self.serves_wanted_table(name) && self.dividing(&name.database).is_some();
+                    needs_condition |= may_be_absent && !statement.is_conditional;
+                    may_be_absent
+                }
+                _ => false,
+            };
+            if is_retired || self.wants_all_or_none(names)? {
                 kept.push(&text[item.clone()]);
             }
         }
+        let gap: &[u8] = if needs_condition { b" IF EXISTS " } else { b" " };
         Ok(match kept.len() {
             0 => Verdict::Remove,
-            all if all == items.len() => Verdict::Pass,
+            all if all == items.len() && !needs_condition => Verdict::Pass,
             _ => {
                 let (before, after) =
                     (&text[..items[0].start], &text[items[items.len() - 1].end..]);
-                Verdict::Replace([before, b" ", &kept.join(&b','), after].concat())
+                Verdict::Replace([before, gap, &kept.join(&b','), after].concat())
             }
         })
     }
 }
 
 /// The statement does not name the trigger's table, but only one on a wanted table can exist.
-fn drop_trigger_if_it_exists(text: &[u8], statement: &Statement) -> Verdict {
-    match statement.detail {
-        Detail::DropTrigger { after_object } if !statement.is_conditional => {
-            let (before, after) = text.split_at(after_object);
-            Verdict::Replace([before, b" IF EXISTS", after].concat())
-        }
-        _ => Verdict::Pass,
+fn drop_trigger(rules: &FilterRules, text: &[u8], statement: &Statement) -> Verdict {
+    let (Detail::DropTrigger { name, after_object }, Some(database)) =
+        (&statement.detail, &statement.database)
+    else {
+        return Verdict::Pass;
+    };
+    // A pattern with anything else might match the table and not its spelling in the trigger's name.
+    let is_plain = |pattern: &TablePattern| {
+        pattern.table.pattern_chars().iter().all(|&c| c.is_ascii_alphanumeric() || "_*".contains(c))
+    };
+    let table = table_of_percona_trigger(database, name).filter(|_| rules.patterns().all(is_plain));
+    if table.is_some_and(|table| !rules.wants_table(database, table)) {
+        Verdict::Remove
+    } else if statement.is_conditional {
+        Verdict::Pass
+    } else {
+        let (before, after) = text.split_at(*after_object);
+        Verdict::Replace([before, b" IF EXISTS", after].concat())
     }
+}
+
+/// pt-online-schema-change calls one `pt_osc_shop_orders_ins`, with `_` for all but ASCII letters and
+/// digits. A name of full length may have been cut.
+fn table_of_percona_trigger<'a>(database: &str, trigger: &'a str) -> Option<&'a str> {
+    let rest = trigger.strip_prefix("pt_osc_")?.strip_prefix(database)?.strip_prefix('_')?;
+    let table = ["_ins", "_upd", "_del"].iter().find_map(|event| rest.strip_suffix(event));
+    table.filter(|_| trigger.len() < 64)
 }

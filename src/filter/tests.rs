@@ -125,7 +125,11 @@ fn a_statement_goes_where_its_tables_go_or_is_refused() {
         BEGIN; last 0; type 16 => it has rows for a table that no Table_map
         DROP TRIGGER shop.g => DROP TRIGGER IF EXISTS shop.g
         DROP TRIGGER other.g => BEGIN; COMMIT
-        DROP DATABASE shop => kept
+        DROP TRIGGER IF EXISTS shop.pt_osc_shop_secrets_ins => BEGIN; COMMIT
+        DROP TRIGGER IF EXISTS shop.pt_osc_shop_orders_ins => kept
+        RENAME TABLE shop.secrets TO shop._secrets_del, shop._secrets_gho TO shop.secrets => BEGIN; COMMIT
+        DROP TABLE shop._orders_del => DROP TABLE  IF EXISTS shop._orders_del
+        DROP DATABASE shop => it drops shop, of which only some tables are included
         CREATE USER u => BEGIN; COMMIT
         FLUSH PRIVILEGES => kept
         XA COMMIT X'78' => kept";
@@ -136,6 +140,25 @@ fn a_statement_goes_where_its_tables_go_or_is_refused() {
         CREATE PROCEDURE other.p() DO 1 => BEGIN; COMMIT
         DROP TRIGGER shop.g => kept";
     check(&tables(&[], &["other.*"]), Audience::Replica, Uuid::nil(), cases);
+}
+
+#[test]
+fn a_table_can_be_retired_under_an_excluded_name_but_not_replaced_from_one() {
+    let cases = "
+        RENAME TABLE shop.t TO shop._t_old, shop._t_new TO shop.t => kept
+        DROP TABLE IF EXISTS shop._t_old => kept
+        CREATE TABLE shop._t_old (a INT) => BEGIN; COMMIT
+        RENAME TABLE shop._t_old TO shop.t => one statement changes shop.t, which is included";
+    check(&tables(&[], &["*.*_old"]), Audience::Replica, Uuid::nil(), cases);
+}
+
+#[test]
+fn a_database_is_dropped_only_if_all_of_it_is_wanted() {
+    let cases = "
+        DROP DATABASE shop => DROP TABLE IF EXISTS `shop`.`a`, `shop`.`b`
+        DROP DATABASE hr => kept
+        DROP DATABASE other => BEGIN; COMMIT";
+    check(&tables(&["shop.b", "shop.a", "hr.*"], &[]), Audience::Replica, Uuid::nil(), cases);
 }
 
 #[test]

@@ -14,7 +14,7 @@ use crate::status::pipeline::{Conflict, Freshness, PipelineStatus};
 use crate::status::subscription::SubscriptionStatus;
 use crate::status::{
     CertificateStatus, ChannelAction, ChannelStatus, Command, ConnectionStatus, Control, Counters,
-    Identity, LinkState, Purge, ReaderStatus, Refusal,
+    Identity, LinkState, Purge, ReaderStatus, Refusal, UnmatchedPattern,
 };
 
 impl Control for Hub {
@@ -73,6 +73,10 @@ impl Control for Hub {
 
     fn subscriptions(&self) -> Vec<SubscriptionStatus> {
         self.subscriptions.statuses()
+    }
+
+    fn unmatched_patterns(&self) -> Vec<UnmatchedPattern> {
+        self.unmatched.lock().patterns.clone()
     }
 
     fn execute(&self, user: &User, command: Command) -> Result<(), Refusal> {

@@ -2,6 +2,7 @@
 
 mod access;
 mod control;
+mod patterns;
 mod user_channels;
 
 use std::net::TcpListener;
@@ -37,6 +38,7 @@ pub(crate) struct Hub {
     subscriptions: Arc<Subscriptions>,
     pipelines: Pipelines,
     monitor: Mutex<Option<Monitor>>,
+    unmatched: Mutex<patterns::Unmatched>,
     _lock: data_dir::Lock,
 }
 
@@ -51,6 +53,8 @@ impl Hub {
         check_stored_channels(&OsDisk, &config)?;
         // Before any new channel has a folder, which would make it look like one that users have read.
         UserChannels::bind(&mut config)?.save()?;
+        let links = Arc::new(Links::default());
+        patterns::follow_source_case(&mut config, &(links.clone() as _));
         let hostname = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let access = access::of(&config, &hostname)?;
         let address = listener.local_addr()?;
@@ -67,7 +71,6 @@ impl Hub {
             requires_tls: access.requires_tls,
             started: status::now(),
         };
-        let links = Arc::new(Links::default());
         let (disk, logs) = (Arc::new(OsDisk), Arc::<Logs>::default());
         let histories = Arc::new(Histories::new(disk.clone(), links.clone()));
         let subscriptions = Subscriptions::open(
@@ -87,12 +90,13 @@ impl Hub {
             ),
             disk,
             logs,
+            server: Server::new(identity.server_id, links.clone(), histories.clone(), access),
             histories,
             subscriptions,
-            server: Server::new(identity.server_id, links.clone(), access),
             identity,
             links,
             monitor: Mutex::default(),
+            unmatched: Mutex::default(),
             _lock: lock,
         });
         let opened = hub.open_links(&config)?;
@@ -176,6 +180,7 @@ impl Hub {
         keep!(data_dir, listen, report_host, http, site, server_id, server_uuid, consul);
         check_stored_channels(&*self.disk, &new)?;
         let user_channels = UserChannels::bind(&mut new)?;
+        patterns::follow_source_case(&mut new, &(self.links.clone() as _));
         let access = access::of(&new, &self.identity.hostname)?;
         let (before, links) = (self.links.all(), self.open_links(&new)?);
         user_channels.save().inspect_err(|_| self.close_unused(&links))?;
@@ -215,6 +220,7 @@ impl Hub {
     /// To be called every second or so.
     pub fn tidy(&self) {
         self.server.tidy();
+        self.look_for_unmatched_patterns();
         for link in self.links.all() {
             link.log.enforce_retention(SystemTime::now());
             if link.state() == status::LinkState::Paused {

@@ -12,7 +12,7 @@ use crate::status::pipeline::{Conflict, ConflictSide, Freshness, PipelineStatus}
 use crate::status::subscription::SubscriptionStatus;
 use crate::status::{
     ChannelStatus, ConnectionStatus, Control, Fault, KnownReplica, Lag, LinkStatus, LogStatus,
-    ReaderStatus,
+    ReaderStatus, sensitive,
 };
 
 const RECENT_CONFLICTS: usize = 20;
@@ -20,7 +20,7 @@ const RECENT_CONFLICTS: usize = 20;
 pub(super) fn status(control: &dyn Control) -> Value {
     let hub = &Snapshot::take(control);
     let Snapshot { identity, counters, .. } = hub;
-    json!({
+    let mut status = json!({
         "version": VERSION,
         "time": time(hub.time),
         "started": time(identity.started),
@@ -46,7 +46,19 @@ pub(super) fn status(control: &dyn Control) -> Value {
         "pipelines": Value::from_iter(hub.pipelines.iter().map(pipeline)),
         "conflicts": control.conflicts(Freshness::LastKnown).ok().map(recent_conflicts),
         "subscriptions": Value::from_iter(hub.subscriptions.iter().map(subscription)),
-    })
+    });
+    hide_data(&mut status);
+    status
+}
+
+/// HTTP has no login, so no text may quote a row.
+fn hide_data(value: &mut Value) {
+    match value {
+        Value::String(text) => *text = sensitive::hide(text).into_owned(),
+        Value::Array(items) => items.iter_mut().for_each(hide_data),
+        Value::Object(fields) => fields.values_mut().for_each(hide_data),
+        _ => {}
+    }
 }
 
 fn channel(channel: &ChannelStatus) -> Value {

@@ -107,6 +107,9 @@ pub(super) fn problems(hub: &Snapshot) -> Vec<Problem> {
             add(subject, (Severity::Error, fault.message.clone()));
         }
     }
+    for unmatched in &hub.unmatched_patterns {
+        add(unmatched.owner.clone(), (Severity::Warning, unmatched.to_string()));
+    }
     problems.sort_by_key(|problem| problem.severity);
     problems
 }

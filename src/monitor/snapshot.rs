@@ -5,7 +5,7 @@ use crate::status::pipeline::PipelineStatus;
 use crate::status::subscription::SubscriptionStatus;
 use crate::status::{
     self, CertificateStatus, ChannelStatus, ConnectionStatus, Control, Counters, Filtered,
-    Identity, ReaderStatus,
+    Identity, ReaderStatus, UnmatchedPattern,
 };
 
 pub(super) struct Snapshot {
@@ -18,6 +18,7 @@ pub(super) struct Snapshot {
     pub pipelines: Vec<PipelineStatus>,
     pub subscriptions: Vec<SubscriptionStatus>,
     pub connections: Vec<ConnectionStatus>,
+    pub unmatched_patterns: Vec<UnmatchedPattern>,
 }
 
 impl Snapshot {
@@ -33,6 +34,7 @@ impl Snapshot {
             pipelines: control.pipelines(),
             subscriptions: control.subscriptions(),
             connections: control.connections(),
+            unmatched_patterns: control.unmatched_patterns(),
         }
     }
 }

@@ -40,7 +40,7 @@ pub(super) fn tables_named(
     )?;
     let selection = Selection::new(&handle.config.filter);
     let matches = |pattern: &TablePattern, name: &TableName| {
-        pattern.database.matches(&name.database) && pattern.table.matches(&name.table)
+        handle.config.filter.matches(pattern, &name.database, &name.table)
     };
     let is_named =
         |name: &TableName| selection.wants(name) && patterns.iter().any(|it| matches(it, name));

@@ -60,8 +60,8 @@ impl Stale {
         stored: &Checkpoint,
     ) -> Result<Self, Failure> {
         let state = stored.details.refresh.as_deref().cloned().unwrap_or_default();
-        let earlier =
-            state.earlier.as_ref().map(|it| it.rules().map(|rules| Selection::new(&rules)));
+        let select = |rules| Selection::new(&handle.config.filter.with_tables_of(rules));
+        let earlier = state.earlier.as_ref().map(|it| it.rules().map(select));
         Ok(Self {
             earlier: earlier.transpose()?,
             state,

@@ -17,6 +17,7 @@ use parking_lot::RwLock;
 
 use crate::config::{ClientHost, User};
 use crate::net::Connection;
+use crate::schema::history::Histories;
 use crate::source::Links;
 use crate::sql;
 use crate::status::{CertificateStatus, ConnectionStatus, Counters, ReaderStatus};
@@ -54,6 +55,7 @@ impl Access {
 pub(crate) struct Server {
     server_id: u32,
     links: Arc<Links>,
+    histories: Arc<Histories>,
     access: RwLock<Arc<Access>>,
     sessions: Sessions,
     doubts: dump::Doubts,
@@ -62,11 +64,17 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    pub fn new(server_id: u32, links: Arc<Links>, access: Access) -> Arc<Self> {
+    pub fn new(
+        server_id: u32,
+        links: Arc<Links>,
+        histories: Arc<Histories>,
+        access: Access,
+    ) -> Arc<Self> {
         let access = RwLock::new(Arc::new(access));
         Arc::new(Self {
             server_id,
             links,
+            histories,
             access,
             sessions: Sessions::default(),
             doubts: Default::default(),

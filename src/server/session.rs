@@ -15,7 +15,6 @@ use super::sessions::Listed;
 use super::{Server, dump, statement};
 use crate::config::Role;
 use crate::net::Connection;
-use crate::schema::history::Histories;
 use crate::sql;
 
 /// Room for a dump request with a million GTID intervals.
@@ -32,7 +31,6 @@ pub(super) fn serve(
     let Some(peer) = login::log_in(server, &mut connection, listed) else { return };
     let socket = listed.socket.clone();
     let name_cache = server.name_caches.of(&peer, listed.address.ip());
-    let histories = context.histories.clone();
     let client = sql::Client {
         connection_id: listed.id,
         user: peer.user.clone(),
@@ -50,7 +48,7 @@ pub(super) fn serve(
     let mut sql = sql::Session::new(context, client);
     sql.takes_several = peer.takes_several_statements;
     let mut session =
-        Session { server, connection, listed, peer, sql, histories, name_cache, registered: None };
+        Session { server, connection, listed, peer, sql, name_cache, registered: None };
     match session.take_commands() {
         Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
             let refusal = ServerError::new(
@@ -71,7 +69,6 @@ struct Session<'a> {
     listed: &'a Listed,
     peer: Peer,
     sql: sql::Session,
-    histories: Arc<Histories>,
     name_cache: Option<Arc<sql::NameCache>>,
     registered: Option<Register>,
 }
@@ -131,7 +128,7 @@ impl Session<'_> {
             Reader::new(request, &self.peer, &self.sql, self.registered.take(), &self.connection);
         self.server.sessions.start_reading(self.listed, &reader);
         let cache = self.name_cache.clone().filter(|_| reader.ignores_description);
-        let names = cache.zip(self.histories.get(&reader.user.channel));
+        let names = cache.zip(self.server.histories.get(&reader.user.channel));
         dump::serve(self.server, &mut self.connection, self.listed, &reader, names)
     }
 }

@@ -60,6 +60,6 @@ impl From<HistoryError> for ServerError {
 impl From<Refusal> for ServerError {
     fn from(refusal: Refusal) -> Self {
         let state = if refusal.code == Code::DENIED.0 { SYNTAX_OR_ACCESS } else { GENERAL };
-        Code(refusal.code, state).error(refusal.message)
+        Code(refusal.code, state).error(crate::status::sensitive::hide(&refusal.message))
     }
 }

@@ -6,8 +6,8 @@ use super::rows::{Field, gtids, number, text};
 use super::syntax::{Limit, PipelineCommand};
 use super::time::{date_time, millis};
 use super::{Rows, Session};
-use crate::status::Command;
 use crate::status::pipeline::{Conflict, Freshness, PipelineAction, PipelineStatus};
+use crate::status::{Command, sensitive};
 
 const PIPELINES: &[Field<PipelineStatus>] = &[
     text("Name", |p| p.name.as_str().into()),
@@ -46,7 +46,21 @@ const CONFLICTS: &[Field<Conflict>] = &[
 
 impl Session {
     pub(super) fn pipelines(&self) -> Rows {
-        Rows::of(PIPELINES, self.context.control.pipelines())
+        let mut pipelines = self.context.control.pipelines();
+        for pipeline in &mut pipelines {
+            let error = pipeline.error.iter_mut().map(|error| &mut error.message);
+            error.chain(&mut pipeline.not_copied).for_each(|message| self.censor(message));
+        }
+        Rows::of(PIPELINES, pipelines)
+    }
+
+    /// A message may quote a row of any table, so its values are for an admin who has no table filter.
+    pub(super) fn censor(&self, message: &mut String) {
+        *message = if self.is_admin() && !self.client.user.filter.selects_tables() {
+            sensitive::reveal(message)
+        } else {
+            sensitive::hide(message).into_owned()
+        };
     }
 
     pub(super) fn conflicts(&self, pipeline: Option<&str>, limit: Limit) -> Result<Rows> {
@@ -59,6 +73,12 @@ impl Session {
             }
             conflicts.retain(|conflict| conflict.pipeline == name);
         }
+        conflicts.retain(|Conflict { table, .. }| {
+            // Either name may hold a dot.
+            let mut readings =
+                table.match_indices('.').map(|(at, _)| (&table[..at], &table[at + 1..]));
+            readings.all(|(database, table)| self.client.user.filter.wants_table(database, table))
+        });
         Ok(Rows::of(CONFLICTS, conflicts.into_iter().skip(limit.skip).take(limit.take)))
     }
 

@@ -38,7 +38,10 @@ fn patterns(texts: &[String]) -> Result<Vec<TablePattern>> {
 
 impl Session {
     pub(super) fn subscriptions(&self) -> Rows {
-        Rows::of(SUBSCRIPTIONS, self.context.subscriptions.statuses())
+        let mut statuses = self.context.subscriptions.statuses();
+        let errors = statuses.iter_mut().filter_map(|status| status.error.as_mut());
+        errors.for_each(|error| self.censor(&mut error.message));
+        Rows::of(SUBSCRIPTIONS, statuses)
     }
 
     pub(super) fn consume(&mut self, name: &str, command: &SubscriptionCommand) -> Result<Reply> {

@@ -30,6 +30,7 @@ pub(crate) trait Control: Send + Sync {
     fn pipelines(&self) -> Vec<PipelineStatus>;
     fn conflicts(&self, freshness: Freshness) -> Result<Vec<Conflict>, Refusal>;
     fn subscriptions(&self) -> Vec<SubscriptionStatus>;
+    fn unmatched_patterns(&self) -> Vec<super::UnmatchedPattern>;
     /// The one way to change the hub: checks the user's role, writes the audit line, and acts.
     fn execute(&self, user: &User, command: Command) -> Result<(), Refusal>;
 }

@@ -1,6 +1,6 @@
-//! Something that `binrelay check` found.
+//! Something that `binrelay check`, or a running hub, has found.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Finding {
@@ -17,5 +17,24 @@ impl Finding {
 
     pub fn warning(problem: impl Display, fix: impl Display) -> Self {
         Self { is_error: false, ..Self::error(problem, fix) }
+    }
+}
+
+/// A filter's pattern that matches no table of the source.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct UnmatchedPattern {
+    /// Such as `user analytics`.
+    pub owner: String,
+    pub pattern: String,
+}
+
+impl Display for UnmatchedPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "the pattern '{}' matches no table; unless that table is still to come, check the \
+             spelling and the letter case",
+            self.pattern
+        )
     }
 }

@@ -9,6 +9,7 @@ mod downstream;
 mod finding;
 mod known;
 pub(crate) mod pipeline;
+pub(crate) mod sensitive;
 pub(crate) mod subscription;
 
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -22,7 +23,7 @@ pub(crate) use control::{
     Upstream,
 };
 pub(crate) use downstream::{ConnectionStatus, Counters, Filtered, ReaderStatus};
-pub(crate) use finding::Finding;
+pub(crate) use finding::{Finding, UnmatchedPattern};
 pub(crate) use known::{HoldThreat, KnownReplica, ReplicaIdentity};
 
 pub(crate) fn now() -> u64 {

@@ -153,8 +153,8 @@ impl Extent {
 impl Rules {
     pub fn of(rules: &FilterRules) -> Self {
         Self(FilterRules {
-            include_tables: rules.include_tables.clone(),
-            exclude_tables: rules.exclude_tables.clone(),
+            include_tables: rules.spelt_out(&rules.include_tables),
+            exclude_tables: rules.spelt_out(&rules.exclude_tables),
             ..FilterRules::default()
         })
     }

@@ -17,7 +17,7 @@ use super::stored::{Pattern, Stored};
 use super::{Definition, Start};
 use crate::change::{Position, Selection};
 use crate::config::{FilterRules, TablePattern, User};
-use crate::ddl::TableName;
+use crate::ddl::{NameCase, TableName};
 use crate::log::{self, Log};
 use crate::status::Refusal;
 
@@ -44,12 +44,15 @@ impl Consumer {
             let problem = "a subscription's name has 1 to 64 letters, digits, '_' and '-'";
             return Err(Refusal::new(code::WRONG_ARGUMENTS, problem));
         }
-        let exists = |existing: &Subscription| match if_absent {
-            true => check_same(existing, user, &definition),
+        let exists = |this: &Self, existing: &Subscription| match if_absent {
+            true => {
+                let tables = this.as_at_source(&existing.channel, &definition.tables);
+                check_same(existing, user, &Definition { tables, ..definition.clone() })
+            }
             false => Err(existing.refusal(code::TABLE_EXISTS_ERROR, "exists already")),
         };
         if let Ok(existing) = self.find(name) {
-            return exists(&existing);
+            return exists(self, &existing);
         }
         let temporary = definition.temporary;
         let stored = self.define(user, name, definition.clone())?;
@@ -57,7 +60,7 @@ impl Consumer {
         let (service, key) = (&self.subscriptions, name.to_lowercase());
         let mut durable = service.all.lock();
         if let Some(existing) = durable.get(&key) {
-            return exists(existing);
+            return exists(self, existing);
         }
         let (siblings, limit, file) = match temporary {
             true => (&mut self.temporary, MAX_TEMPORARY, None),
@@ -122,8 +125,12 @@ impl Consumer {
         Ok(Stored {
             name: name.into(),
             user: user.name.clone(),
+            tables: self
+                .as_at_source(&channel, &definition.tables)
+                .into_iter()
+                .map(Pattern)
+                .collect(),
             channel,
-            tables: definition.tables.into_iter().map(Pattern).collect(),
             timeout_ms,
             from_snapshot,
             acked: Place {
@@ -137,6 +144,14 @@ impl Consumer {
         })
     }
 
+    /// In lower case, if the source stores names so.
+    fn as_at_source(&self, channel: &str, tables: &[TablePattern]) -> Vec<TablePattern> {
+        match NameCase::of(|name| self.subscriptions.sources.variable(channel, name)) {
+            NameCase::Lower => tables.iter().map(|it| it.in_lower_case().clone()).collect(),
+            NameCase::AsWritten => tables.to_vec(),
+        }
+    }
+
     /// The tables that join are sent whole, at the next `FETCH`.
     pub fn alter(
         &mut self,
@@ -147,6 +162,7 @@ impl Consumer {
         let subscription = self.own(user, name)?;
         check_channel(user, &subscription.channel)?;
         self.subscriptions.copier.server(&subscription.channel).map_err(unsupported)?;
+        let tables = self.as_at_source(&subscription.channel, &tables);
         if as_set(&subscription.tables()) == as_set(&tables) {
             return Ok(());
         }

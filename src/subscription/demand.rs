@@ -51,7 +51,8 @@ fn names_in(rules: &FilterRules, database: &str) -> Option<Vec<TableName>> {
     if rules.include_tables.is_empty() {
         return None;
     }
-    let here = rules.include_tables.iter().filter(|pattern| pattern.database.matches(database));
+    let here =
+        rules.include_tables.iter().filter(|pattern| rules.matches_database(pattern, database));
     let tables = here.map(|pattern| pattern.table.to_string());
     tables.map(|table| is_plain(&table).then(|| TableName::new(database, table))).collect()
 }

@@ -38,4 +38,13 @@ impl Record for Stored {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Pattern(#[serde(with = "as_text")] pub TablePattern);
+#[serde(try_from = "String")]
+pub(super) struct Pattern(#[serde(serialize_with = "as_text::serialize")] pub TablePattern);
+
+impl TryFrom<String> for Pattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        TablePattern::stored(&text).map(Self)
+    }
+}

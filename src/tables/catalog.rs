@@ -55,7 +55,7 @@ impl Catalog {
             grants: Grants::read(session)?,
         };
         for pattern in &rules.include_tables {
-            if !catalog.databases.iter().any(|name| pattern.database.matches(name)) {
+            if !catalog.databases.iter().any(|name| rules.matches_database(pattern, name)) {
                 catalog.left_out.push(format!(
                     "{}.{}: copy_from's user sees no such database; check the name and the grants",
                     pattern.database, pattern.table
@@ -74,7 +74,8 @@ impl Catalog {
 
     /// MySQL hides what an account has no privilege on, so only the grants tell that some may be.
     fn may_hide_tables(&self, rules: &FilterRules, database: &str) -> bool {
-        let mut here = rules.include_tables.iter().filter(|it| it.database.matches(database));
+        let mut here =
+            rules.include_tables.iter().filter(|it| rules.matches_database(it, database));
         let sees_each_table = !rules.include_tables.is_empty()
             && here.all(|it| self.table(&TableName::new(database, it.table.to_string())).is_some());
         !sees_each_table && !self.grants.give("SELECT", Reach::AllOf(database))

@@ -16,6 +16,7 @@ use super::triggers::Triggers;
 use super::worker::Worker;
 use super::{Observer, Repair};
 use crate::client::{Session, SqlError};
+use crate::status::sensitive;
 use crate::tables::{Identity, Queries};
 
 /// With foreign-key checks off nothing cascades, and tables can be repaired in any order.
@@ -152,12 +153,12 @@ impl Repairer {
                     rows.sort_by_key(Difference::source_bytes);
                     report(
                         rows.pop().into_iter().collect(),
-                        Outcome::NotRepaired(error.to_string()),
+                        Outcome::NotRepaired(sensitive::reveal(&error.to_string())),
                     );
                     continue;
                 }
                 Err(error) if SqlError::code_of(&error).is_some() => {
-                    report(rows, Outcome::NotRepaired(error.to_string()));
+                    report(rows, Outcome::NotRepaired(sensitive::reveal(&error.to_string())));
                     return Ok(());
                 }
                 result => result?,

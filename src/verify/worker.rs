@@ -58,7 +58,9 @@ impl<'a> Worker<'a> {
             match self.help_with(job) {
                 Err(error) if !SqlError::is_disconnection(&error) => {
                     *job.chunker.lock() = None;
-                    self.run.update(&job.pair, |report| report.error = Some(format!("{error:#}")));
+                    self.run.update(&job.pair, |report| {
+                        report.error = Some(crate::status::sensitive::reveal(&format!("{error:#}")))
+                    });
                 }
                 result => result?,
             }

@@ -34,8 +34,15 @@ cases! {
         old_server_widened
         own_column;
     right:
+        cloud_heartbeat
+        console_charset
+        drop_database
         hash_after_alter
         json_not_utf8
+        keyword_after_dot
+        online_swap_one_table
         redis_key_changes
-        redis_reorganize_partition;
+        redis_reorganize_partition
+        shadow_of_excluded
+        statement_on_parent;
 }

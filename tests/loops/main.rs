@@ -2,6 +2,8 @@
 
 mod filters;
 mod large;
+mod leaks;
+mod online_changes;
 mod statements;
 mod support;
 mod three_sites;

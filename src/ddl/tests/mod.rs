@@ -102,19 +102,19 @@ fn changes_tell_written_tables_from_read_ones() {
 fn the_session_decides_how_quotes_and_bytes_read() {
     let sql_mode = |mode: u64| [&[1][..], &mode.to_le_bytes()].concat();
     let charset = |collation: u8| vec![4, collation, 0, 0, 0, 0, 0];
-    let cases: [(Vec<u8>, &[u8], &str); 6] = [
+    let cases: [(Vec<u8>, &[u8], &str); 5] = [
         (sql_mode(4), br#"DROP TABLE "a""b""#, r#"Ddl(Drop, Table) d.a"b"#),
         (sql_mode(1 << 20), br"INSERT t SELECT '\' FROM u", "Dml d.t <d.u"),
         (charset(8), b"TRUNCATE caf\xe9", "Truncate d.café"),
         // In Shift JIS this character ends in the byte of a backslash.
         (charset(13), b"INSERT \x95\x5c SELECT '\x95\x5c' FROM u", "Dml d.表 <d.u"),
         (charset(32), b"TRUNCATE \xb2", "Truncate d.Ա"),
-        (vec![12, 254], b"DELETE FROM t", "Unknown"),
     ];
     for (variables, text, expected) in cases {
         assert_eq!(summary(&logged(&variables, text)), expected);
     }
     assert_eq!(logged(b"\x0c\x02d\0audit\0", b"DELETE FROM t").hidden_databases, ["audit"]);
+    assert_eq!(logged(&[12, 254], b"DELETE FROM t").hidden_databases, [super::UNLISTED_DATABASES]);
 }
 
 proptest! {

@@ -5,6 +5,7 @@ mod apply;
 mod check;
 mod load;
 mod refresh;
+mod shared_database;
 mod two_way;
 
 use crate::ddl::TableName;
@@ -153,6 +154,15 @@ impl Output for MysqlOutput {
     fn write(&mut self, change: Change<'_>, origin: &Origin<'_>) -> Result<(), Failure> {
         if let Change::Ddl(statement) = change {
             refresh::if_renumbered(&mut self.applier.batch.link, statement.parsed, origin)?;
+            let rules = &self.pipeline.filter;
+            if let Some(name) = shared_database::affected_by(&statement, rules)
+                && let target = self.applier.batch.link.caught_up()?
+                && let Some(it) =
+                    shared_database::Substitute::find(target, rules, name, &statement)?
+            {
+                let substitute = it.statement(statement, name).map(Change::Ddl);
+                return substitute.map_or(Ok(()), |change| self.applier.write(change, origin));
+            }
         }
         self.applier.write(change, origin)
     }

@@ -111,10 +111,11 @@ impl Batch {
             Executed::Done(None) => Ok(()),
             Executed::Aborted => Err(self.overtaken()),
             Executed::Done(Some(error)) => Err(Failure::fatal(format!(
-                "Redis at {} stored a batch without one of its commands ({error}), so a key of \
+                "Redis at {} stored a batch without one of its commands ({}), so a key of \
                  this pipeline lacks a change; keep other writers away from its keys, and have \
                  REFRESH PIPELINE copy their tables again",
-                self.server.address()
+                self.server.address(),
+                crate::status::sensitive::mark_literals(&error)
             ))),
         }
     }

@@ -13,6 +13,7 @@ use super::socket::{ANSWER_TIMEOUT, Socket};
 use crate::client::Interrupt;
 use crate::config::{self, ClientTls, SslMode};
 use crate::output::Failure;
+use crate::status::sensitive;
 use crate::{disk, net};
 
 const READ_SIZE: usize = 64 << 10;
@@ -272,6 +273,9 @@ fn unreachable(address: &str, error: &io::Error) -> Failure {
 fn refusal(address: &str, error: &str) -> Failure {
     // An unknown command is repeated with its arguments, which may be values or the password.
     let error = error.split(", with args").next().unwrap_or(error);
+    // Any other refusal may name a key.
+    let said =
+        if error.ends_with("' command") { error.into() } else { sensitive::mark_literals(error) };
     let fix = match error.split(' ').next().unwrap_or_default() {
         "WRONGPASS" => "fix the user or the password",
         "NOAUTH" => "give the password in `url`, `password_file` or `password_env`",
@@ -280,7 +284,7 @@ fn refusal(address: &str, error: &str) -> Failure {
         "ERR" | "WRONGTYPE" if !error.contains("max number of clients") => {
             "fix that, and start the pipeline"
         }
-        _ => return Failure::transient(format!("Redis at {address}: {error}")),
+        _ => return Failure::transient(format!("Redis at {address}: {said}")),
     };
-    Failure::fatal(format!("Redis at {address} refused ({error}); {fix}"))
+    Failure::fatal(format!("Redis at {address} refused ({said}); {fix}"))
 }

@@ -23,7 +23,9 @@ pub(super) fn delete_rows(
     let is_literal = |pattern: &TablePattern| !pattern.database.to_string().contains(['*', '?']);
     let (mut is_whole, mut lists_all) = (true, true);
     for (database, _) in known(history.databases(&now), &mut is_whole)? {
-        if !patterns.is_empty() && !patterns.iter().any(|it| it.database.matches(&database)) {
+        if !patterns.is_empty()
+            && !patterns.iter().any(|it| pipeline.filter.matches_database(it, &database))
+        {
             continue;
         }
         for (name, state) in known(history.tables(&now, &database), &mut is_whole)? {
@@ -45,8 +47,10 @@ pub(super) fn delete_rows(
     let may_be_wanted = |database: Option<String>, table: Option<String>| {
         let is_listed = database.as_ref().map_or(lists_all, |it| history.is_listed(&now, Some(it)));
         let matches = |pattern: &TablePattern| {
-            database.as_ref().is_none_or(|name| pattern.database.matches(name))
-                && table.as_ref().is_none_or(|name| pattern.table.matches(name))
+            database.as_ref().is_none_or(|name| pipeline.filter.matches_database(pattern, name))
+                && table.as_ref().is_none_or(|name| {
+                    pattern.table.matches(name) || pattern.in_lower_case().table.matches(name)
+                })
         };
         !(is_whole && is_listed)
             && match database.as_ref().zip(table.as_ref()) {

@@ -136,7 +136,7 @@ impl Target {
             if kind != "stream" && kind != "none" {
                 return Err(Failure::fatal(format!(
                     "the Redis key {} holds a {kind}, not a stream; delete it, or choose another `key`",
-                    String::from_utf8_lossy(&stream)
+                    crate::status::sensitive::mark(String::from_utf8_lossy(&stream))
                 )));
             }
         }

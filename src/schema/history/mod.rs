@@ -20,6 +20,7 @@ mod describe;
 mod fact;
 mod follow;
 mod journal;
+mod listing;
 mod reading;
 mod timeline;
 

@@ -1,5 +1,6 @@
 //! Sending the log to a reader, as a primary's dump thread does.
 
+mod databases;
 mod names;
 mod origin;
 mod out;

@@ -10,6 +10,7 @@ use binrelay_protocol::event::{Event, Events, GtidEvent, MAGIC};
 use binrelay_protocol::transaction::Transaction;
 
 use super::End;
+use super::databases::FromHistory;
 use super::names::NameGuard;
 use super::origin::{Sieve, Verdict};
 use super::out::Out;
@@ -36,7 +37,11 @@ pub(super) fn run<'a>(
     let (log, reader) = (&link.log, out.reader);
     let audience = if reader.is_hub() { Audience::Hub } else { Audience::Replica };
     let filter = Filter::new(&reader.user.filter, audience).map(|filter| {
-        filter.with_name_case(NameCase::of(|name| link.source_variable(name))).with_log(log)
+        let history = out.server.histories.get(&link.name);
+        filter
+            .with_name_case(NameCase::of(|name| link.source_variable(name)))
+            .with_log(log)
+            .with_databases(history.map(|history| Box::new(FromHistory(history)) as _))
     });
     let copies_log = reader.is_hub() && filter.is_none() && reader.declared.is_empty();
     let mut stream = Stream {

@@ -151,7 +151,8 @@ impl Catalog<'_> {
     /// Whether the user can see no other tables in `database` than `known`.
     fn has_all_tables(&self, database: &str, known: &[(TableName, TableState)]) -> bool {
         let Some(rules) = self.session.table_filter() else { return true };
-        let mut patterns = rules.include_tables.iter().filter(|it| it.database.matches(database));
+        let mut patterns =
+            rules.include_tables.iter().filter(|it| rules.matches_database(it, database));
         let is_known = |pattern: &TablePattern| {
             let name = pattern.table.to_string();
             !name.contains(['*', '?']) && known.iter().any(|(known, _)| known.table == name)

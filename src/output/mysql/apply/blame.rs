@@ -15,6 +15,7 @@ use crate::client::{Session, SqlError};
 use crate::ddl::TableName;
 use crate::output::Failure;
 use crate::schema::KeyPart;
+use crate::status::sensitive;
 
 /// A row that was sent by itself.
 pub(crate) struct Suspect {
@@ -45,17 +46,24 @@ impl Suspect {
         let [before, after] = [&self.before, &self.after].map(|image| {
             image.as_ref().and_then(|(present, bytes)| Image::stored(table, present, bytes).ok())
         });
-        let key = before.or(after).map(|image| show::key(table, &image)).unwrap_or_default();
+        let key = before
+            .or(after)
+            .map(|image| sensitive::mark(show::key(table, &image)))
+            .unwrap_or_default();
         let verb = match self.kind {
             RowsKind::Insert => "insert",
             RowsKind::Delete => "delete",
             _ => "update",
         };
-        let mut problem = format!("the {verb} of {key} in {} failed: {}", table.name, error.cause);
+        let mut problem =
+            format!("the {verb} of {key} in {} failed: {}", table.name, error.reason());
         if self.shows_rows
             && let Some(row) = after.or(before)
         {
-            problem += &format!("; the incoming row is {}", show::row(table, &row, BRIEF));
+            problem += &format!(
+                "; the incoming row is {}",
+                sensitive::mark(show::row(table, &row, BRIEF))
+            );
             let obstacle = match (error.code(), before) {
                 (Some(code::DUP_ENTRY), _) => self.duplicate(server, before, &row),
                 (Some(code::ROW_IS_REFERENCED_2), Some(before)) => self.child(server, &before),
@@ -123,5 +131,5 @@ fn first_row(server: &mut Session, table: &TableName, condition: &str) -> Option
         Some(bytes) => str::from_utf8(bytes).map_or_else(|_| show::hexadecimal(bytes), Into::into),
     });
     let row = show::braces(found.columns.iter().map(String::as_str).zip(values), BRIEF);
-    Some(format!("{row} of {table}"))
+    Some(format!("{} of {table}", sensitive::mark(row)))
 }

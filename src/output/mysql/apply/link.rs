@@ -317,8 +317,7 @@ impl TargetLink {
 /// Keeps a second copy of the pipeline out. It also makes a new connection wait until the last one
 /// has committed or rolled back, so the checkpoint that is then read is final.
 fn take_lock(server: &mut Session, pipeline: &str, connection_id: u64) -> Result<(), Failure> {
-    // A lock's name has at most 64 characters, and their case does not count.
-    let lock = format!("'binrelay.{pipeline:.46}.{:08x}'", crc32fast::hash(pipeline.as_bytes()));
+    let lock = crate::filter::checkpoint_lock(pipeline);
     let taken = server.row(format!("SELECT GET_LOCK({lock}, 1), IS_USED_LOCK({lock})"))?;
     if taken.text(0) != "1" {
         return Err(Failure::transient(format!(

@@ -196,7 +196,7 @@ impl Reconciler {
                 "the update of {} in {name} does not fit the target, and was logged with too little \
                  of the row to overwrite it; fix the row, and at the source set binlog_row_image \
                  = FULL and clear binlog_row_value_options",
-                show::key(table, &before),
+                crate::status::sensitive::mark(show::key(table, &before)),
             )));
         }
         let changes = [RowChange { after: None, ..*change }, *change];

@@ -1,4 +1,4 @@
-//! Rows as JSON objects, for people.
+//! Rows as JSON objects, for people. In a message, each must be marked with `sensitive::mark`.
 
 use binrelay_protocol::event::ColumnType;
 use serde_json::Value as Json;

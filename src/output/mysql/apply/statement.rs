@@ -140,7 +140,8 @@ fn shown(statement: &Statement<'_>) -> String {
     match statement.parsed.kind {
         Kind::Ddl(..) | Kind::Truncate | Kind::Maintenance => {
             let words = String::from_utf8_lossy(statement.query.text);
-            format!("\"{:.100}\"", words.split_whitespace().collect::<Vec<_>>().join(" "))
+            let start = format!("{:.100}", words.split_whitespace().collect::<Vec<_>>().join(" "));
+            format!("\"{}\"", crate::status::sensitive::mark_literals(&start))
         }
         _ => "its statement".into(),
     }

@@ -225,7 +225,10 @@ fn change(
                 texts.iter().filter_map(|it| it.split(" at row ").next()).collect();
             bail!(
                 "a value does not fit the target's table ({}); alter that table or drop it",
-                Vec::from_iter(kinds.into_iter().take(5)).join("; ")
+                Vec::from_iter(
+                    kinds.into_iter().take(5).map(crate::status::sensitive::mark_literals)
+                )
+                .join("; ")
             );
         }
     }

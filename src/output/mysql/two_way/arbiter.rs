@@ -23,6 +23,7 @@ use crate::output::mysql::apply::reconcile::Held;
 use crate::output::mysql::apply::show;
 use crate::schema::Table;
 use crate::status::pipeline::ConflictSide;
+use crate::status::sensitive;
 
 /// In place of a table's name, which is never empty.
 pub(super) const WHOLE_DATABASE: &str = "";
@@ -267,9 +268,10 @@ fn stamp(table: &Table, row: &Image<'_>, name: &str) -> Option<Option<i128>> {
 
 fn changed_at_both_sites(table: &str, key: &str, sides: [ConflictSide; 2]) -> Failure {
     let [incoming, here] = sides.map(|ConflictSide { site, gtid, row }| match row {
-        Some(row) => format!("{site} wrote {row} in {gtid}"),
+        Some(row) => format!("{site} wrote {} in {gtid}", sensitive::mark(row)),
         None => format!("{site} deleted it in {gtid}"),
     });
+    let key = sensitive::mark(key);
     Failure::fatal(format!(
         "the row {key} of {table} was changed at both sites: {incoming}, and {here}; with \
          sql_log_bin = 0 give both sites the row that should stand and whatever else the two \
