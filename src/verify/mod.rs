@@ -95,7 +95,7 @@ pub(crate) fn verify(options: &Options, observer: &dyn Observer) -> Result<Repor
     let (started, interrupt) = (Instant::now(), Interrupt::default());
     let (mut source, mut target) = options.connect(&interrupt)?;
     let mut plan = Plan::load(options, &mut source, &mut target)?;
-    let run = Run::start(options, observer, &mut target, interrupt)?;
+    let run = Run::start(options, observer, &plan, &mut target, interrupt)?;
 
     let mut notes = Vec::new();
     for _ in 0..SCHEMA_ROUNDS {
@@ -105,6 +105,7 @@ pub(crate) fn verify(options: &Options, observer: &dyn Observer) -> Result<Repor
         notes.extend(run.wait_for_target()?.or(run.wait_for_source()?));
         plan = Plan::load(options, &mut source, &mut target)?;
     }
+    let blind_spots = std::mem::take(&mut plan.blind_spots);
     let jobs = run.jobs(plan);
     let connected = run.side_by_side(0..options.jobs, |_| Worker::connect(&run))?;
     if let Some(repairer) = &run.repairer {
@@ -113,7 +114,7 @@ pub(crate) fn verify(options: &Options, observer: &dyn Observer) -> Result<Repor
     run.side_by_side(connected, |worker| worker.work(&jobs))?;
 
     run.disown_altered_tables(&jobs, &Plan::load(options, &mut source, &mut target)?);
-    Ok(run.finish(notes, started.elapsed()))
+    Ok(run.finish(notes, blind_spots, started.elapsed()))
 }
 
 impl Options {
@@ -126,13 +127,14 @@ impl<'a> Run<'a> {
     fn start(
         options: &'a Options,
         observer: &'a dyn Observer,
+        plan: &Plan,
         session: &mut Session,
         interrupt: Interrupt,
     ) -> Result<Self> {
         let (source, target) = options.connect(&interrupt)?;
         let (source, mut target) = (Watch::new(source), Watch::new(target));
         let replication = match options.wait {
-            Some(_) => Replication::detect(&source, &target, &options.pipelines)?,
+            Some(_) => Replication::detect(&source, &target, &options.pipelines, &plan.tables())?,
             None => Replication::default(),
         };
         let repairer = match options.repair {
@@ -218,11 +220,17 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn finish(self, notes: Vec<String>, took: Duration) -> Report {
+    fn finish(self, mut notes: Vec<String>, blind_spots: Vec<String>, took: Duration) -> Report {
         let mut tables: Vec<_> = self.tables.into_inner().into_values().collect();
         tables.iter_mut().for_each(TableReport::conclude);
+        let worst = tables.iter().map(|table| table.status).max().unwrap_or(Status::Equal);
+        let status = if blind_spots.is_empty() { worst } else { Status::Failed };
+        notes.extend(blind_spots);
+        notes.extend(self.replication.retired.iter().map(|name| {
+            format!("pipeline {name} is not connected and is taken to be retired, so it was not waited for")
+        }));
         Report {
-            status: tables.iter().map(|table| table.status).max().unwrap_or(Status::Equal),
+            status,
             source: self.options.source.endpoint.to_string(),
             target: self.options.target.endpoint.to_string(),
             follows: self.replication.forward.as_ref().map(Follower::describe),

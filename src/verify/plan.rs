@@ -6,8 +6,8 @@ use anyhow::{Result, bail, ensure};
 
 use super::Options;
 use super::pair::Pair;
-use crate::client::{Feature, Session, SqlError};
-use crate::config::TablePattern;
+use crate::client::{Feature, Grants, Session, SqlError};
+use crate::config::{FilterRules, TablePattern};
 use crate::ddl::{NameCase, TableName};
 use crate::schema::{self, Table};
 use crate::tables::both;
@@ -22,6 +22,8 @@ pub(super) struct Plan {
     pub extra: Vec<TableName>,
     /// Each with the reason.
     pub unreadable: BTreeMap<TableName, String>,
+    /// Why tables may have been left out unseen, and the fix.
+    pub blind_spots: Vec<String>,
 }
 
 impl Plan {
@@ -32,21 +34,15 @@ impl Plan {
         let fold_case = [ours, theirs].iter().any(|settings| settings.text(4) != "0");
         let case = if fold_case { NameCase::Lower } else { NameCase::AsWritten };
         let folded = |name: &TableName| name.clone().in_case(case);
+        let mut rules =
+            FilterRules { include_tables: options.tables.clone(), ..FilterRules::default() };
+        rules.ignore_case_if(move || fold_case);
         let selects = |pattern: &TablePattern, name: &TableName| {
-            let in_any_case = || {
-                let (pattern, name) =
-                    (pattern.to_string().to_lowercase().parse::<TablePattern>(), folded(name));
-                pattern.is_ok_and(|pattern| pattern.matches(&name.database, &name.table))
-            };
-            let reachable = !OWN_DATABASES.contains(&&*name.database)
-                || pattern.database.to_string() == name.database;
-            reachable
-                && (pattern.matches(&name.database, &name.table) || fold_case && in_any_case())
+            let is_reachable =
+                !OWN_DATABASES.contains(&&*name.database) || pattern.only_database().is_some();
+            is_reachable && rules.matches(pattern, &name.database, &name.table)
         };
-        let any = |patterns: &[TablePattern], name: &TableName| {
-            patterns.iter().any(|pattern| selects(pattern, name))
-        };
-        let included = |name: &TableName| any(&options.tables, name);
+        let included = |name: &TableName| options.tables.iter().any(|it| selects(it, name));
         let (ours, theirs) =
             both(|| schema::load_each(source, included), || schema::load_each(target, included))?;
         let explained = |(name, error): (TableName, anyhow::Error)| {
@@ -76,11 +72,21 @@ impl Plan {
                 options.source.endpoint.user
             );
         }
-        unreadable.retain(|name, _| !any(&options.exclude_tables, name));
-        let wanted = |table: &Table| {
-            !any(&options.exclude_tables, &table.name)
-                && !unreadable.contains_key(&folded(&table.name))
+        let mut blind_spots = blind_spots(options, source, fold_case)?;
+        blind_spots.extend(self::blind_spots(options, target, fold_case)?);
+        // As in a filter, the working tables of an excluded table are left out too.
+        let exclude_tables = options.exclude_tables.clone();
+        let rules = rules.with_tables_of(FilterRules { exclude_tables, ..FilterRules::default() });
+        let is_kept = |TableName { database, table }: &TableName| {
+            // Whoever names one of these means it, though a filter may leave it out.
+            if OWN_DATABASES.contains(&&**database) {
+                return !rules.exclude_tables.iter().any(|it| rules.matches(it, database, table));
+            }
+            rules.wants_table(database, table)
         };
+        unreadable.retain(|name, _| is_kept(name));
+        let wanted =
+            |table: &Table| is_kept(&table.name) && !unreadable.contains_key(&folded(&table.name));
         let mut theirs: BTreeMap<_, _> =
             theirs.into_iter().filter(wanted).map(|table| (folded(&table.name), table)).collect();
         let json_prints_differently =
@@ -99,7 +105,12 @@ impl Plan {
             "--exclude-tables leaves no table to compare"
         );
         let extra = theirs.into_values().map(|table| table.name).collect();
-        Ok(Self { pairs, missing, extra, unreadable })
+        Ok(Self { pairs, missing, extra, unreadable, blind_spots })
+    }
+
+    /// Those of the source.
+    pub fn tables(&self) -> Vec<TableName> {
+        self.pairs.iter().map(|pair| &pair.source.name).chain(&self.missing).cloned().collect()
     }
 
     pub fn schemas_agree(&self) -> bool {
@@ -107,4 +118,22 @@ impl Plan {
             && self.extra.is_empty()
             && self.pairs.iter().all(|pair| pair.differences.is_empty())
     }
+}
+
+/// MySQL hides the tables that an account has no privilege on, so only its grants tell that some may be.
+fn blind_spots(options: &Options, session: &mut Session, fold_case: bool) -> Result<Vec<String>> {
+    let (grants, server) = (Grants::read(session)?, &session.server);
+    let is_seen = |pattern: &&TablePattern| {
+        pattern.only_database().and(pattern.only_table()).is_some()
+            || grants.show_all_of(pattern)
+            || fold_case && grants.show_all_of(pattern.in_lower_case())
+    };
+    let describe = |pattern: &TablePattern| {
+        format!(
+            "'{pattern}' may match tables that user {} cannot see on {server}, and those were not \
+             compared; GRANT SELECT on all that it covers, or name each database or table",
+            server.endpoint.user
+        )
+    };
+    Ok(options.tables.iter().filter(|pattern| !is_seen(pattern)).map(describe).collect())
 }

@@ -7,12 +7,19 @@ use binrelay_protocol::code;
 use binrelay_protocol::gtid::{GtidSet, Uuid};
 use binrelay_protocol::link::link_site;
 use parking_lot::Mutex;
+use serde_json::Value as Json;
 
 use crate::client::{Feature, Row, Session, SqlError};
+use crate::config::{FilterRules, TablePattern};
+use crate::ddl::TableName;
+use crate::filter;
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 /// How long a commit may take to show in `gtid_executed` once its rows are visible.
 const COMMIT_GRACE: Duration = Duration::from_millis(500);
+
+/// A pipeline that has lost its connection tries again sooner than this.
+const RECONNECT_TIME: Duration = Duration::from_secs(3);
 
 /// A connection that only asks how far a server is.
 pub(super) struct Watch {
@@ -26,6 +33,10 @@ pub(super) struct Watch {
 pub(super) struct Follower {
     /// Empty for a native replica.
     pipelines: Vec<Checkpoint>,
+    /// Whether it replicates natively from the leader, besides any pipelines.
+    is_running_replica: bool,
+    /// Its checkpoints may come from a server above it, where the pipelines are connected.
+    has_running_channel: bool,
     /// The leader's origins that the follower will never report.
     ignored: Vec<Uuid>,
     /// Whether pipelines write to the leader.
@@ -41,6 +52,8 @@ pub(super) struct Follower {
 pub(super) struct Replication {
     pub forward: Option<Follower>,
     pub backward: Option<Follower>,
+    /// The pipelines that have left a checkpoint, and are not waited for.
+    pub retired: Vec<String>,
 }
 
 /// A pipeline's row in `binrelay.checkpoint`.
@@ -51,6 +64,15 @@ struct Checkpoint {
     applied: GtidSet,
     /// Its latest transactions that wrote nothing but this row.
     idle: GtidSet,
+    /// Every table, if the checkpoint is too old to say.
+    tables: FilterRules,
+    is_two_way: bool,
+}
+
+impl Checkpoint {
+    fn covers(&self, name: &TableName) -> bool {
+        self.tables.wants_table(&name.database, &name.table)
+    }
 }
 
 /// What a server says of its replication.
@@ -91,17 +113,38 @@ impl Watch {
     }
 
     fn checkpoints(&self) -> Result<Vec<Checkpoint>> {
-        let sql = "SELECT pipeline, link_uuid, applied_gtid_set, busy_sequence + 1, sequence + 1 \
-                   FROM binrelay.checkpoint";
+        let sql = "SELECT pipeline, link_uuid, applied_gtid_set, busy_sequence + 1, sequence + 1, \
+                   details FROM binrelay.checkpoint";
         let rows = self.session.lock().rows(sql)?;
         let checkpoints = rows.iter().map(|row| {
             let link: Uuid = row.text(1).parse()?;
             let idle = GtidSet::from_ranges([(link.into(), row.number(3)..row.number(4))]);
-            Ok(Checkpoint { name: row.text(0).into(), link, applied: row.text(2).parse()?, idle })
+            let details: Json = row.text(5).parse().unwrap_or_default();
+            let patterns = |list: &str| {
+                let texts = details["purpose"][list].as_array().into_iter().flatten();
+                texts.filter_map(|text| TablePattern::stored(text.as_str()?).ok()).collect()
+            };
+            let (include_tables, exclude_tables) = (patterns("include"), patterns("exclude"));
+            let mut tables = FilterRules { include_tables, exclude_tables, ..Default::default() };
+            tables.ignore_case_if(|| true);
+            let (name, applied) = (row.text(0).into(), row.text(2).parse()?);
+            Ok(Checkpoint {
+                name,
+                link,
+                applied,
+                idle,
+                tables,
+                is_two_way: !details["terms"].is_null(),
+            })
         });
         checkpoints
             .collect::<Result<_>>()
             .with_context(|| format!("the {}'s binrelay.checkpoint is damaged", self.role))
+    }
+
+    fn has_connection_of(&self, pipeline: &Checkpoint) -> Result<bool> {
+        let sql = format!("SELECT IS_FREE_LOCK({})", filter::checkpoint_lock(&pipeline.name));
+        Ok(self.session.lock().row(sql)?.text(0) != "1")
     }
 
     fn facts(&self) -> Result<Facts> {
@@ -151,9 +194,15 @@ impl Facts {
 }
 
 impl Replication {
-    /// Finds out how the servers follow each other. `only` names the forward pipelines that matter.
-    pub fn detect(source: &Watch, target: &Watch, only: &[String]) -> Result<Self> {
-        let (source, target) = (source.facts()?, target.facts()?);
+    /// Finds out how the servers follow each other. `only` names the forward pipelines that matter,
+    /// and `tables` are those to be compared.
+    pub fn detect(
+        at_source: &Watch,
+        at_target: &Watch,
+        only: &[String],
+        tables: &[TableName],
+    ) -> Result<Self> {
+        let (source, target) = (at_source.facts()?, at_target.facts()?);
         let is_replica = target.channels.as_ref().is_some_and(|channels| !channels.is_empty());
         ensure!(
             source.gtids_on || !is_replica,
@@ -179,8 +228,41 @@ impl Replication {
         {
             bail!("no pipeline named '{name}' writes from the source to the target");
         }
-        Ok(Self { forward, backward })
+        // A checkpoint outlives its pipeline. One that is only stopped looks the same, and a repair must
+        // not overtake it, so it is passed over only where something else has taken its place.
+        let (mut retired, mut is_fed) = (Vec::new(), false);
+        if let Some(link) = &forward {
+            let (connected, is_replica) = (link.connected(at_target)?, link.is_running_replica);
+            is_fed = is_replica || !connected.is_empty();
+            let is_replaced = |away: &Checkpoint| {
+                let mut its_tables = tables.iter().filter(|name| away.covers(name));
+                is_replica || its_tables.all(|name| connected.iter().any(|it| it.covers(name)))
+            };
+            if only.is_empty() {
+                retired.extend(retire(&mut forward, &connected, is_replaced));
+            }
+        }
+        // After a cut-over, the pipeline that filled the source from the target has been turned round.
+        if let Some(link) = backward.as_ref().filter(|_| is_fed) {
+            let connected = link.connected(at_source)?;
+            retired.extend(retire(&mut backward, &connected, |away| !away.is_two_way));
+        }
+        Ok(Self { forward, backward, retired })
     }
+}
+
+/// Takes out the pipelines that are not connected and are replaced, and returns their names.
+fn retire(
+    link: &mut Option<Follower>,
+    connected: &[Checkpoint],
+    is_replaced: impl Fn(&Checkpoint) -> bool,
+) -> Vec<String> {
+    let Some(follower) = link else { return Vec::new() };
+    let is_retired =
+        |it: &mut Checkpoint| connected.iter().all(|live| live.link != it.link) && is_replaced(it);
+    let names = Vec::from_iter(follower.pipelines.extract_if(.., is_retired).map(|it| it.name));
+    link.take_if(|it| !names.is_empty() && it.pipelines.is_empty() && !it.is_running_replica);
+    names
 }
 
 impl Follower {
@@ -206,11 +288,25 @@ impl Follower {
         let given_up_on = (pipelines.is_empty() && stopped).then(|| leader.executed.clone());
         (native || !pipelines.is_empty()).then(|| Self {
             pipelines,
+            is_running_replica: native && !stopped && follower.channels.is_some(),
+            has_running_channel: !stopped && follower.channels.is_some(),
             ignored: Vec::new(),
             leader_has_checkpoints: !leader.checkpoints.is_empty(),
             known_origins_only: false,
             given_up_on: Mutex::new(given_up_on),
         })
+    }
+
+    /// Those of its pipelines that are connected, or may be.
+    fn connected(&self, follower: &Watch) -> Result<Vec<Checkpoint>> {
+        let is_out_of_sight = self.has_running_channel && !self.is_running_replica;
+        let mut connected = Vec::new();
+        for pipeline in &self.pipelines {
+            if is_out_of_sight || follower.has_connection_of(pipeline)? {
+                connected.push(pipeline.clone());
+            }
+        }
+        Ok(connected)
     }
 
     pub fn is_native(&self) -> bool {
@@ -232,8 +328,8 @@ impl Follower {
         }
     }
 
-    /// Waits until `follower` has dealt with all that `leader` has now. If time runs out, returns
-    /// what it lacks.
+    /// Waits until `follower` has dealt with all that `leader` has now. If time runs out, or a
+    /// pipeline stays away, returns what it lacks.
     pub fn wait(
         &self,
         leader: &Watch,
@@ -248,12 +344,16 @@ impl Follower {
             }
         }
         let start = Instant::now();
+        let mut all_connected = start;
         loop {
             let lacking = self.lacking(follower, &position)?;
             if lacking.is_empty() {
                 return Ok(None);
             }
-            if Instant::now() >= deadline {
+            if self.connected(follower)?.len() == self.pipelines.len() {
+                all_connected = Instant::now();
+            }
+            if Instant::now() >= deadline || all_connected.elapsed() > RECONNECT_TIME {
                 return Ok(Some(lacking));
             }
             pause(start);

@@ -10,7 +10,7 @@ use crate::ddl::TableName;
 
 #[derive(Debug, Serialize)]
 pub(crate) struct Report {
-    /// The worst of its tables'.
+    /// The worst of its tables', or `Failed` if some may not have been seen.
     pub status: Status,
     pub(super) source: String,
     pub(super) target: String,

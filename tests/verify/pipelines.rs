@@ -93,3 +93,35 @@ fn sites_joined_by_pipelines_are_verified_under_load_and_a_logged_repair_does_no
         .exits(0)
         .says("1 repaired");
 }
+
+#[test]
+fn a_pipeline_that_was_replaced_is_not_waited_for_and_a_stopped_one_is_not_overtaken() {
+    let [source, target] = Mysql::start_all([V8_4, V8_4]);
+    let base = "[[user]]\nname = 'repl'\npassword = 'secret'\nrole = 'admin'\n".to_owned()
+        + &channel("main", &source)
+        + &pipeline("other", "main", "include_tables = ['b.*']", &target);
+    let old = pipeline("old", "main", "include_tables = ['a.*']", &target);
+    let mut hub = Hub::with_config(BINRELAY, &(base.clone() + &old));
+    for name in ["a", "b"] {
+        source.exec(&format!("CREATE DATABASE {name}; CREATE TABLE {name}.t (id INT PRIMARY KEY)"));
+    }
+    wait_until_applied(&target, "old", &source.gtid_executed());
+    let keys = format!("include_tables = ['a.*']\nstart = '{}'", source.gtid_executed());
+    hub.reload(&(base + &pipeline("new", "main", &keys, &target)));
+    source.exec("INSERT INTO a.t VALUES (1), (2)");
+    for name in ["new", "other"] {
+        wait_until_applied(&target, name, &source.gtid_executed());
+    }
+
+    // Any wait that ran its course would outlast the test.
+    unlogged(&target, "DELETE FROM a.t WHERE id = 1");
+    verify(&source, &target, "--tables a.* --wait 1h")
+        .exits(1)
+        .says("missing    id = 1")
+        .says("pipeline old is not connected");
+    hub.exec("STOP PIPELINE other");
+    source.exec("INSERT INTO b.t VALUES (1)");
+    verify(&source, &target, "--tables a.* --wait 1h --repair").exits(0).says("1 repaired");
+    verify(&source, &target, "--tables b.* --wait 1h --repair").exits(1).says("unsettled  id = 1");
+    assert_eq!(target.value("SELECT COUNT(*) FROM b.t"), "0");
+}

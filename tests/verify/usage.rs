@@ -43,6 +43,25 @@ fn what_cannot_be_checked_exits_with_2_and_says_why() {
         .exits(2)
         .says("needs SELECT on the whole table")
         .says("1 equal, 1 failed");
+    as_reader(port, "hunter2", "--tables d.* --exclude-tables d.private")
+        .exits(2)
+        .says("'d.*' may match tables that user reader cannot see on the source")
+        .says("1 equal.");
+    source.exec("GRANT SELECT ON d.* TO reader");
+    as_reader(port, "hunter2", "--tables d.n*").exits(2).says("cannot see on the target");
+    target.exec("GRANT SELECT ON d.* TO reader");
+    as_reader(port, "hunter2", "--tables d.*").exits(0).says("3 equal");
+    as_reader(port, "hunter2", "--tables *.*").exits(2).says("'*.*' may match tables");
+    for server in [&source, &target] {
+        server.exec(
+            "CREATE ROLE sees_all; GRANT SELECT ON *.* TO sees_all; GRANT sees_all TO reader;
+             SET DEFAULT ROLE sees_all TO reader; CREATE DATABASE hr; CREATE TABLE hr.pay (id INT)",
+        );
+    }
+    as_reader(port, "hunter2", "--tables *.*").exits(0).says("4 equal");
+    source.exec("SET GLOBAL partial_revokes = ON; REVOKE SELECT ON hr.* FROM sees_all");
+    as_reader(port, "hunter2", "--tables *.*").exits(2).says("cannot see on the source");
+    as_reader(port, "hunter2", "--tables d.*").exits(0);
     as_reader(port, "hunter2", "--tables d.n --repair").exits(2).says("SESSION_VARIABLES_ADMIN");
     as_reader(port, "hunter3", "--tables d.n")
         .exits(2)
