@@ -9,6 +9,7 @@ use std::sync::Arc;
 use binrelay_protocol::gtid::{Gtid, GtidSet};
 use serde::{Deserialize, Serialize};
 
+use super::demand::lists;
 use super::spool::Spool;
 use super::stored::Pattern;
 use crate::config::FilterRules;
@@ -93,7 +94,8 @@ impl Coverage {
     }
 
     pub fn lacks(&self, name: &TableName) -> bool {
-        self.is_new || self.owed.contains(name) || !self.covered.passes(name)
+        let has = |rules: &Rules| rules.pass(name) && lists(&rules.0, name);
+        self.is_new || self.owed.contains(name) || !self.covered.rules.iter().all(has)
     }
 
     /// Whether the rows that were sent of a table already show a transaction.

@@ -13,7 +13,7 @@ pub(super) struct Demand {
     /// An edit of one of these sends the rows of the tables that it adds.
     pub target: Vec<Rules>,
     /// Every table but the server's own, which change without rows in the log and hold passwords.
-    pub ordinary: Selection,
+    ordinary: Selection,
 }
 
 impl Demand {
@@ -27,7 +27,14 @@ impl Demand {
     }
 
     pub fn may_copy(&self, name: &TableName) -> bool {
-        self.ordinary.wants(name) && self.scope.wants(name)
+        self.ordinary.wants(name) && self.scope.wants(name) && !self.leaves_out(name)
+    }
+
+    /// Whether a consumer who keeps tables gets no rows of one that the filters let through. It has
+    /// no use for the working table of an online schema change, since the swap sends the table again.
+    pub fn leaves_out(&self, name: &TableName) -> bool {
+        let Scope { user, own } = &self.scope;
+        self.keeps_tables && !(self.ordinary.wants(name) && lists(user, name) && lists(own, name))
     }
 
     /// All the tables that it could want of a database, if its patterns spell them out.
@@ -42,6 +49,12 @@ impl Demand {
     }
 }
 
+/// Whether `rules` include a table for its own name, and not as another's working table.
+pub(super) fn lists(rules: &FilterRules, TableName { database, table }: &TableName) -> bool {
+    let patterns = &rules.include_tables;
+    patterns.is_empty() || patterns.iter().any(|pattern| rules.matches(pattern, database, table))
+}
+
 pub(super) fn including(include_tables: Vec<TablePattern>) -> FilterRules {
     FilterRules { include_tables, ..FilterRules::default() }
 }
@@ -53,10 +66,5 @@ fn names_in(rules: &FilterRules, database: &str) -> Option<Vec<TableName>> {
     }
     let here =
         rules.include_tables.iter().filter(|pattern| rules.matches_database(pattern, database));
-    let tables = here.map(|pattern| pattern.table.to_string());
-    tables.map(|table| is_plain(&table).then(|| TableName::new(database, table))).collect()
-}
-
-pub(super) fn is_plain(pattern: &str) -> bool {
-    !pattern.contains(['*', '?'])
+    here.map(|pattern| Some(TableName::new(database, pattern.only_table()?))).collect()
 }

@@ -85,7 +85,7 @@ impl Writer {
         move |gtid, name| {
             !is_complete && coverage.lacks(name)
                 || coverage.is_ahead(gtid, name)
-                || keeping.is_some_and(|demand| !demand.ordinary.wants(name))
+                || keeping.is_some_and(|demand| demand.leaves_out(name))
         }
     }
 

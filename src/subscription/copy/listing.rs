@@ -10,7 +10,6 @@ use crate::client::{Grants, Reach, Session};
 use crate::config::{FilterRules, TablePattern};
 use crate::ddl::TableName;
 use crate::subscription::coverage::Extent;
-use crate::subscription::demand::is_plain;
 use crate::tables::Catalog;
 
 /// The tables to read, and what is covered once they have been sent.
@@ -24,7 +23,8 @@ pub(super) fn list(session: &mut Session, order: &Order) -> Result<(Catalog, Ext
     }
     let shown = session.rows("SHOW DATABASES")?;
     let mut databases: BTreeSet<String> = shown.iter().map(|row| row.text(0).into()).collect();
-    let mut named = order.coverage.owed.clone();
+    let mut named =
+        BTreeSet::from_iter(order.coverage.owed.iter().filter(|it| order.wants(it)).cloned());
     named.extend(catalog.tables.iter().map(|table| table.name.clone()));
     named.extend(named_in_hiding(order, &catalog.grants, &databases)?);
     for name in &named {
@@ -51,7 +51,7 @@ fn named_in_hiding(
 ) -> Result<Vec<TableName>> {
     let (demand, scope) = (&order.demand, &order.demand.scope);
     let patterns = scope.own.include_tables.iter().chain(&scope.user.include_tables);
-    let written = patterns.map(|it| it.database.to_string()).filter(|name| is_plain(name));
+    let written = patterns.filter_map(TablePattern::only_database);
     let mut named = Vec::new();
     for database in written.chain(shown.iter().cloned()) {
         if !demand.may_copy_from(&database)

@@ -6,7 +6,7 @@ mod random;
 use std::process::Command;
 
 use binrelay_sandbox::Version::{V5_7, V8_4, V9_6};
-use binrelay_sandbox::{Hub, Mysql, Session, Version, run, wait_until};
+use binrelay_sandbox::{Hub, Mysql, Session, Version, run, wait_for_some, wait_until};
 
 use crate::subscriptions::{expect, heap_kib, status};
 use crate::{BINRELAY, Change, assert_refused, commit, config, fetch, quote_name, values};
@@ -205,6 +205,24 @@ fn a_table_that_joins_by_an_edit_is_sent_whole() {
     expect_all(&mut hub.session_as("clerk", "secret"), "clerks", "");
 
     a_table_that_the_account_cannot_read_stops_it(&source, &hub);
+    an_online_schema_change_sends_its_table_once(&source, &hub);
+}
+
+/// The account may read `vault.gold` alone.
+fn an_online_schema_change_sends_its_table_once(source: &Mysql, hub: &Hub) {
+    let mut session = hub.session();
+    commit(
+        source,
+        hub,
+        "CREATE TABLE vault._gold_gho (id INT, v INT); INSERT INTO vault._gold_gho VALUES (1, 0), (2, 0)",
+    );
+    expect_all(&mut session, "v", "ddl _gold_gho");
+    commit(
+        source,
+        hub,
+        "USE vault; RENAME TABLE gold TO _gold_del, _gold_gho TO gold; DROP TABLE _gold_del",
+    );
+    expect_all(&mut session, "v", "t gold, ddl gold, ddl _gold_del, t gold, r1, r2");
 }
 
 fn exclude_for_clerk(source: &Mysql, hub: &mut Hub, excluded: &str) {
@@ -260,6 +278,27 @@ fn ddl_between_the_snapshot_and_a_tables_turn_loses_nothing() {
         let mut fold = Fold::default();
         fold.drain(&mut session, "s");
         fold.assert_has(&source, |_| true);
+    }
+}
+
+#[test]
+fn a_reading_that_is_cut_short_begins_again_unseen() {
+    let (source, mut hub) = shop(V8_4);
+    let mut locker = source.session();
+    for kills_hub in [false, true] {
+        locker.exec("LOCK TABLES shop.orders WRITE");
+        hub.exec("DROP SUBSCRIPTION IF EXISTS s; CREATE SUBSCRIPTION s TABLES 'shop.orders' FROM SNAPSHOT");
+        let waiting = "SELECT id FROM information_schema.processlist WHERE user = 'reader' AND state LIKE '%lock'";
+        let reader = wait_for_some("it waits for the table", || source.column(waiting).pop());
+        if kills_hub {
+            hub.kill();
+            hub.restart();
+        } else {
+            source.exec(&format!("KILL {reader}"));
+        }
+        locker.exec("UNLOCK TABLES");
+        expect_all(&mut hub.session(), "s", "r1, r2, r3");
+        assert_eq!(spooled_files(&hub), 0);
     }
 }
 
