@@ -115,6 +115,11 @@ impl Bench {
             durable.clone().options(["--sync-binlog=0", "--innodb-flush-log-at-trx-commit=0"]);
         let [source, replica, target, west] =
             Mysql::start_all([relaxed, durable.clone(), durable.clone(), durable]);
+        for (site, offset) in [(&source, 1), (&west, 2)] {
+            site.exec(&format!(
+                "SET GLOBAL auto_increment_increment = 2, GLOBAL auto_increment_offset = {offset}"
+            ));
+        }
         replica.follow(&source);
         replica.exec("STOP REPLICA SQL_THREAD");
         let bench = Self {
@@ -182,7 +187,13 @@ impl Bench {
                 .args(more))
         };
         self.source.exec(&format!("CREATE DATABASE {database}"));
-        sysbench(&["prepare"]);
+        // The workloads need every id up to the table's size, and the server hands out only odd ones.
+        sysbench(&["--auto_inc=off", "prepare"]);
+        for table in 1..=TABLES {
+            self.source.exec(&format!(
+                "ALTER TABLE {database}.sbtest{table} MODIFY id INT NOT NULL AUTO_INCREMENT"
+            ));
+        }
         for table in (1..=TABLES).filter(|_| name == "ordered") {
             self.source.exec(&format!(
                 "ALTER TABLE {database}.sbtest{table} DROP KEY k_{table}, ADD UNIQUE KEY (k, id)"

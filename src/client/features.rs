@@ -26,6 +26,8 @@ pub(crate) enum Feature {
     ReplicationApplier,
     /// SHOW REPLICA STATUS, with `Source` in the names of its columns.
     ReplicaKeywords,
+    /// `replica_skip_errors` and the like, in place of `slave_`.
+    ReplicaVariables,
     GeneratedInvisibleKeys,
     /// SHOW CREATE TABLE gives a default that has an emoji in hexadecimal, and not as '?'.
     HexadecimalDefaults,
@@ -63,6 +65,7 @@ impl Features {
             F::LongHostNames => (8, 0, 17),
             F::ReplicationApplier => (8, 0, 18),
             F::ReplicaKeywords => (8, 0, 22),
+            F::ReplicaVariables => (8, 0, 26),
             F::GeneratedInvisibleKeys => (8, 0, 30),
             F::HexadecimalDefaults | F::TimestampOffsets => (8, 0, 33),
             F::BinaryLogKeywords | F::SetAnyDefiner => (8, 2, 0),

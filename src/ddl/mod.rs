@@ -12,8 +12,10 @@ mod create;
 mod data_type;
 mod dml;
 mod expression;
+mod invoker;
 mod literal;
 mod object;
+mod storage;
 #[cfg(test)]
 mod tests;
 mod tokens;
@@ -34,6 +36,7 @@ pub(crate) use create::{CreateTable, Element, Options};
 pub(crate) use data_type::DataType;
 pub(crate) use expression::Expression;
 pub(crate) use literal::{Literal, quoted_string};
+pub(crate) use storage::Storage;
 pub(crate) use tokens::Dialect;
 
 /// In [`Statement::hidden_databases`]: the source did not list them. It never does for a statement that

@@ -7,8 +7,8 @@ use binrelay_protocol::gtid::GtidSet;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::Failure;
 use super::unfinished::Unfinished;
+use super::{Failure, IdSeries};
 use crate::change::{Cell, Cells, Change, Image};
 use crate::disk::record::as_text;
 use crate::filter;
@@ -33,6 +33,9 @@ pub(crate) struct Details {
     pub terms: Option<TwoWaySettings>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peer: Option<Arc<Peer>>,
+    /// Until a two-way pipeline knows where it starts. The rest of its checkpoint is then empty.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offer: Option<Arc<Offer>>,
     /// While the tables are being copied.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub copy: Option<Arc<Unfinished>>,
@@ -52,6 +55,32 @@ pub(crate) struct TwoWaySettings {
     /// In the words of the configuration, as is `tables`.
     pub rule: String,
     pub tables: String,
+    /// Known once the pipeline has reached its site's server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ids: Option<SiteIds>,
+}
+
+/// A site's global AUTO_INCREMENT settings.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SiteIds {
+    pub series: IdSeries,
+    /// One of the pipeline's tables has such a column.
+    pub are_used: bool,
+}
+
+/// A snapshot of one site, from which it proposes that the other site's pipeline start.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Offer {
+    pub id: u32,
+    pub terms: TwoWaySettings,
+    #[serde(with = "as_text")]
+    pub executed: GtidSet,
+    /// Of all the pipeline's tables.
+    pub checksum: String,
+    /// The id of the other site's offer, once that has been read.
+    pub answers: Option<u32>,
+    /// The two differ, so the next start takes another snapshot.
+    pub is_refused: bool,
 }
 
 /// The other site's pipeline, as its last checkpoint showed it.

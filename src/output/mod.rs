@@ -6,6 +6,7 @@
 mod checkpoint;
 mod context;
 mod failure;
+mod id_series;
 mod keyed;
 mod loader;
 #[cfg(test)]
@@ -22,7 +23,7 @@ use crate::schema::Table;
 use std::sync::Arc;
 
 use binrelay_protocol::event::FormatDescription;
-use binrelay_protocol::gtid::Gtid;
+use binrelay_protocol::gtid::{Gtid, GtidSet};
 
 use crate::change::Change;
 use crate::client::{Interrupt, Session};
@@ -32,9 +33,10 @@ use crate::status::Finding;
 use crate::status::pipeline::Conflict;
 use crate::tables::Catalog;
 
-pub(crate) use checkpoint::{Checkpoint, LoggedRow, Peer, TwoWaySettings};
+pub(crate) use checkpoint::{Checkpoint, LoggedRow, Offer, Peer, SiteIds, TwoWaySettings};
 pub(crate) use context::{HeldLogs, OutputContext};
 pub(crate) use failure::Failure;
+pub(crate) use id_series::IdSeries;
 pub(crate) use loader::{Loader, Pass, Work};
 pub(crate) use meter::Meter;
 pub(crate) use purpose::Purpose;
@@ -160,6 +162,15 @@ pub(crate) trait Output: Send {
 /// Keeps track of the other site's pipeline, by its checkpoints in the log.
 pub(crate) trait Pairing: Send {
     fn settings(&self) -> &TwoWaySettings;
+
+    /// For `start = "now"`: what counts as applied, once the two sites are known to start equal. Until
+    /// then it stores an offer, which the next try gets back.
+    fn agree_on_start(
+        &self,
+        output: &mut dyn Output,
+        offer: Option<&Offer>,
+        now: Result<GtidSet, Failure>,
+    ) -> Result<GtidSet, Failure>;
 
     /// Sees a checkpoint in the transaction that comes after `before`.
     fn observe(&mut self, row: LoggedRow<'_>, before: &Checkpoint);

@@ -109,7 +109,10 @@ impl Worker<'_> {
         let (mut output, stored) =
             self.connector.connect(&self.context).inspect_err(|_| self.stand_by())?;
         stored.iter().try_for_each(|stored| resume::check(self.handle, &log, stored))?;
+        let offer = stored.as_ref().and_then(|stored| stored.details.offer.clone());
+        let stored = stored.filter(|_| offer.is_none());
         let stored = copy::complete(self.handle, &mut *output, &log, stored)?;
+        let pairing = self.connector.pairing(&self.context);
         let progress = self.handle.file.get().progress;
         let mut checkpoint = match &stored {
             Some(checkpoint) => checkpoint.clone(),
@@ -131,9 +134,16 @@ impl Worker<'_> {
                      restore both, or accept that the pipeline {afresh}"
                 )));
             }
-            None => Checkpoint { applied: start?, ..Checkpoint::default() },
+            None => {
+                let applied = match (&pairing, &self.handle.config.start) {
+                    (Some(pairing), Some(Start::Now)) => {
+                        pairing.agree_on_start(&mut *output, offer.as_deref(), start)?
+                    }
+                    _ => start?,
+                };
+                Checkpoint { applied, ..Checkpoint::default() }
+            }
         };
-        let pairing = self.connector.pairing(&self.context);
         checkpoint.details.terms = pairing.as_ref().map(|pairing| pairing.settings().clone());
         checkpoint.details.peer.take_if(|_| checkpoint.details.terms.is_none());
         let refreshing = self.connector.refreshing();

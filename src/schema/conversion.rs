@@ -3,6 +3,7 @@
 use binrelay_protocol::event::ColumnType;
 
 use super::Column;
+use crate::ddl::DataType;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Conversion {
@@ -55,7 +56,7 @@ impl Conversion {
             // The server itself reads the formats from before 5.6.4.
             (T::OldTime, T::Time { .. })
             | (T::OldDateTime, T::DateTime { .. })
-            | (T::OldTimestamp, T::Timestamp { .. }) => return Some(Self::None),
+            | (T::OldTimestamp, T::Timestamp { .. }) => Self::None,
             (T::DateTime { digits: from }, T::DateTime { digits: to })
             | (T::Timestamp { digits: from }, T::Timestamp { digits: to }) => {
                 (from <= to).then_some(Self::Fraction)?
@@ -86,6 +87,38 @@ impl Conversion {
     }
 }
 
+/// The digits of a FLOAT(M,D) or a DOUBLE(M,D). A rows event, or an ALTER TABLE that changes only
+/// them, leaves other values in such a column. SELECT then shows those rounded, and INSERT rounds them.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct FixedDigits {
+    whole: i32,
+    fraction: i32,
+    epsilon: f64,
+}
+
+impl FixedDigits {
+    pub fn of(column: &Column) -> Option<Self> {
+        let epsilon = match column.kind {
+            ColumnType::Float => f32::EPSILON.into(),
+            ColumnType::Double => f64::EPSILON,
+            _ => return None,
+        };
+        let [all, fraction] = DataType::of(column.sql_type.as_bytes())?.arguments[..] else {
+            return None;
+        };
+        Some(Self { whole: all as i32 - fraction as i32, fraction: fraction as i32, epsilon })
+    }
+
+    pub fn hold(self, value: f64) -> bool {
+        // MySQL rounds the part above the next lower whole number, which can leave the last bit off.
+        let (floor, scale) = (value.floor(), 10f64.powi(self.fraction));
+        let rounded = floor + ((value - floor) * scale).round() / scale;
+        let slack = self.epsilon * value.abs() + f64::EPSILON;
+        (value - rounded).abs() <= slack
+            && value.abs() <= 10f64.powi(self.whole) - scale.recip() + slack
+    }
+}
+
 /// Whether each member has the same number at the target, as far as the source names them.
 fn keeps_members(source: &Column, target: &Column) -> bool {
     let is_same = |(from, to): (&Vec<u8>, &Vec<u8>)| {
@@ -97,4 +130,24 @@ fn keeps_members(source: &Column, target: &Column) -> bool {
     };
     source.members.len() <= target.members.len()
         && source.members.iter().zip(&target.members).all(is_same)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fixed_digits_hold_what_mysql_stores_in_them_and_no_more() {
+        let double = FixedDigits { whole: 3, fraction: 2, epsilon: f64::EPSILON };
+        let float = FixedDigits { epsilon: f32::EPSILON.into(), ..double };
+        for hundredths in -99_999..=99_999 {
+            let value = f64::from(hundredths) / 100.0;
+            let stored = value.floor() + ((value - value.floor()) * 100.0).round() / 100.0;
+            assert!(double.hold(value) && double.hold(stored), "{value}");
+            assert!(float.hold((stored as f32).into()), "{value}");
+        }
+        for value in [1.264, -0.001, 1000.0, -12345.67] {
+            assert!(!double.hold(value) && !float.hold(value), "{value}");
+        }
+    }
 }

@@ -1,11 +1,12 @@
 //! What there is to copy.
 
 use anyhow::Result;
+use binrelay_protocol::code;
 use std::collections::BTreeSet;
 
 use super::projection::Projection;
 use crate::change::Selection;
-use crate::client::{Grants, Reach, Session};
+use crate::client::{Grants, Reach, Session, SqlError};
 use crate::config::FilterRules;
 use crate::ddl::TableName;
 use crate::schema;
@@ -42,7 +43,16 @@ impl Catalog {
         chosen: impl Fn(&TableName) -> bool,
     ) -> Result<Self> {
         let selection = Selection::new(rules);
-        let mut tables = schema::load_all(session, |name| selection.wants(name) && chosen(name))?;
+        let loaded = schema::load_each(session, |name| selection.wants(name) && chosen(name))?;
+        let (mut tables, mut left_out) = (loaded.tables, Vec::new());
+        for (name, error) in loaded.unreadable {
+            if SqlError::code_of(&error) != Some(code::WRONG_MRG_TABLE) {
+                return Err(error);
+            }
+            left_out.push(format!(
+                "{name}: it is a MERGE table, with no rows of its own, that the source cannot open"
+            ));
+        }
         tables.sort_by_key(|table| (table.is_transactional, table.estimated_rows));
         let shown = session.rows("SHOW DATABASES")?;
         let databases = shown.iter().map(|row| row.text(0)).filter(|name| {
@@ -51,7 +61,7 @@ impl Catalog {
         let mut catalog = Self {
             databases: databases.map(String::from).collect(),
             tables: tables.into_iter().map(Into::into).collect(),
-            left_out: Vec::new(),
+            left_out,
             grants: Grants::read(session)?,
         };
         for pattern in &rules.include_tables {

@@ -8,12 +8,31 @@ use binrelay_protocol::{Charset, quote};
 
 use super::field::{Field, Form};
 use super::projection::Projection;
-use crate::client::Datum;
+use crate::client::{Datum, Session, SqlError};
 use crate::tables::key::KeyRange;
 use crate::tables::{exact, json};
 
 /// What tells a row from the others: its key, or without one the hash of all of it.
 pub(crate) type Identity = Vec<Datum>;
+
+/// A checksum that does not depend on the order of the rows, so that those of parts add up.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(crate) struct Total {
+    pub rows: u64,
+    pub sum: u128,
+}
+
+impl Total {
+    pub fn read(
+        session: &mut Session,
+        table: &Projection,
+        condition: &str,
+    ) -> Result<Self, SqlError> {
+        let (sum, name) = (Queries(table).sum(), table.name.quoted());
+        let row = session.row(format!("SELECT COUNT(*), {sum} FROM {name} WHERE {condition}"))?;
+        Ok(Self { rows: row.number(0), sum: row.number(1) })
+    }
+}
 
 /// Writes the queries for one server's table.
 #[derive(Clone, Copy)]

@@ -18,7 +18,7 @@ mod session;
 mod snapshot;
 
 pub(crate) use catalog::Catalog;
-pub(crate) use checksum::{Identity, Queries};
+pub(crate) use checksum::{Identity, Queries, Total};
 pub(crate) use chunk::{Chunker, Throttle};
 pub(crate) use field::{Field, Form};
 pub(crate) use key::{Bound, Key, KeyRange};

@@ -45,6 +45,12 @@ impl Projection {
         self.columns.get(self.position(name)?)
     }
 
+    /// The same rows with only these columns, whose text reads alike in any character set.
+    pub fn only<'a>(&self, columns: impl Iterator<Item = &'a Field>) -> Self {
+        let in_utf8 = |field: &Field| Field { as_utf8mb4: field.form.is_text(), ..field.clone() };
+        Self { columns: columns.map(in_utf8).collect(), ..self.clone() }
+    }
+
     /// Every unique index over plain columns.
     pub fn unique(&self) -> impl Iterator<Item = Key> {
         let plain = self.unique_keys.iter().filter(|index| !index.parts.is_empty());

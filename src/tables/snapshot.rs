@@ -15,9 +15,9 @@ use anyhow::{Context, Result, ensure};
 use binrelay_protocol::gtid::GtidSet;
 use parking_lot::Mutex;
 
-use super::Catalog;
 use super::projection::Projection;
 use super::session::open_session;
+use super::{Catalog, Chunker, Total};
 use crate::client::{Feature, Interrupt, Row, Server, Session, SqlError};
 use crate::ddl::TableName;
 
@@ -113,6 +113,25 @@ impl Snapshot {
         self.session.each_row(&sql, |row| take(row).map(|()| count += 1))?;
         self.unlock_definitions()?;
         Ok(count)
+    }
+
+    /// Sums up a table's rows, and calls `between` after each chunk.
+    pub fn total(
+        &mut self,
+        table: &Projection,
+        mut chunker: Chunker,
+        mut between: impl FnMut() -> Result<()>,
+    ) -> Result<Total> {
+        let mut total = Total::default();
+        while let Some(range) = chunker.next(&mut self.session)? {
+            let started = Instant::now();
+            let part = Total::read(&mut self.session, table, &table.within(&range))?;
+            self.unlock_definitions()?;
+            chunker.record(part.rows, started.elapsed());
+            total = Total { rows: total.rows + part.rows, sum: total.sum + part.sum };
+            between()?;
+        }
+        Ok(total)
     }
 
     /// DDL that waited for the whole copy would have the application queueing behind it.
@@ -211,6 +230,14 @@ fn lock(tables: &[&Projection], other: &mut Session, interrupt: &Interrupt) -> R
     let round_trip = started.elapsed();
     let list: Vec<_> = tables.iter().map(|table| table.name.quoted() + " READ").collect();
     let sql = format!("LOCK TABLES {}", list.join(", "));
+    // Opening thousands of tables takes seconds, and is no wait for another session. InnoDB's own
+    // lock is waited for in the state "System lock".
+    let has_innodb = tables.iter().any(|table| table.is_transactional);
+    let waits = if has_innodb { "^Waiting for.*lock|^System lock" } else { "^Waiting for.*lock" };
+    locker.prove_life_by(format!(
+        "SELECT IFNULL(state, '') NOT REGEXP '{waits}' FROM information_schema.processlist \
+         WHERE id = {id}"
+    ));
     locker.set_silence_limit(Some(LOCK_WAIT + round_trip))?;
     let locked = locker.run(&sql);
     if locked.as_ref().is_err_and(|error| error.cause.is_timeout()) {

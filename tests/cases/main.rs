@@ -34,15 +34,28 @@ cases! {
         old_server_widened
         own_column;
     right:
+        alter_database_unnamed
+        alter_event_definer
+        child_only_at_target
         cloud_heartbeat
         console_charset
+        copy_beyond_precision
+        copy_broken_merge
+        copy_tablespace
+        create_select_charset
         drop_database
         hash_after_alter
+        hidden_generated_key
         json_not_utf8
         keyword_after_dot
+        lossy_target
         online_swap_one_table
         redis_key_changes
         redis_reorganize_partition
         shadow_of_excluded
-        statement_on_parent;
+        statement_on_parent
+        system_time_zones
+        target_skips_errors
+        unlogged_time_zone
+        wide_connection_charset;
 }

@@ -19,6 +19,10 @@ pub fn every_way(case: &Case) {
                 Step::Start => stop = run.start(),
                 Step::Sql { at_target, text } => {
                     stop = stop.or_else(|| run.catch_up());
+                    // After a stop, the target may lack the tables that the step is for.
+                    if *at_target && stop.is_some() {
+                        continue;
+                    }
                     run_sql(
                         if *at_target { run.target.as_ref().unwrap() } else { &run.source },
                         text,

@@ -31,7 +31,7 @@ fn they_are_worked_out_in_the_sources_zone_so_that_the_log_finds_them() {
         target.session().try_query("SELECT 1 FROM shop.t").is_ok_and(|rows| rows.len() == 2)
     });
     restart_with(&mut hub, &config(&source, &target, ""));
-    assert_eq!(catch_up(&hub, &source)["Not_Copied"].matches("global time_zone").count(), 3);
+    assert_eq!(catch_up(&hub, &source)["Not_Copied"].matches("global time_zone").count(), 2);
 
     source.exec("SET time_zone = DEFAULT; DELETE FROM shop.t WHERE id = 1");
     catch_up(&hub, &source);
@@ -77,4 +77,20 @@ fn system_zones_must_agree_and_the_hour_that_comes_twice_is_kept() {
     catch_up(&Hub::with_config(BINRELAY, &config(&source, &target, "")), &source);
     let query = "SELECT CONCAT(UNIX_TIMESTAMP(at), ' ', hour) FROM shop.t";
     assert_eq!(target.column(query), ["1604208600 1", "1604212200 1", "0 0"]);
+}
+
+#[test]
+fn stored_value_from_a_writer_in_another_zone_stops_the_copy_until_its_column_is_plain() {
+    let [source, target] = Mysql::start_all([V8_4; 2]);
+    source.exec(
+        "CREATE DATABASE shop; USE shop; SET time_zone = '-08:00';
+         CREATE TABLE t (id INT PRIMARY KEY, at TIMESTAMP, day DATE AS (DATE(at)) STORED);
+         INSERT INTO t (id, at) VALUES (1, '2026-01-01 20:00:00')",
+    );
+    let hub = Hub::with_config(BINRELAY, &config(&source, &target, ""));
+    halt(&hub, "other values for `day`");
+    target.exec("ALTER TABLE shop.t MODIFY day DATE");
+    hub.exec("START PIPELINE p");
+    catch_up(&hub, &source);
+    assert_eq!(target.value("SELECT day FROM shop.t"), "2026-01-01");
 }

@@ -135,25 +135,28 @@ fn target_that_would_change_values_or_lose_rows_is_refused_with_the_fix() {
 }
 
 #[test]
-fn what_may_arrive_differently_is_listed() {
+fn what_would_arrive_differently_stops_the_copy() {
     let [source, target] = Mysql::start_all([V5_7, V8_4]);
-    source.exec(
-        "CREATE DATABASE shop CHARSET utf8mb4; USE shop;
-         CREATE TABLE t (j JSON, s VARCHAR(9) DEFAULT '😀', plain CHAR(1) DEFAULT 'x' COMMENT 'why?',
-           at TIMESTAMP NULL, day DATE AS (DATE(at)) STORED);
-         INSERT INTO t (j) VALUES (JSON_ARRAY(UNHEX('01'))), (JSON_ARRAY(UNHEX('02')))",
-    );
+    let table = "CREATE TABLE t (j JSON, s VARCHAR(9) DEFAULT '😀', plain CHAR(1) DEFAULT 'x' COMMENT 'why?')";
+    source.exec(&format!(
+        "CREATE DATABASE shop CHARSET utf8mb4; USE shop; {table};
+         INSERT INTO t (j) VALUES (JSON_ARRAY(UNHEX('01'))), (JSON_ARRAY(UNHEX('02')));
+         CREATE TABLE prices (v DOUBLE(10, 4)); INSERT INTO prices VALUES (1.2345);
+         ALTER TABLE prices MODIFY v DOUBLE(10, 2)"
+    ));
     let hub = Hub::with_config(BINRELAY, &config(&source, &target, ""));
-    let status = catch_up(&hub, &source);
-    let listed: Vec<_> = status["Not_Copied"].lines().collect();
-    let expected = [
-        "any emoji in the default of shop.t.s,",
-        "the stored values of shop.t.day,",
-        "the type of each \"base64:type253:\" value in shop.t.j",
-    ];
-    assert_eq!(listed.len(), expected.len(), "{listed:?}");
-    listed.iter().zip(expected).for_each(|(line, words)| assert!(line.contains(words), "{line}"));
+    halt(&hub, "the default of shop.t.s is shown with '?'");
+    target.exec(&format!("CREATE DATABASE shop CHARSET utf8mb4; USE shop; {table}"));
+    hub.exec("START PIPELINE p");
+    halt(&hub, "a value of `v` has more digits than its type");
+    target.exec("ALTER TABLE shop.prices MODIFY v DOUBLE");
+    hub.exec("START PIPELINE p");
+    halt(&hub, "`j` has a \"base64:type253:\" value");
+    source.exec("UPDATE shop.t SET `j` = CAST(`j` AS CHAR)");
+    hub.exec("START PIPELINE p");
+    assert_eq!(&catch_up(&hub, &source)["Not_Copied"], "");
     assert_eq!(target.column("SELECT j FROM shop.t"), source.column("SELECT j FROM shop.t"));
+    assert_eq!(target.value("SELECT v FROM shop.prices"), "1.2345");
 }
 
 #[test]

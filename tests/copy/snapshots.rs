@@ -53,3 +53,16 @@ fn commits_under_way_are_neither_missed_nor_repeated() {
     catch_up(&hub, &source);
     target.assert_same_data(&source);
 }
+
+#[test]
+fn thousands_of_tables_that_take_long_to_lock_are_copied() {
+    let [source, target] = Mysql::start_all([V8_4; 2]);
+    let tables =
+        (0..3000).map(|at| format!("CREATE TABLE t{at} (id INT PRIMARY KEY) ENGINE = MyISAM;"));
+    source.exec(&format!(
+        "SET sql_log_bin = 0; CREATE DATABASE shop; USE shop; {} INSERT INTO t2999 VALUES (7)",
+        String::from_iter(tables)
+    ));
+    catch_up(&Hub::with_config(BINRELAY, &config(&source, &target, "")), &source);
+    assert_eq!(target.value("SELECT id FROM shop.t2999"), "7");
+}

@@ -1,7 +1,7 @@
 //! Generated columns, functional indexes and checks, which the target works out again.
 
-use binrelay_sandbox::Mysql;
 use binrelay_sandbox::Version::{V8_0, V8_4};
+use binrelay_sandbox::{Mysql, run};
 
 use crate::{catch_up, halt, hub_between, rows, unlogged};
 
@@ -55,7 +55,7 @@ fn any_expression_has_its_writers_time_zone_and_modes() {
          CREATE TABLE checked (at TIMESTAMP, CHECK (HOUR(at) = 1));
          INSERT INTO plain VALUES ('2020-01-02 01:00:00');
          BEGIN; INSERT INTO first VALUES (1); INSERT INTO checked SELECT * FROM plain; COMMIT;
-         CREATE TABLE made (day DATE AS (DATE(at)) STORED) SELECT * FROM plain",
+         CREATE TABLE made (PRIMARY KEY (at), day DATE AS (DATE(at)) STORED) SELECT * FROM plain",
     );
     let each = (0..cases.len()).map(|at| format!("SELECT CONCAT(b) FROM shop.t{at}"));
     let values = each.collect::<Vec<_>>().join(" UNION ALL ");
@@ -88,4 +88,71 @@ fn zone_that_the_target_lacks_stops_only_the_transaction_that_needs_it() {
     hub.exec("START PIPELINE p");
     catch_up(&hub, &source);
     assert_eq!(target.value("SELECT day FROM shop.days"), "2020-01-02");
+}
+
+#[test]
+fn value_that_the_target_works_out_differently_is_never_committed() {
+    let [source, target] = Mysql::start_all([V8_4; 2]);
+    source.exec(
+        "CREATE DATABASE shop; USE shop; CREATE TABLE first (n INT);
+         CREATE TABLE keyed (id CHAR(1) PRIMARY KEY, at TIMESTAMP, day DATE AS (DATE(at)) STORED);
+         CREATE TABLE heap (id CHAR(1), at TIMESTAMP, day DATE AS (DATE(at)) STORED)",
+    );
+    let hub = hub_between(&source, &target, "", "");
+    // The first statement does not use the zone, so none is logged.
+    let write = |sql: &str| {
+        source.exec(&format!(
+            "USE shop; SET time_zone = '-08:00'; BEGIN; INSERT INTO first VALUES (1); {sql}; COMMIT"
+        ));
+    };
+    write(
+        "INSERT INTO keyed (id, at) VALUES ('a', '2026-01-01 01:00:00'), ('b', NULL); UPDATE keyed SET at = '2026-01-05' WHERE id = 'a'",
+    );
+    catch_up(&hub, &source);
+    for (table, words) in [("keyed", "another value for `day`"), ("heap", "which was not logged")] {
+        write(&format!("INSERT INTO {table} (id, at) VALUES ('c', '2026-01-01 20:00:00')"));
+        halt(&hub, &[words, "make it a plain column", "SKIP PIPELINE"]);
+        let query = format!("SELECT day FROM shop.{table} WHERE id = 'c'");
+        assert!(target.query(&query).is_empty());
+        target.exec(&format!("ALTER TABLE shop.{table} MODIFY day DATE"));
+        hub.exec("START PIPELINE p");
+        catch_up(&hub, &source);
+        assert_eq!(target.value(&query), "2026-01-01");
+    }
+}
+
+#[test]
+fn the_zone_system_is_the_sources_under_any_name_that_the_target_has() {
+    let in_zone = |zone| Mysql::builder(V8_4).system_zone(zone);
+    // All three call their zone CST.
+    let [fixed, changing, target] =
+        Mysql::start_all([in_zone("CST-8"), in_zone("Asia/Shanghai"), in_zone("CST6")]);
+    let write = |source: &Mysql, database: &str| {
+        source.exec(&format!(
+            "CREATE DATABASE {database}; USE {database};
+             CREATE TABLE t (id INT PRIMARY KEY, at DATETIME, seen TIMESTAMP DEFAULT NOW());
+             INSERT INTO t (id, at) VALUES (1, '1988-07-01 09:00:00');
+             ALTER TABLE t ADD changed TIMESTAMP DEFAULT NOW() ON UPDATE NOW(), ALGORITHM = COPY;
+             ALTER TABLE t MODIFY at TIMESTAMP;
+             CREATE TABLE days (at TIMESTAMP PRIMARY KEY, day DATE AS (DATE(at)) STORED);
+             INSERT INTO days (at) VALUES ('2026-01-01 03:00:00')"
+        ));
+        format!("SELECT UNIX_TIMESTAMP(t.at), day FROM {database}.t, {database}.days")
+    };
+    let query = write(&fixed, "fixed");
+    catch_up(&hub_between(&fixed, &target, "", ""), &fixed);
+    assert_eq!(rows(&target, &query), rows(&fixed, &query));
+
+    // Shanghai had summer time in 1988, so no offset can stand for it.
+    target.exec("DROP DATABASE binrelay");
+    let query = write(&changing, "changing");
+    let hub = hub_between(&changing, &target, "", "");
+    halt(&hub, &["source's system time zone", "mysql_tzinfo_to_sql"]);
+    assert_eq!(rows(&target, "SELECT at, changed > 0 FROM changing.t"), ["1988-07-01 09:00:00 1"]);
+    let mut convert = std::process::Command::new(V8_4.prefix().join("bin/mysql_tzinfo_to_sql"));
+    let zone = run(convert.args(["/usr/share/zoneinfo/Asia/Shanghai", "Asia/Shanghai"]));
+    target.exec(&format!("USE mysql; {zone}"));
+    hub.exec("START PIPELINE p");
+    catch_up(&hub, &changing);
+    assert_eq!(rows(&target, &query), rows(&changing, &query));
 }

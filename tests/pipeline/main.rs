@@ -5,7 +5,9 @@ mod conflicts;
 mod control;
 mod crashes;
 mod shapes;
+mod targets;
 mod two_way;
+mod two_way_limits;
 mod workloads;
 
 use binrelay_sandbox::{Hub, Mysql, Row, wait_for_some};

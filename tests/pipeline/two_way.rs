@@ -10,19 +10,19 @@ use crate::{
     unlogged,
 };
 
-const TRUSTED: &str = "on_conflict = 'trusted'\ntrusted_site = 'east'";
+pub const TRUSTED: &str = "on_conflict = 'trusted'\ntrusted_site = 'east'";
 const NEWEST: &str = "on_conflict = 'newest'\nnewest_column = 'stamp'";
 
-struct Site {
-    name: &'static str,
-    other: &'static str,
-    hub: Hub,
+pub struct Site {
+    pub name: &'static str,
+    pub other: &'static str,
+    pub hub: Hub,
     /// The way from this hub to the other.
-    link: Proxy,
-    mysql: Mysql,
+    pub link: Proxy,
+    pub mysql: Mysql,
 }
 
-fn site_config(name: &str, other: &str, mysql: &Mysql, link: &Proxy, rule: &str) -> String {
+pub fn site_config(name: &str, other: &str, mysql: &Mysql, link: &Proxy, rule: &str) -> String {
     let output = format!("origin_site = '{other}'\nlocal_channel = 'here'\n{rule}");
     format!(
         "site = '{name}'\n{ADMIN_USER}\
@@ -36,7 +36,7 @@ fn site_config(name: &str, other: &str, mysql: &Mysql, link: &Proxy, rule: &str)
 }
 
 /// East and west, with `schema` made at east.
-fn two_sites(version: Version, rule: &str, schema: &str) -> [Site; 2] {
+pub fn two_sites(version: Version, rule: &str, schema: &str) -> [Site; 2] {
     let builder = Mysql::builder(version);
     let [east, west] = Mysql::start_all([builder.clone(), builder]);
     let ports = [free_port(), free_port()];
@@ -65,13 +65,13 @@ impl Site {
         self.hub.restart();
     }
 
-    fn exec(&self, sql: &str) {
+    pub fn exec(&self, sql: &str) {
         self.mysql.exec(&format!("USE shop; {sql}"));
     }
 }
 
 #[track_caller]
-fn assert_converged([east, west]: &[Site; 2]) {
+pub fn assert_converged([east, west]: &[Site; 2]) {
     catch_up(&east.hub, &west.mysql);
     catch_up(&west.hub, &east.mysql);
     east.mysql.assert_same_data(&west.mysql);
@@ -82,9 +82,8 @@ fn change_rule(sites: &mut [Site; 2], rule: &str) {
     sites.iter_mut().for_each(|site| site.set_rule(rule));
     for site in &*sites {
         let terms = site.hub.row("SHOW PIPELINES")["Two_Way"].to_owned();
-        let stored = format!(
-            "SELECT details -> '$.terms' = CAST('{terms}' AS JSON) FROM binrelay.checkpoint"
-        );
+        let stored =
+            format!("SELECT JSON_CONTAINS(details, '{terms}', '$.terms') FROM binrelay.checkpoint");
         wait_until("its terms are in its checkpoint", || site.mysql.value(&stored) == "1");
     }
     for (site, other) in [(&sites[0], &sites[1]), (&sites[1], &sites[0])] {
@@ -99,7 +98,7 @@ fn change_rule(sites: &mut [Site; 2], rule: &str) {
 }
 
 /// Writes at east and then at west, neither knowing of the other.
-fn concurrently(sites: &[Site; 2], writes: [&str; 2]) {
+pub fn concurrently(sites: &[Site; 2], writes: [&str; 2]) {
     sites.iter().for_each(|site| site.hub.exec("STOP PIPELINE p"));
     sites.iter().zip(writes).for_each(|(site, sql)| site.exec(sql));
     sites.iter().for_each(|site| site.hub.exec("START PIPELINE p"));

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use binrelay_protocol::link::{SiteId, link_uuid};
 
-use super::{apply, two_way};
+use super::{apply, settings, two_way};
 use crate::change::Selection;
 use crate::client::{Feature, Grants, Interrupt, Reach, Server, Session};
 use crate::ddl::TableName;
@@ -27,11 +27,13 @@ pub(crate) fn check(
     let checked =
         apply::connect(target, &Interrupt::default()).map_err(Failure::from).and_then(
             |mut server| {
-                settings(&mut server, &mut findings)?;
+                variables(&mut server, &mut findings)?;
+                settings::prepare(&mut server, &mut findings)?;
                 privileges(&mut server, pipeline, &target.endpoint.user, &mut findings)?;
                 if let Some(two_way) = pipeline.two_way() {
                     two_way::check::target(&mut server, pipeline, two_way, &mut findings)?;
-                    return two_way::check::other_site(&mut server, hub, pipeline, &mut findings);
+                    let ids = two_way::check::ids(&mut server, pipeline, &mut findings)?;
+                    return two_way::check::other_site(ids, hub, pipeline, &mut findings);
                 }
                 let selection = Selection::new(&pipeline.filter);
                 if let Some(tables) = non_transactional(&mut server, &selection)? {
@@ -70,7 +72,7 @@ impl Findings {
     }
 }
 
-fn settings(server: &mut Session, findings: &mut Findings) -> Result<(), Failure> {
+fn variables(server: &mut Session, findings: &mut Findings) -> Result<(), Failure> {
     let values = server.row("SELECT @@gtid_mode, @@read_only, @@max_allowed_packet")?;
     if values.text(0) == "OFF" {
         findings.refuse(

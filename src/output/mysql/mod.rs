@@ -5,8 +5,10 @@ mod apply;
 mod check;
 mod load;
 mod refresh;
+mod settings;
 mod shared_database;
 mod two_way;
+mod zone;
 
 use crate::ddl::TableName;
 use crate::output::Refreshing;
@@ -19,6 +21,7 @@ use parking_lot::Mutex;
 use apply::applier::Applier;
 use apply::batch::{Batch, Trace};
 use apply::link::TargetLink;
+use apply::system_zone::SystemZone;
 use check::Findings;
 use load::MysqlLoader;
 use two_way::arbiter::Arbiter;
@@ -30,7 +33,7 @@ use super::checkpoint::Checkpoint;
 use super::context::OutputContext;
 use super::failure::Failure;
 use super::loader::Loader;
-use super::{Connector, Origin, Output, Pairing};
+use super::{Connector, Origin, Output, Pairing, SiteIds};
 use crate::change::Change;
 use crate::client::{Interrupt, Server, Session};
 use crate::config::{self, Config};
@@ -50,6 +53,8 @@ pub(crate) struct MysqlConnector {
 struct Leftovers {
     trace: Option<Trace>,
     local_writes: Option<LocalWrites>,
+    most_transactions: Option<u64>,
+    ids: Option<SiteIds>,
 }
 
 impl MysqlConnector {
@@ -70,16 +75,22 @@ impl MysqlConnector {
         two_way: &config::TwoWay,
     ) -> Result<Arbiter, Failure> {
         let is_first_connection = self.leftovers.lock().local_writes.is_none();
+        let mut findings = Findings::default();
         if is_first_connection {
-            let mut findings = Findings::default();
             two_way::check::target(link.idle()?, &self.pipeline, two_way, &mut findings)?;
-            findings.enforce()?;
         }
+        let known = self.leftovers.lock().ids.filter(|ids| ids.are_used);
+        let ids = match known {
+            Some(ids) => ids,
+            None => two_way::check::ids(link.idle()?, &self.pipeline, &mut findings)?,
+        };
+        findings.enforce()?;
+        self.leftovers.lock().ids = Some(ids);
         let recorder = Recorder::open(link, &self.pipeline.name, self.config.on_conflict)?;
         let kept = self.leftovers.lock().local_writes.take();
         let local_writes =
             kept.unwrap_or_else(|| LocalWrites::new(&self.pipeline, two_way, context));
-        Arbiter::new(link.idle()?, two_way, local_writes, recorder)
+        Arbiter::new(link.idle()?, two_way, local_writes, recorder, ids.are_used)
     }
 }
 
@@ -102,12 +113,18 @@ impl Connector for MysqlConnector {
     ) -> Result<(Box<dyn Output>, Option<Checkpoint>), Failure> {
         let session = apply::connect(&self.server, &context.interrupt)?;
         let (mut link, checkpoint) = TargetLink::open(session, &self.pipeline)?;
+        link.most_transactions = self.leftovers.lock().most_transactions;
         let two_way = self.config.two_way.as_ref();
         let arbiter =
             two_way.map(|two_way| self.arbiter(context, &mut link, two_way)).transpose()?;
         let batch = Batch::new(link, self.leftovers.lock().trace.take(), arbiter.is_some());
         let output = MysqlOutput {
-            applier: Applier::new(batch, self.config.on_conflict, arbiter)?,
+            applier: Applier::new(
+                batch,
+                self.config.on_conflict,
+                arbiter,
+                SystemZone::new(context, &self.pipeline.channel),
+            )?,
             pipeline: self.pipeline.clone(),
             sources: context.sources.clone(),
             leftovers: self.leftovers.clone(),
@@ -129,7 +146,12 @@ impl Connector for MysqlConnector {
     }
 
     fn pairing(&self, context: &OutputContext) -> Option<Box<dyn Pairing>> {
-        Some(Box::new(Partner::new(&self.pipeline, context)?))
+        Some(Box::new(Partner::new(
+            &self.pipeline,
+            context,
+            &self.server,
+            self.leftovers.lock().ids,
+        )?))
     }
 
     fn conflicts(&self) -> Result<Vec<Conflict>, Failure> {
@@ -180,7 +202,7 @@ impl Output for MysqlOutput {
     }
 
     fn keep_alive(&mut self) -> Result<(), Failure> {
-        self.applier.batch.link.keep_alive()
+        self.applier.keep_alive()
     }
 
     fn conflicts(&self) -> u64 {
@@ -199,8 +221,9 @@ impl Output for MysqlOutput {
 
 impl Drop for MysqlOutput {
     fn drop(&mut self) {
-        let (trace, local_writes) =
-            (self.applier.batch.next_trace(), self.applier.take_local_writes());
-        *self.leftovers.lock() = Leftovers { trace, local_writes };
+        let mut leftovers = self.leftovers.lock();
+        leftovers.trace = self.applier.batch.next_trace();
+        leftovers.local_writes = self.applier.take_local_writes();
+        leftovers.most_transactions = self.applier.batch.link.most_transactions;
     }
 }

@@ -129,6 +129,8 @@ fn named(logged: &Table, spec: &TableSpec) -> std::result::Result<Table, Misfit>
             charset: collated.charset,
             members: defined.members.clone(),
             members_charset: defined.members_charset,
+            sql_type: defined.sql_type.clone(),
+            generated: defined.generated,
             ..logged.clone()
         });
     }

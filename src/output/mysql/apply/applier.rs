@@ -9,15 +9,18 @@ use std::sync::Arc;
 
 use binrelay_protocol::event::{FormatDescription, RowsKind};
 use binrelay_protocol::gtid::Gtid;
+use binrelay_protocol::quote;
 
 use super::batch::Batch;
 use super::catalog::{References, TargetTables};
+use super::computed::PLAIN_FIX;
 use super::events::binlog_statement;
-use super::layout::Layout;
+use super::layout::{InheritedCharset, Layout};
 use super::link::Expect;
 use super::reconcile::{self, Held, Reconciler};
 use super::statement;
 use super::store::Entry;
+use super::system_zone::SystemZone;
 use super::writer::WriterSettings;
 use crate::change::{Change, MappedTable, RowChanges, Statement, TableRows};
 use crate::client::{Feature, Session};
@@ -25,6 +28,7 @@ use crate::config::OnConflict;
 use crate::ddl::{CreateTable, Kind, Object, Verb};
 use crate::output::mysql::two_way::arbiter::Arbiter;
 use crate::output::mysql::two_way::local::LocalWrites;
+use crate::output::mysql::zone::SYSTEM;
 use crate::output::{Checkpoint, Failure, Origin};
 
 /// Bounds a batch whose changes merge into little.
@@ -57,6 +61,9 @@ pub(crate) struct Applier {
     /// Something has been applied since the last checkpoint.
     has_applied: bool,
     writer: WriterSettings,
+    system_zone: SystemZone,
+    /// Of the table that is being created.
+    inherited: Option<InheritedCharset>,
     translated: Vec<u8>,
 }
 
@@ -65,6 +72,7 @@ impl Applier {
         mut batch: Batch,
         on_conflict: OnConflict,
         arbiter: Option<Arbiter>,
+        system_zone: SystemZone,
     ) -> Result<Self, Failure> {
         let reconciles = on_conflict != OnConflict::Stop || arbiter.is_some();
         let collations = reconciles
@@ -85,6 +93,8 @@ impl Applier {
             committed_events: 0,
             has_applied: false,
             writer: WriterSettings::default(),
+            system_zone,
+            inherited: None,
             translated: Vec::new(),
         })
     }
@@ -102,6 +112,7 @@ impl Applier {
         self.mode != Mode::Batched
             || self.arbiter().is_some_and(|arbiter| arbiter.is_locking)
             || self.batch.is_full
+            || self.batch.link.has_most_transactions()
             || self.events - self.committed_events >= MOST_EVENTS
     }
 
@@ -185,9 +196,20 @@ impl Applier {
         if self.mode == Mode::InSteps && self.batch.link.store.pass_if_done() {
             return Ok(());
         }
-        self.batch.link.begin(Some(origin.commit_time));
+        self.batch.link.begin(Some(origin));
         if self.mode != Mode::Creating {
             self.batch.link.guard(&layout.schema);
+        }
+        if let Some(at) = layout.unchecked_column
+            && logged.rows.kind != RowsKind::Delete
+            && !self.writer.has_time_zone
+        {
+            return Err(Failure::fatal(format!(
+                "the column {} of {} depends on the writer's time zone, which was not logged, and \
+                 its type or the lack of a key keeps its value from being checked; {PLAIN_FIX}",
+                layout.schema.columns[at].quoted(),
+                layout.table.name
+            )));
         }
         self.choose_settings(&layout)?;
         let mut buffer = std::mem::take(&mut self.translated);
@@ -206,6 +228,7 @@ impl Applier {
                     gtid: origin.gtid,
                     number: self.events,
                     timestamp,
+                    ids: self.writer.ids,
                     commit_time: origin.commit_time,
                     peer: origin.before.details.peer.clone(),
                 };
@@ -231,7 +254,10 @@ impl Applier {
     /// Rows that depend on no setting take those of the rows before them, and so merge with them.
     fn choose_settings(&mut self, layout: &Layout) -> Result<(), Failure> {
         let wanted = if layout.schema.computes {
-            Some(self.writer.settings(&layout.schema, self.batch.link.peek().features()))
+            // The target need not know a zone that no table of its own depends on.
+            let zone =
+                if layout.schema.reads_time_zone { self.time_zone()? } else { "'+00:00'".into() };
+            Some(self.writer.settings(&layout.schema, self.batch.link.peek().features(), &zone))
         } else if layout.computes_a_default || self.mode == Mode::Creating {
             // While a table is being created, the session is that of its statement and takes no SET.
             None
@@ -243,6 +269,18 @@ impl Applier {
             self.batch.settings = wanted;
         }
         Ok(())
+    }
+
+    /// The writer's, or the best guess at it, as SQL for the target.
+    fn time_zone(&mut self) -> Result<String, Failure> {
+        let name = self.writer.time_zone().unwrap_or_else(|| self.system_zone.sources_default());
+        if name != SYSTEM {
+            return Ok(quote::text(&name));
+        }
+        if !self.system_zone.is_looked_up() {
+            self.system_zone.look_up(self.batch.link.idle()?)?;
+        }
+        self.system_zone.required()
     }
 
     fn layout(&mut self, table: &Arc<MappedTable>) -> Result<Arc<Layout>, Failure> {
@@ -257,7 +295,7 @@ impl Applier {
         }
         let schema = self.catalog.known(&table.name);
         let layout = match schema.map(|schema| Layout::new(table, schema)) {
-            _ if self.mode == Mode::Creating => Layout::as_logged(table),
+            _ if self.mode == Mode::Creating => Layout::as_logged(table, self.inherited.as_ref())?,
             Some(Ok(layout)) => layout,
             // The target may have been altered since, by hand or by the other site.
             _ => {
@@ -276,10 +314,13 @@ impl Applier {
         origin: &Origin<'_>,
         is_first: bool,
     ) -> Result<(), Failure> {
-        let creates = statement.is_atomic()
+        let fills = statement.is_atomic()
             && statement.parsed.kind == Kind::Ddl(Verb::Create, Object::Table);
+        // Rows whose computed values must be checked can follow only once their table is committed.
+        let creates =
+            fills && !statement.parsed.created_table().is_some_and(CreateTable::reads_time_zone);
         self.arbiter().map_or(Ok(()), |_| Arbiter::admit_statement(statement))?;
-        if is_first && (creates || !statement.is_atomic()) {
+        if is_first && (fills || !statement.is_atomic()) {
             self.go_alone(origin)?;
         }
         if self.mode != Mode::Batched && self.batch.link.store.pass_if_done() {
@@ -287,7 +328,7 @@ impl Applier {
             return Ok(());
         }
         if self.mode == Mode::Batched {
-            self.batch.link.begin(Some(origin.commit_time));
+            self.batch.link.begin(Some(origin));
         }
         self.push()?;
         if let Some(Reconciler { arbiter: Some(arbiter), collations, .. }) = &mut self.reconciler {
@@ -299,20 +340,24 @@ impl Applier {
             self.layouts.clear();
         }
         let link = &mut self.batch.link;
-        // The rows that follow may use a time zone that the CREATE TABLE did not.
-        let computes_in = (creates
-            && statement.parsed.created_table().is_some_and(CreateTable::reads_time_zone))
-        .then(|| self.writer.time_zone());
+        let time_zone = self.system_zone.of_statement(link.caught_up()?, statement)?;
+        if creates {
+            self.inherited = InheritedCharset::of(link.idle()?, statement.parsed)?;
+        }
         let may_set_restricted = link.may_set_restricted;
-        statement::prepare(link.caught_up()?, statement, computes_in, may_set_restricted)?;
+        statement::prepare(link.caught_up()?, statement, time_zone, may_set_restricted)?;
         if creates {
             self.mode = Mode::Creating;
-            link.begin(Some(origin.commit_time));
+            link.begin(Some(origin));
         } else if self.mode == Mode::InSteps {
             let tag = link.tag(Some(origin.commit_time));
             link.push(tag, Expect::Success);
         }
-        statement::execute(link.caught_up()?, statement)?;
+        let (mut sent, text) = (*statement, statement.query.text);
+        if fills && !creates {
+            sent.query.text = text.strip_suffix(b" START TRANSACTION").unwrap_or(text);
+        }
+        statement::execute(link.caught_up()?, &sent)?;
         match self.mode {
             Mode::Batched => link.restore_session(),
             Mode::InSteps => self.end_step(),
@@ -360,7 +405,19 @@ impl Applier {
         if !self.has_applied && running.is_some_and(|gtid| !checkpoint.applied.contains(&gtid)) {
             return Ok(());
         }
-        self.checkpoint(checkpoint, None)
+        self.checkpoint(checkpoint, None)?;
+        if let Some(arbiter) = self.reconciler.as_mut().and_then(|it| it.arbiter.as_mut()) {
+            arbiter.local.start_from(reconcile::seen(checkpoint.details.peer.as_deref()));
+            arbiter.local.sweep();
+        }
+        Ok(())
+    }
+
+    pub fn keep_alive(&mut self) -> Result<(), Failure> {
+        if let Some(arbiter) = self.reconciler.as_mut().and_then(|it| it.arbiter.as_mut()) {
+            arbiter.local.sweep();
+        }
+        self.batch.link.keep_alive()
     }
 
     fn checkpoint(

@@ -5,13 +5,17 @@ use std::sync::Arc;
 
 use binrelay_protocol::event::{Rows, RowsKind};
 use binrelay_protocol::gtid::Gtid;
+use binrelay_protocol::quote;
 
 use super::blame::Suspect;
+use super::computed::ExpectedValues;
 use super::lanes::{Lanes, RowChange};
 use super::layout::Layout;
 use super::link::{Expect, TargetLink};
 use super::writer::OWN_SETTINGS;
 use crate::change::RowChanges;
+use crate::client::Feature;
+use crate::ddl::TableName;
 use crate::output::Failure;
 
 /// Enough to make a commit's cost small, and little enough to keep locks short.
@@ -24,6 +28,7 @@ pub(crate) type Trace = RangeInclusive<u64>;
 pub(crate) struct Batch {
     pub link: TargetLink,
     lanes: Lanes,
+    expected: ExpectedValues,
     /// The number of the rows event that is being added.
     pub counted: u64,
     /// That of the first event that has rows in `lanes`.
@@ -43,7 +48,19 @@ impl Batch {
     pub fn new(link: TargetLink, trace: Option<Trace>, shows_rows: bool) -> Self {
         let lanes = Lanes::new(link.server_id);
         let (counted, waiting_from, alone, is_full, settings) = Default::default();
-        Self { link, lanes, counted, waiting_from, trace, alone, is_full, settings, shows_rows }
+        let expected = ExpectedValues::default();
+        Self {
+            link,
+            lanes,
+            expected,
+            counted,
+            waiting_from,
+            trace,
+            alone,
+            is_full,
+            settings,
+            shows_rows,
+        }
     }
 
     /// The span for the next connection.
@@ -94,9 +111,12 @@ impl Batch {
             if let Some(sql) = self.lanes.take() {
                 self.push_events(&sql, Expect::PartOf(gtid), Expect::Row(suspect));
             }
+            self.expected.note(change);
+            self.push_checks(|| Expect::PartOf(gtid));
         } else {
             self.waiting_from.get_or_insert(self.counted);
             self.lanes.add(change);
+            self.expected.note(change);
         }
         // Now, so that a row that is too large for the target is blamed on its own transaction.
         if may_divide && self.size() > limit { self.send() } else { Ok(()) }
@@ -104,15 +124,38 @@ impl Batch {
 
     /// In base64, as it is sent.
     fn size(&self) -> usize {
-        self.link.unsent() + self.lanes.size() / 3 * 4
+        self.link.unsent() + self.lanes.size() / 3 * 4 + self.expected.size
     }
 
     /// Moves the waiting rows into the link's script.
     pub fn push(&mut self) {
         if let (Some(from), Some(sql)) = (self.waiting_from.take(), self.lanes.take()) {
-            let [of_settings, of_rows] =
-                [self.alone; 2].map(|alone| alone.map_or(Expect::Rows { from }, Expect::PartOf));
-            self.push_events(&sql, of_settings, of_rows);
+            let alone = self.alone;
+            let blame = || alone.map_or(Expect::Rows { from }, Expect::PartOf);
+            self.push_events(&sql, blame(), blame());
+            self.push_checks(blame);
+        }
+    }
+
+    /// What must hold after the rows that were just pushed, for their transaction to commit.
+    fn push_checks(&mut self, blame: impl Fn() -> Expect) {
+        for (query, problem) in self.expected.take() {
+            self.link.push(query, Expect::NoRows(Failure::fatal(problem), blame().into()));
+        }
+        let rearranged = std::mem::take(&mut self.lanes.rearranged);
+        // 5.7 would open every table to answer.
+        if !self.link.peek().has(Feature::DataDictionary) {
+            return;
+        }
+        for TableName { database, table } in rearranged {
+            let children = format!(
+                "SELECT 1 FROM information_schema.referential_constraints \
+                 WHERE unique_constraint_catalog = 'def' AND unique_constraint_schema = {} \
+                 AND referenced_table_name = {} LIMIT 1",
+                quote::text(&database),
+                quote::text(&table)
+            );
+            self.link.push(children, Expect::NoRows(Failure::RetryNow, Expect::Success.into()));
         }
     }
 

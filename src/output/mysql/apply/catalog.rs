@@ -6,8 +6,8 @@ use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use crate::client::Session;
-use crate::ddl::{NameCase, TableName};
+use crate::client::{Feature, Session};
+use crate::ddl::{ColumnDefinition, IndexKind, NameCase, TableName};
 use crate::output::Failure;
 use crate::schema::{self, Index, Reference, Table};
 
@@ -19,12 +19,29 @@ pub(crate) struct TargetTable {
     pub quoted: String,
     /// It has an expression that the server works out again for a rows event.
     pub computes: bool,
-    /// Such an expression depends on the session's time zone.
+    /// Such an expression depends on the session's time zone, and its value is kept or checked.
     pub reads_time_zone: bool,
     /// An index holds the value of such an expression, and the row does not.
     pub indexes_expression: bool,
+    /// Its stored generated columns, if the server works them out again.
+    pub recomputed: Vec<Recomputed>,
+    /// A foreign key could refer to values that are not unique.
+    pub has_plain_index: bool,
+    /// The place of its AUTO_INCREMENT column.
+    pub auto_increment: Option<usize>,
     pub references: References,
 }
+
+#[derive(Debug)]
+pub(crate) struct Recomputed {
+    pub column: usize,
+    pub reads_time_zone: bool,
+    /// It can depend on a setting that is not logged with every transaction.
+    pub reads_session: bool,
+}
+
+/// These depend on `lc_time_names` or `default_week_format`.
+const LOCALIZED_FUNCTIONS: [&str; 4] = ["dayname", "monthname", "date_format", "week"];
 
 /// What foreign keys make of a table.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -100,12 +117,25 @@ impl TargetTables {
             )));
         };
         let computed = table.definition.parsed.computed();
+        let auto_increment = (table.definition.parsed.columns().find(|it| it.auto_increment))
+            .and_then(|column| table.position(&column.name));
+        let has_plain_index =
+            table.definition.parsed.indexes().any(|it| it.kind == IndexKind::Plain);
         let table = Arc::new(TargetTable {
             quoted: name.quoted(),
             computes: !computed.is_empty(),
-            reads_time_zone: computed.iter().any(|it| it.reads_time_zone),
+            reads_time_zone: computed
+                .iter()
+                .any(|it| it.reads_time_zone && (it.is_kept || it.is_check)),
             indexes_expression: computed.iter().any(|it| it.is_only_in_index),
-            references: self.references_of(server, name)?,
+            recomputed: if server.has(Feature::DataDictionary) {
+                stored_columns(&table)
+            } else {
+                Vec::new()
+            },
+            has_plain_index,
+            auto_increment,
+            references: self.references_of(server, &table)?,
             table,
         });
         self.tables.insert(name.clone(), table.clone());
@@ -115,20 +145,59 @@ impl TargetTables {
     fn references_of(
         &mut self,
         server: &mut Session,
-        name: &TableName,
+        table: &Table,
     ) -> Result<References, Failure> {
-        if self.references.is_none() {
-            let mut all = HashMap::new();
-            for Reference { child, parent, cascades } in schema::references(server)? {
-                let of_parent = if cascades { References::Cascading } else { References::Checked };
-                for (name, role) in [(child, References::Checked), (parent, of_parent)] {
-                    let known = all.entry(name.in_case(NameCase::Lower)).or_default();
-                    *known = role.max(*known);
+        let is_child = table.definition.parsed.foreign_keys().next().is_some();
+        let name = table.name.clone().in_case(NameCase::Lower);
+        let known = match &self.references {
+            None => self.references.insert(read_references(server)?),
+            Some(known) => {
+                // A child that is newer than the list has a parent whose changes may wait in a merge.
+                let mut parents = table.definition.parsed.foreign_keys().map(|key| {
+                    let database = key.parent_database.as_ref().unwrap_or(&name.database);
+                    TableName::new(database, &key.parent_table).in_case(NameCase::Lower)
+                });
+                let is_new = is_child && !known.contains_key(&name)
+                    || parents.any(|parent| !known.contains_key(&parent));
+                if is_new && read_references(server)? != *known {
+                    return Err(Failure::RetryNow);
                 }
+                known
             }
-            self.references = Some(all);
-        }
-        let name = name.clone().in_case(NameCase::Lower);
-        Ok(self.references.as_ref().and_then(|all| all.get(&name)).copied().unwrap_or_default())
+        };
+        Ok(known.get(&name).copied().unwrap_or_default())
     }
+}
+
+fn read_references(server: &mut Session) -> Result<HashMap<TableName, References>, Failure> {
+    let mut all = HashMap::new();
+    for Reference { child, parent, cascades } in schema::references(server)? {
+        let of_parent = if cascades { References::Cascading } else { References::Checked };
+        for (name, role) in [(child, References::Checked), (parent, of_parent)] {
+            let known = all.entry(name.in_case(NameCase::Lower)).or_default();
+            *known = role.max(*known);
+        }
+    }
+    Ok(all)
+}
+
+fn stored_columns(table: &Table) -> Vec<Recomputed> {
+    let (parsed, mut stored) = (&table.definition.parsed, Vec::new());
+    let computed = parsed.computed();
+    for column in parsed.columns() {
+        if let Some(generated) = column.generated.as_ref().filter(|it| it.is_stored)
+            && let Some(at) = table.position(&column.name)
+        {
+            let reads_time_zone =
+                computed.iter().any(|it| it.owner == column.name && it.reads_time_zone);
+            let expression = &generated.expression;
+            let reads_generated =
+                |it: &ColumnDefinition| it.generated.is_some() && expression.may_read(&it.name);
+            let reads_session = reads_time_zone
+                || LOCALIZED_FUNCTIONS.iter().any(|function| expression.calls(function))
+                || parsed.columns().any(reads_generated);
+            stored.push(Recomputed { column: at, reads_time_zone, reads_session });
+        }
+    }
+    stored
 }

@@ -18,7 +18,9 @@ impl Conversion {
         target: &Column,
     ) -> Option<()> {
         let converted = match self {
-            Self::None | Self::NotNull if is_old(source.kind) => return None,
+            Self::None | Self::NotNull if is_old(source.kind) => {
+                modern(Value::decode(source.kind, raw, false).ok()?, target.kind)?.into()
+            }
             Self::None | Self::NotNull => raw.into(),
             Self::Integer => integer(raw, source, target)?.into(),
             Self::String => string(raw, source, target)?,
@@ -64,6 +66,33 @@ fn is_old(kind: ColumnType) -> bool {
     matches!(kind, ColumnType::OldTime | ColumnType::OldDateTime | ColumnType::OldTimestamp)
 }
 
+/// A date or time from before 5.6.4, in today's format: its fields in the bits of a big-endian
+/// number, and then a fraction of zero.
+fn modern(value: Value<'_>, target: ColumnType) -> Option<Vec<u8>> {
+    let clock = |hours: u16, minutes: u8, seconds: u8| {
+        i64::from(hours) << 12 | i64::from(minutes) << 6 | i64::from(seconds)
+    };
+    let (bits, len, digits) = match (value, target) {
+        (Value::Timestamp(moment), ColumnType::Timestamp { digits }) => {
+            (moment.seconds.into(), 4, digits)
+        }
+        (Value::Time(time), ColumnType::Time { digits }) => {
+            let size = clock(time.hours, time.minutes, time.seconds);
+            ((1 << 23) + if time.negative { -size } else { size }, 3, digits)
+        }
+        (Value::DateTime(moment), ColumnType::DateTime { digits }) => {
+            let (date, time) = (moment.date, moment.time);
+            let months = i64::from(date.year) * 13 + i64::from(date.month);
+            let day = months << 5 | i64::from(date.day);
+            (1 << 39 | day << 17 | clock(time.hours, time.minutes, time.seconds), 5, digits)
+        }
+        _ => return None,
+    };
+    let mut stored = bits.to_be_bytes()[8 - len..].to_vec();
+    stored.resize(len + usize::from(digits.div_ceil(2)), 0);
+    Some(stored)
+}
+
 fn integer(raw: &[u8], source: &Column, target: &Column) -> Option<Vec<u8>> {
     let ColumnType::Int { bytes } = target.kind else { return None };
     let is_unsigned = target.unsigned?;
@@ -100,8 +129,10 @@ fn string<'a>(raw: &'a [u8], source: &Column, target: &Column) -> Option<Cow<'a,
     };
     let fits = match target.kind {
         ColumnType::Blob { length_bytes } => bytes.len() >> (8 * length_bytes) == 0,
+        // BINARY would pad it with zeros.
+        ColumnType::Char { .. } if to.is_binary() => chars as u64 == target.max_chars,
         // CHAR would drop them.
-        ColumnType::Char { .. } if !to.is_binary() && bytes.ends_with(b" ") => false,
+        ColumnType::Char { .. } if bytes.ends_with(b" ") => false,
         _ => chars as u64 <= target.max_chars,
     };
     fits.then_some(bytes)
@@ -145,4 +176,56 @@ fn decimal(raw: &[u8], source: ColumnType, target: ColumnType) -> Option<Vec<u8>
     }
     *packed.first_mut()? ^= 0x80;
     (whole.len() == whole_digits).then_some(packed)
+}
+
+#[cfg(test)]
+mod tests {
+    use binrelay_protocol::event::MappedColumn;
+
+    use super::*;
+
+    #[test]
+    fn dates_and_times_from_before_5_6_keep_their_values_in_a_rewritten_row() {
+        use ColumnType as T;
+        let column = |kind, nullable| {
+            let (name, unsigned, collation, members) = Default::default();
+            Column::from(MappedColumn { kind, nullable, name, unsigned, collation, members })
+        };
+        let cases: [(_, &[u8], _, _); 5] = [
+            (
+                T::OldDateTime,
+                &20_240_229_235_958_u64.to_le_bytes(),
+                T::DateTime { digits: 0 },
+                "2024-02-29 23:59:58",
+            ),
+            (T::OldDateTime, &[0; 8], T::DateTime { digits: 3 }, "0000-00-00 00:00:00.000"),
+            (
+                T::OldTime,
+                &(-8_385_959_i32).to_le_bytes()[..3],
+                T::Time { digits: 6 },
+                "-838:59:59.000000",
+            ),
+            (T::OldTime, &10_203_i32.to_le_bytes()[..3], T::Time { digits: 0 }, "01:02:03"),
+            (
+                T::OldTimestamp,
+                &86_401_u32.to_le_bytes(),
+                T::Timestamp { digits: 1 },
+                "1970-01-02 00:00:01.0",
+            ),
+        ];
+        for (old, raw, new, expected) in cases {
+            let (source, target) = (column(old, true), column(new, false));
+            let (conversion, mut stored) = (Conversion::between(&source, &target), Vec::new());
+            assert_eq!(conversion, Some(Conversion::NotNull));
+            Conversion::NotNull.apply(&mut stored, raw, &source, &target).unwrap();
+            let mut text = Vec::new();
+            match Value::decode(new, &stored, false).unwrap() {
+                Value::DateTime(moment) => moment.write(&mut text),
+                Value::Timestamp(moment) => moment.utc().write(&mut text),
+                Value::Time(time) => time.write(&mut text),
+                other => panic!("{other:?}"),
+            }
+            assert_eq!(String::from_utf8_lossy(&text), expected);
+        }
+    }
 }

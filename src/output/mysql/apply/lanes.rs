@@ -1,17 +1,19 @@
 //! Sorts row changes into the merged lane and the ordered lane.
 //!
-//! A table in the merged lane has no tie to any other, so its changes can wait and go together.
+//! A table in the merged lane has no tie to another of the pipeline's, so its changes can wait and go
+//! together.
 //! Everything else keeps the source's order. Both end as events in one transaction.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use binrelay_protocol::event::RowsKind;
+use binrelay_protocol::event::{Rows, RowsKind};
 
 use super::events::{Events, Shape};
 use super::layout::Layout;
 use super::merge::Merge;
 use crate::change::Image;
+use crate::ddl::TableName;
 
 /// One row's change, in the target's shape.
 #[derive(Clone, Copy)]
@@ -44,15 +46,24 @@ impl RowChange<'_> {
 pub(crate) struct Lanes {
     pub events: Events,
     /// By the address of the layout. The caller takes what is here before it replaces one.
-    merges: HashMap<usize, (Arc<Layout>, Merge)>,
+    merges: HashMap<usize, Merging>,
     merged_size: usize,
     keys: [Vec<u8>; 2],
+    /// Tables with a plain index, whose updates have been moved or folded.
+    pub rearranged: BTreeSet<TableName>,
+}
+
+struct Merging {
+    layout: Arc<Layout>,
+    /// Whether the writer checked foreign keys, which decides whether a change cascades.
+    flags: u16,
+    merge: Merge,
 }
 
 impl Lanes {
     pub fn new(server_id: u32) -> Self {
-        let (merges, merged_size, keys) = Default::default();
-        Self { events: Events::new(server_id), merges, merged_size, keys }
+        let (merges, merged_size, keys, rearranged) = Default::default();
+        Self { events: Events::new(server_id), merges, merged_size, keys, rearranged }
     }
 
     /// About how many bytes of events are waiting.
@@ -62,38 +73,43 @@ impl Lanes {
 
     pub fn add(&mut self, change: &RowChange<'_>) {
         let is_whole = change.after.is_none_or(|after| after.is_full()) && change.partial.is_none();
-        if change.layout.allows_merging && is_whole && change.has_key() {
-            self.add_merged(change);
-        } else {
+        let may_merge = change.layout.allows_merging && is_whole && change.has_key();
+        if !(may_merge && self.add_merged(change)) {
             self.close_merge(change.layout);
             self.add_ordered(change);
         }
     }
 
-    fn add_merged(&mut self, change: &RowChange<'_>) {
+    /// Returns false for a change of key, which must stay an update for any children to follow it.
+    fn add_merged(&mut self, change: &RowChange<'_>) -> bool {
         let RowChange { layout, before, after, .. } = *change;
         let mut keys = std::mem::take(&mut self.keys);
         for (key, image) in keys.iter_mut().zip([before, after]) {
             key.clear();
             image.inspect(|image| layout.put_key(key, image));
         }
-        let ([old, new], row) = (&keys, after.map_or(&[][..], |after| after.bytes()));
-        if old == new {
-            self.merge(layout, RowsKind::Update, old, row);
-        } else {
-            before.inspect(|_| self.merge(layout, RowsKind::Delete, old, &[]));
-            after.inspect(|_| self.merge(layout, RowsKind::Insert, new, row));
+        let ([old, new], kind) = (&keys, change.kind());
+        let keeps_key = kind != RowsKind::Update || old == new;
+        if keeps_key {
+            self.merge(change, if kind == RowsKind::Delete { old } else { new });
         }
         self.keys = keys;
+        keeps_key
     }
 
-    fn merge(&mut self, layout: &Arc<Layout>, kind: RowsKind, key: &[u8], row: &[u8]) {
+    fn merge(&mut self, change: &RowChange<'_>, key: &[u8]) {
+        let (layout, flags) = (change.layout, change.flags & Rows::NO_FOREIGN_KEY_CHECKS);
+        let row = change.after.map_or(&[][..], |after| after.bytes());
         loop {
             let entry = self.merges.entry(Arc::as_ptr(layout) as usize);
-            let (_, merge) = entry.or_insert_with(|| (layout.clone(), Merge::default()));
-            let others = self.merged_size - merge.size();
-            if merge.add(kind, key, row) {
-                self.merged_size = others + merge.size();
+            let open = entry.or_insert_with(|| Merging {
+                layout: layout.clone(),
+                flags,
+                merge: Merge::default(),
+            });
+            let others = self.merged_size - open.merge.size();
+            if open.flags == flags && open.merge.add(change.kind(), key, row) {
+                self.merged_size = others + open.merge.size();
                 return;
             }
             self.close_merge(layout);
@@ -101,13 +117,21 @@ impl Lanes {
     }
 
     fn close_merge(&mut self, layout: &Arc<Layout>) {
-        let Some((_, merge)) = self.merges.remove(&(Arc::as_ptr(layout) as usize)) else { return };
+        let Some(Merging { flags, merge, .. }) =
+            self.merges.remove(&(Arc::as_ptr(layout) as usize))
+        else {
+            return;
+        };
         self.merged_size -= merge.size();
+        if layout.schema.has_plain_index && merge.moves_updates() {
+            self.rearranged.insert(layout.table.name.clone());
+        }
         for (kind, key, row) in merge.changes() {
             let (before, key): (&[u8], &[u8]) =
                 if kind == RowsKind::Insert { (&[], &[]) } else { (&layout.key_columns, key) };
-            let after: &[u8] = if kind == RowsKind::Delete { &[] } else { &layout.all_columns };
-            let out = self.events.row(layout, Shape { kind, flags: 0, before, after });
+            let (after, row): (&[u8], &[u8]) =
+                if kind == RowsKind::Delete { (&[], &[]) } else { (&layout.all_columns, row) };
+            let out = self.events.row(layout, Shape { kind, flags, before, after });
             out.extend_from_slice(key);
             out.extend_from_slice(row);
         }
@@ -136,7 +160,7 @@ impl Lanes {
 
     /// The statement for all that is waiting.
     pub fn take(&mut self) -> Option<String> {
-        let mut layouts: Vec<_> = self.merges.values().map(|(layout, _)| layout.clone()).collect();
+        let mut layouts: Vec<_> = self.merges.values().map(|it| it.layout.clone()).collect();
         // Always in one order, so that two pipelines do not lock tables crosswise.
         layouts.sort_by(|a, b| a.schema.quoted.cmp(&b.schema.quoted));
         layouts.iter().for_each(|layout| self.close_merge(layout));

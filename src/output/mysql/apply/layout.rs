@@ -6,16 +6,17 @@
 
 use std::sync::Arc;
 
-use binrelay_protocol::Malformed;
-use binrelay_protocol::event::{MappedColumns, Rows, RowsKind, TableMap};
+use binrelay_protocol::event::{ColumnType, MappedColumns, Rows, RowsKind, TableMap};
 use binrelay_protocol::read::bit;
 use binrelay_protocol::write::{PutMysql, bitmap};
+use binrelay_protocol::{Charset, Malformed, quote};
 
 use super::catalog::TargetTable;
-use crate::change::{Cell, Cells, Image, MappedTable, RowChanges};
-use crate::ddl::{ColumnDefinition, DefaultValue};
+use crate::change::{Cell, Cells, Image, MappedTable, RowChanges, Value};
+use crate::client::Session;
+use crate::ddl::{self, ColumnDefinition, CreateTable, DefaultValue};
 use crate::output::Failure;
-use crate::schema::{Column, Conversion, Table};
+use crate::schema::{self, Column, Conversion, FixedDigits, Table};
 
 pub(crate) struct Layout {
     pub source: Arc<MappedTable>,
@@ -30,6 +31,12 @@ pub(crate) struct Layout {
     pub allows_merging: bool,
     /// A column of the target's own has a default that is not a constant.
     pub computes_a_default: bool,
+    /// Stored generated columns whose values are compared with those in the log.
+    pub checked_columns: Vec<usize>,
+    /// One that cannot be compared, and depends on the time zone.
+    pub unchecked_column: Option<usize>,
+    /// The source's columns that go into a FLOAT(M,D) or a DOUBLE(M,D), which takes any bytes.
+    narrowed: Vec<(usize, FixedDigits)>,
 }
 
 impl Layout {
@@ -76,7 +83,29 @@ impl Layout {
         table.table.primary_key = if is_logged { key } else { Vec::new() };
         // To merge a delete and an insert would keep the old value of a column of the target's own.
         let allows_merging = schema.allows_merging() && shared == schema.columns.len();
+        let (mut checked_columns, mut unchecked_column) = (Vec::new(), None);
+        for it in &schema.recomputed {
+            let Some((from, _)) = sources[it.column] else { continue };
+            let kind = schema.columns[it.column].kind;
+            let has_literals = !matches!(
+                kind,
+                ColumnType::Json | ColumnType::Geometry | ColumnType::Vector | ColumnType::Float
+            );
+            if table.primary_key.is_empty() || !has_literals {
+                unchecked_column = unchecked_column.or(it.reads_time_zone.then_some(it.column));
+            } else if it.reads_session || !source.columns[from].generated {
+                checked_columns.push(it.column);
+            }
+        }
+        let narrowed = sources.iter().zip(&schema.columns).filter_map(|(from, target)| {
+            let (from, _) =
+                from.filter(|(from, _)| source.columns[*from].sql_type != target.sql_type)?;
+            Some((from, FixedDigits::of(target)?))
+        });
         Ok(Self {
+            narrowed: narrowed.collect(),
+            checked_columns,
+            unchecked_column,
             sources: (!is_same).then_some(sources),
             allows_merging,
             computes_a_default,
@@ -85,10 +114,14 @@ impl Layout {
     }
 
     /// For a table that the same transaction creates, and which cannot be looked up until it ends.
-    pub fn as_logged(source: &Arc<MappedTable>) -> Self {
+    pub fn as_logged(
+        source: &Arc<MappedTable>,
+        inherited: Option<&InheritedCharset>,
+    ) -> Result<Self, Failure> {
+        inherited.map_or(Ok(()), |inherited| inherited.check(source))?;
         let mut table = MappedTable::clone(source);
         table.table.primary_key.clear();
-        Self::of(source, table, TargetTable::being_created().into())
+        Ok(Self::of(source, table, TargetTable::being_created().into()))
     }
 
     fn of(source: &Arc<MappedTable>, table: MappedTable, schema: Arc<TargetTable>) -> Self {
@@ -105,6 +138,9 @@ impl Layout {
             all_columns,
             allows_merging: false,
             computes_a_default: false,
+            checked_columns: Vec::new(),
+            unchecked_column: None,
+            narrowed: Vec::new(),
         }
     }
 
@@ -141,6 +177,9 @@ impl Layout {
         rows: Rows<'a>,
         buffer: &'a mut Vec<u8>,
     ) -> Result<Rows<'a>, Failure> {
+        if !self.narrowed.is_empty() {
+            self.check_digits(&rows)?;
+        }
         let Some(sources) = &self.sources else { return Ok(rows) };
         if rows.kind == RowsKind::PartialUpdate {
             return Err(self.mismatch(
@@ -162,6 +201,32 @@ impl Layout {
             }
         }
         Ok(Rows { data: buffer, ..rows })
+    }
+
+    fn check_digits(&self, rows: &Rows<'_>) -> Result<(), Failure> {
+        for row in RowChanges::new(&self.source, rows)? {
+            let Some(after) = row?.after else { continue };
+            for &(at, digits) in &self.narrowed {
+                let (column, Cell::Value(raw)) = (&self.source.columns[at], after.cell(at)) else {
+                    continue;
+                };
+                let fits = match Value::decode(column.kind, raw, false)? {
+                    Value::Float(number) => digits.hold(number.into()),
+                    Value::Double(number) => digits.hold(number),
+                    _ => true,
+                };
+                if !fits {
+                    let name = if column.name.is_empty() {
+                        format!("{}", at + 1)
+                    } else {
+                        column.quoted()
+                    };
+                    let problem = format!("a value has more digits than the column {name}");
+                    return Err(self.mismatch(&problem, "make it a plain FLOAT or DOUBLE"));
+                }
+            }
+        }
+        Ok(())
     }
 
     fn put_image(
@@ -190,6 +255,45 @@ impl Layout {
 
     fn mismatch(&self, problem: &str, fix: &str) -> Failure {
         mismatch(&self.source, problem, fix)
+    }
+}
+
+/// The columns of a new table that take the character set of the target's database.
+pub(crate) struct InheritedCharset {
+    charset: Charset,
+    columns: Vec<usize>,
+}
+
+impl InheritedCharset {
+    /// `None` if the statement gives the table its own.
+    pub fn of(server: &mut Session, create: &ddl::Statement) -> Result<Option<Self>, Failure> {
+        let inherits =
+            |it: &&CreateTable| it.options.charset.is_none() && it.options.collation.is_none();
+        let Some((table, name)) =
+            create.created_table().filter(inherits).zip(create.changes.first())
+        else {
+            return Ok(None);
+        };
+        let columns = table.columns().enumerate().filter_map(|(at, column)| {
+            (column.data_type.charset.is_none() && column.collation.is_none()).then_some(at)
+        });
+        let charset = schema::database_charset(server, &name.database)?;
+        Ok(charset.map(|charset| Self { charset, columns: columns.collect() }))
+    }
+
+    /// Fails unless the logged text means the same in those columns.
+    fn check(&self, source: &Table) -> Result<(), Failure> {
+        let columns = self.columns.iter().filter_map(|&at| source.columns.get(at));
+        let mut logged = columns.filter(|it| it.is_text()).filter_map(|it| it.charset);
+        let Some(charset) = logged.find(|it| !it.is_subset_of(self.charset)) else { return Ok(()) };
+        Err(mismatch(
+            source,
+            &format!("its text is {charset}, and its database would make it {}", self.charset),
+            &format!(
+                "run ALTER DATABASE {} CHARACTER SET {charset}",
+                quote::name(&source.name.database)
+            ),
+        ))
     }
 }
 
@@ -238,6 +342,11 @@ fn pair_columns(
             return Err(mismatch(source, &problem, "add what it lacks"));
         };
         let target = &schema.columns[at];
+        // Only the history, which gives a type too, says whether a column is generated.
+        if target.generated && !column.generated && !column.sql_type.is_empty() {
+            let problem = format!("the column `{}` is generated there alone", target.name);
+            return Err(mismatch(source, &problem, "make it a plain column"));
+        }
         let conversion = Conversion::between(column, target).ok_or_else(|| {
             let fix = if source.has_names {
                 "give it the source's type"

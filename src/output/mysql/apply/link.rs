@@ -19,7 +19,9 @@ use super::store::{Entry, Store};
 use super::writer::OWN_SETTINGS;
 use crate::client::{Feature, Row, Session, SqlError};
 use crate::config;
-use crate::output::{Checkpoint, Failure};
+use crate::output::mysql::check::Findings;
+use crate::output::mysql::settings;
+use crate::output::{Checkpoint, Failure, Origin};
 
 /// After this many seconds of silence the target ends the session, and so frees the pipeline's lock.
 const SESSION_TIMEOUT: u64 = 30;
@@ -45,6 +47,15 @@ pub(crate) enum Expect {
     /// A table that was there when it was looked up.
     Table,
     OneRowAffected,
+    /// A query that must find nothing, what it means if it does, and what that is blamed on.
+    NoRows(Failure, Box<Expect>),
+}
+
+/// The source transactions in one transaction at the target.
+#[derive(Clone, Copy, Default)]
+struct Contents {
+    count: u64,
+    last: Option<Gtid>,
 }
 
 #[derive(Default)]
@@ -55,6 +66,8 @@ struct Script {
     commits: bool,
     /// The count in the checkpoint that it writes.
     conflicts: Option<u64>,
+    /// Of its transaction, up to its end.
+    contents: Contents,
 }
 
 pub(crate) struct TargetLink {
@@ -70,6 +83,9 @@ pub(crate) struct TargetLink {
     /// Sent, and its answers not read.
     awaited: Option<Script>,
     in_transaction: bool,
+    contents: Contents,
+    /// How many source transactions a batch may have, once the target has refused one as too large.
+    pub most_transactions: Option<u64>,
     is_two_way: bool,
     /// The tables whose columns this transaction has checked.
     guarded: HashSet<String>,
@@ -91,7 +107,9 @@ impl TargetLink {
         )?;
         let id: u64 = about.number(0);
         let mut own_session = format!(
-            "SET NAMES utf8mb4; SET {OWN_SETTINGS}, timestamp = DEFAULT, sql_auto_is_null = 0, sql_quote_show_create = 1"
+            "SET NAMES utf8mb4; SET {OWN_SETTINGS}, timestamp = DEFAULT, sql_auto_is_null = 0, \
+             sql_quote_show_create = 1, lc_time_names = DEFAULT, foreign_key_checks = 1, \
+             unique_checks = 1"
         );
         let no_generated_keys = server.features().choose(
             Feature::GeneratedInvisibleKeys,
@@ -112,6 +130,9 @@ impl TargetLink {
         if about.text(4) != "ROW" {
             server.run("SET binlog_format = ROW")?;
         }
+        let mut findings = Findings::default();
+        settings::prepare(&mut server, &mut findings)?;
+        findings.enforce()?;
         take_lock(&mut server, &pipeline.name, id)?;
         let two_way = pipeline.two_way();
         let site = SiteId::of(two_way.map_or(&pipeline.channel, |two_way| &two_way.origin_site));
@@ -127,6 +148,8 @@ impl TargetLink {
             script: Script::default(),
             awaited: None,
             in_transaction: false,
+            contents: Contents::default(),
+            most_transactions: None,
             is_two_way: two_way.is_some(),
             may_set_restricted,
             guarded: HashSet::new(),
@@ -161,25 +184,33 @@ impl TargetLink {
         self.in_transaction
     }
 
-    /// The statement that gives the next transaction its GTID.
+    pub fn has_most_transactions(&self) -> bool {
+        self.most_transactions.is_some_and(|most| self.contents.count >= most)
+    }
+
+    /// The statement that gives the next transaction its GTID. It may run in the session of a logged
+    /// statement, where a plain string could be UTF-16.
     pub fn tag(&mut self, commit_time: Option<u64>) -> String {
         let gtid = self.store.take_gtid();
         match commit_time {
             // So that lag further downstream counts from the first server.
             Some(time) if self.server.has(Feature::CommitTimestamps) => {
-                format!("SET original_commit_timestamp = {time}, gtid_next = '{gtid}'")
+                format!("SET original_commit_timestamp = {time}, gtid_next = _ascii'{gtid}'")
             }
-            _ => format!("SET gtid_next = '{gtid}'"),
+            _ => format!("SET gtid_next = _ascii'{gtid}'"),
         }
     }
 
     /// Opens a transaction, unless one is open.
-    pub fn begin(&mut self, commit_time: Option<u64>) {
+    pub fn begin(&mut self, origin: Option<&Origin<'_>>) {
+        if let Some(Origin { gtid, .. }) = origin {
+            self.contents.count += u64::from(self.contents.last.replace(*gtid) != Some(*gtid));
+        }
         if !std::mem::replace(&mut self.in_transaction, true) {
             if self.is_two_way {
                 self.push(BRISK, Expect::Success);
             }
-            let tag = self.tag(commit_time);
+            let tag = self.tag(origin.map(|origin| origin.commit_time));
             self.push(tag, Expect::Success);
             self.push("BEGIN", Expect::Success);
         }
@@ -215,6 +246,10 @@ impl TargetLink {
         self.drain()?;
         let mut script = std::mem::take(&mut self.script);
         let sql = std::mem::take(&mut script.sql);
+        script.contents = self.contents;
+        if script.commits {
+            self.contents = Contents::default();
+        }
         if sql.len() >= self.max_packet {
             return Err(Failure::fatal(format!(
                 "a row takes {} bytes to send, and the target's max_allowed_packet is {}; raise it",
@@ -252,17 +287,43 @@ impl TargetLink {
         let Some(script) = self.awaited.take() else { return Ok(()) };
         for expect in script.expected {
             let answer = self.server.receive();
+            if let Err(error) = &answer {
+                self.check_size(error, script.contents)?;
+            }
             self.examine(answer, expect)?;
         }
         if script.commits {
-            self.server.run(format!(
+            let committed = self.server.run(format!(
                 "COMMIT; SET gtid_next = AUTOMATIC, wait_timeout = {SESSION_TIMEOUT}, \
                  lock_wait_timeout = DEFAULT"
-            ))?;
+            ));
+            if let Err(error) = &committed {
+                self.check_size(error, script.contents)?;
+            }
+            committed?;
+            // What was too large may have been one unusual transaction.
+            if let Some(most) = &mut self.most_transactions
+                && script.contents.count >= *most
+            {
+                *most += *most / 16 + 1;
+            }
             self.conflicts = script.conflicts.unwrap_or(self.conflicts);
         }
         self.last_heard = Instant::now();
         Ok(())
+    }
+
+    /// Fails if `error` says that a transaction is too large. The next try has half of it, down to
+    /// one transaction of the source's.
+    fn check_size(&mut self, error: &SqlError, contents: Contents) -> Result<(), Failure> {
+        let Some(gtid) = contents.last else { return Ok(()) };
+        let Some(limit) = settings::exceeded_limit(&mut self.server, error) else { return Ok(()) };
+        let earlier = self.most_transactions.replace(contents.count.div_ceil(2));
+        if contents.count > 1 || earlier != Some(1) {
+            return Err(Failure::RetryNow);
+        }
+        let problem = format!("it is larger than the target's {limit} allows; raise that");
+        Err(Failure::fatal(problem).blaming(gtid))
     }
 
     fn examine(
@@ -270,6 +331,12 @@ impl TargetLink {
         answer: Result<Vec<Row>, SqlError>,
         expect: Expect,
     ) -> Result<(), Failure> {
+        if let Expect::NoRows(failure, blame) = expect {
+            return match answer {
+                Ok(found) if !found.is_empty() => Err(self.blame(failure, *blame)),
+                answer => self.examine(answer, *blame),
+            };
+        }
         let error = match (answer, &expect) {
             (Ok(shown), Expect::Definition(table))
                 if !shown.iter().any(|row| table.definition.has_same_elements(row.bytes(1))) =>
@@ -285,18 +352,24 @@ impl TargetLink {
             (Err(error), _) => error,
         };
         Err(match (Failure::of_sql(&error, error.to_string()), expect) {
+            (Failure::Fatal { .. }, Expect::Row(suspect)) => {
+                suspect.blame(&mut self.server, &error)
+            }
+            // The table has gone since it was looked up, and the next look says so.
+            (_, Expect::Table) if error.code() == Some(code::NO_SUCH_TABLE) => Failure::RetryNow,
+            (failure, expect) => self.blame(failure, expect),
+        })
+    }
+
+    fn blame(&mut self, failure: Failure, expect: Expect) -> Failure {
+        match (failure, expect) {
             (Failure::Fatal { .. }, Expect::Rows { from }) => {
                 self.failed_from = Some(from);
                 Failure::RetryNow
             }
-            (Failure::Fatal { .. }, Expect::Row(suspect)) => {
-                suspect.blame(&mut self.server, &error)
-            }
             (failure, Expect::PartOf(gtid)) => failure.blaming(gtid),
-            // The table has gone since it was looked up, and the next look says so.
-            (_, Expect::Table) if error.code() == Some(code::NO_SUCH_TABLE) => Failure::RetryNow,
             (failure, _) => failure,
-        })
+        }
     }
 
     /// Undoes what a logged statement did to the session.

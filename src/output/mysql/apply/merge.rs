@@ -2,8 +2,11 @@
 //!
 //! Nothing cancels out: a key that was touched gets a change, so the target refuses the merged
 //! changes exactly when it would have refused them in order. Keys are compared by their bytes. That
-//! is enough under any collation, because deletes go first and a row is never both inserted and
+//! is enough under any collation, because deletes go first and a new key is never both inserted and
 //! deleted in one merge.
+//!
+//! A delete stays a delete, even if the key comes back. The table may have children that the
+//! pipeline cannot see, and only a delete cascades to them.
 
 use std::collections::HashMap;
 
@@ -18,10 +21,15 @@ pub(crate) struct Merge {
     /// In the order in which keys were first touched, which keeps ascending inserts ascending.
     changes: Vec<Net>,
     size: usize,
+    /// How many changes it has taken, and whether one was an update.
+    taken: usize,
+    has_update: bool,
 }
 
 struct Net {
     kind: RowsKind,
+    /// It is an insert that follows a delete.
+    replaces: bool,
     /// The key, then the row that it ends as.
     bytes: Vec<u8>,
     key_len: usize,
@@ -32,20 +40,30 @@ impl Merge {
         self.size
     }
 
-    /// Returns false, and changes nothing, if what is here must be applied first.
+    /// Whether an update may have lost its place, which only a foreign key to a column that is not
+    /// unique could tell.
+    pub fn moves_updates(&self) -> bool {
+        self.has_update && self.taken > 1
+    }
+
+    /// Returns false, and keeps its changes as they are, if what is here must be applied first.
     #[must_use]
     pub fn add(&mut self, kind: RowsKind, key: &[u8], row: &[u8]) -> bool {
+        self.taken += 1;
+        self.has_update |= kind == Update;
         let Some(&place) = self.places.get(key) else {
             self.places.insert(key.into(), self.changes.len());
-            self.changes.push(Net { kind, bytes: [key, row].concat(), key_len: key.len() });
+            let bytes = [key, row].concat();
+            self.changes.push(Net { kind, replaces: false, bytes, key_len: key.len() });
             self.size += key.len() + row.len() + OVERHEAD;
             return true;
         };
         let net = &mut self.changes[place];
-        net.kind = match (net.kind, kind) {
-            (earlier @ (Insert | Update), Update) => earlier,
-            (Update, Delete) => Delete,
-            (Delete, Insert) => Update,
+        (net.kind, net.replaces) = match (net.kind, kind) {
+            (earlier @ (Insert | Update), Update) => (earlier, net.replaces),
+            (Update, Delete) => (Delete, false),
+            (Insert, Delete) if net.replaces => (Delete, false),
+            (Delete, Insert) => (Insert, true),
             _ => return false,
         };
         self.size = self.size + key.len() + row.len() - net.bytes.len();
@@ -57,7 +75,8 @@ impl Merge {
     /// Each change as its kind, key and row, in the order in which to apply them.
     pub fn changes(&self) -> impl Iterator<Item = (RowsKind, &[u8], &[u8])> {
         [Delete, Update, Insert].into_iter().flat_map(|kind| {
-            self.changes.iter().filter(move |net| net.kind == kind).map(move |net| {
+            let is_due = move |net: &&Net| net.kind == kind || net.replaces && kind == Delete;
+            self.changes.iter().filter(is_due).map(move |net| {
                 let (key, row) = net.bytes.split_at(net.key_len);
                 (kind, key, row)
             })
@@ -151,6 +170,12 @@ mod tests {
             let log: Vec<_> = then.into_iter().map(|write| source.write(write)).collect();
             prop_assert_eq!(target.clone().after(&merged(&log)), target.after(&log));
         }
+    }
+
+    #[test]
+    fn a_key_that_comes_back_is_deleted_once() {
+        let log = [(Delete, b'a', 0), (Insert, b'a', 1), (Delete, b'a', 1), (Insert, b'a', 2)];
+        assert_eq!(merged(&log), [(Delete, b'a', 2), (Insert, b'a', 2)]);
     }
 
     #[test]

@@ -13,6 +13,7 @@ pub(super) mod applier;
 pub(super) mod batch;
 pub(super) mod blame;
 pub(super) mod catalog;
+pub(super) mod computed;
 pub(super) mod convert;
 pub(super) mod events;
 pub(super) mod key;
@@ -24,11 +25,12 @@ pub(super) mod reconcile;
 pub(super) mod show;
 pub(super) mod statement;
 pub(super) mod store;
+pub(super) mod system_zone;
 pub(super) mod writer;
 
 use std::time::Duration;
 
-use crate::client::{Interrupt, Server, Session, SqlError};
+use crate::client::{Feature, Interrupt, Server, Session, SqlError};
 
 /// How long the target may be silent before it is given up, or asked whether the session still lives.
 const LONGEST_SILENCE: Duration = Duration::from_secs(10);
@@ -37,5 +39,8 @@ pub(super) fn connect(server: &Server, interrupt: &Interrupt) -> Result<Session,
     let mut session = server.connect(interrupt)?;
     session.set_silence_limit(Some(LONGEST_SILENCE))?;
     session.run("SET NAMES utf8mb4")?;
+    if session.has(Feature::GeneratedInvisibleKeys) {
+        session.run("SET show_gipk_in_create_table_and_information_schema = ON")?;
+    }
     Ok(session)
 }

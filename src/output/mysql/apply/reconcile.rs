@@ -18,7 +18,7 @@ use super::show;
 use crate::change::{Image, MappedTable};
 use crate::client::Collations;
 use crate::output::mysql::two_way::arbiter::{Arbiter, Outcome};
-use crate::output::{Failure, Peer};
+use crate::output::{Failure, IdSeries, Peer};
 
 /// Rows stay locked from their release to the commit, which this keeps to a fraction of a second.
 const HELD_SIZE: usize = 4 << 20;
@@ -36,6 +36,8 @@ pub(crate) struct Held {
     pub gtid: Gtid,
     pub number: u64,
     pub timestamp: u32,
+    /// Those of the session that wrote it.
+    pub ids: IdSeries,
     pub commit_time: u64,
     /// For two-way: the other site's pipeline as it stood when the event was logged there.
     pub peer: Option<Arc<Peer>>,
@@ -120,7 +122,8 @@ impl Reconciler {
         if let Some(arbiter) = &mut self.arbiter {
             arbiter.local.catch_up(batch.link.idle()?, &self.collations)?;
             for event in &held {
-                let checked = arbiter.local.check_key(&event.layout.table, event.seen());
+                let checked = (arbiter.local.check_key(&event.layout.table, event.seen()))
+                    .and_then(|()| arbiter.local.check_columns(&event.layout, event.seen()));
                 checked.map_err(|failure| failure.blaming(event.gtid))?;
             }
         }

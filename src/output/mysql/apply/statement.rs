@@ -7,13 +7,14 @@ use binrelay_protocol::{Charset, code, quote, sql_mode};
 
 use crate::change::Statement;
 use crate::client::{Feature, Features, Session, SqlError};
-use crate::ddl::{Kind, Object, Verb};
+use crate::ddl::{Dialect, Kind, Object, Verb};
 use crate::output::Failure;
 
 /// The lowest id of the collations that 5.7 lacks. All of them are utf8mb4's.
 const FIRST_COLLATION_OF_8: u16 = 255;
 
-/// Gives the session the statement's database, variables and settings. `time_zone` is SQL.
+/// Gives the session the statement's database, variables and settings. `time_zone` is SQL, and
+/// takes the place of the one that was logged.
 pub(crate) fn prepare(
     server: &mut Session,
     statement: &Statement<'_>,
@@ -29,13 +30,15 @@ pub(crate) fn prepare(
     }
     let mut rest = statement.setup.join(&b';');
     rest.extend((!rest.is_empty()).then_some(b';'));
-    rest.extend(settings(server.features(), statement, may_set_restricted)?.bytes());
-    rest.extend(time_zone.map(|zone| format!(", time_zone = {zone}")).unwrap_or_default().bytes());
+    rest.extend(settings(server.features(), statement, time_zone, may_set_restricted)?.bytes());
     let within =
         |database: &str| [format!("USE {};", quote::name(database)).as_bytes(), &rest].concat();
 
     let database = String::from_utf8_lossy(statement.query.database);
-    if !database.is_empty() && statement.header.flags & Header::SUPPRESS_USE == 0 {
+    // ALTER DATABASE is logged with that flag even if it leaves the name out.
+    let uses_it = statement.header.flags & Header::SUPPRESS_USE == 0
+        || statement.parsed.kind == Kind::Ddl(Verb::Alter, Object::Database);
+    if !database.is_empty() && uses_it {
         match server.run(within(&database)) {
             // It was filtered out, so a wanted statement names its own.
             Err(error)
@@ -56,6 +59,7 @@ pub(crate) fn prepare(
 fn settings(
     server: Features,
     statement: &Statement<'_>,
+    time_zone: Option<String>,
     restricted: bool,
 ) -> Result<String, Failure> {
     let session = statement.query.status()?;
@@ -89,8 +93,15 @@ fn settings(
         _ => id.into(),
     };
     let charsets = ["character_set_client", "collation_connection", "collation_server"];
+    let mut ids = session.charsets;
+    // The server wrote the text itself, and not in the client's character set.
+    if let Some([client, ..]) = &mut ids
+        && statement.query.charset(&session) != session.client_charset()
+    {
+        *client = Charset::UTF8MB4_COLLATION;
+    }
     for (at, name) in charsets.into_iter().enumerate() {
-        set(name, session.charsets.map(|ids| known(ids[at])));
+        set(name, ids.map(|ids| known(ids[at])));
     }
     set("collation_database", session.collation_database.map(known));
     set("explicit_defaults_for_timestamp", session.explicit_defaults_for_timestamp.map(Into::into));
@@ -103,8 +114,9 @@ fn settings(
         );
         set("default_table_encryption", session.default_table_encryption.map(Into::into));
     }
-    if let Some(zone) = session.time_zone {
-        let _ = write!(sql, ", time_zone = {}", quote::text(&String::from_utf8_lossy(zone)));
+    let logged = session.time_zone.map(|zone| quote::text(&String::from_utf8_lossy(zone)));
+    if let Some(zone) = time_zone.or(logged) {
+        let _ = write!(sql, ", time_zone = {zone}");
     }
     Ok(sql)
 }
@@ -114,6 +126,26 @@ pub(crate) fn execute(server: &mut Session, statement: &Statement<'_>) -> Result
     let query = &statement.query;
     let replica = server.features().choose(Feature::BinaryLogKeywords, "REPLICA", "SLAVE");
     let text = statement.parsed.with_event_disabled(query.text, replica);
+    let session = query.status()?;
+    let text = match session.invoker.filter(|(user, _)| !user.is_empty()) {
+        Some((user, host)) => {
+            let [user, host] = [user, host].map(|it| quote::name(&String::from_utf8_lossy(it)));
+            let dialect = Dialect {
+                sql_mode: session.sql_mode.unwrap_or(0),
+                charset: session.client_charset(),
+            };
+            let named = statement.parsed.as_run_by(&text, dialect, &format!("{user}@{host}"));
+            if named != text && !(user.is_ascii() || dialect.charset.is_utf8()) {
+                return Err(Failure::fatal(format!(
+                    "{} depends on the account {user}, whose name cannot be sent in its character \
+                     set; run it at the target yourself, and skip it",
+                    shown(statement)
+                )));
+            }
+            named
+        }
+        None => text[..].into(),
+    };
     match (server.run(text), query.error_code) {
         (Ok(_), 0) => Ok(()),
         (Ok(_), expected) => Err(Failure::fatal(format!(

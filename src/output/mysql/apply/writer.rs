@@ -2,10 +2,11 @@
 //! columns, functional indexes and checks under them.
 
 use binrelay_protocol::event::StatusVariables;
-use binrelay_protocol::{quote, sql_mode};
+use binrelay_protocol::sql_mode;
 
 use super::catalog::TargetTable;
 use crate::client::{Feature, Features};
+use crate::output::IdSeries;
 
 /// What the link's session has at all other times.
 pub(crate) const OWN_SETTINGS: &str = "sql_mode = 'ALLOW_INVALID_DATES', time_zone = '+00:00'";
@@ -21,28 +22,29 @@ pub(crate) struct WriterSettings {
     sql_mode: u64,
     /// The last that was logged. A transaction has one only if its first statement used it.
     time_zone: Vec<u8>,
+    /// Whether this transaction has.
+    pub has_time_zone: bool,
+    pub ids: IdSeries,
 }
 
 impl WriterSettings {
     /// Takes in what was logged with a transaction.
     pub fn observe(&mut self, session: &StatusVariables<'_>) {
         self.sql_mode = session.sql_mode.unwrap_or(0);
+        self.has_time_zone = session.time_zone.is_some();
+        self.ids = IdSeries::logged(session);
         if let Some(zone) = session.time_zone {
             zone.clone_into(&mut self.time_zone);
         }
     }
 
-    /// As SQL.
-    pub fn time_zone(&self) -> String {
-        if self.time_zone.is_empty() {
-            "DEFAULT".into()
-        } else {
-            quote::text(&String::from_utf8_lossy(&self.time_zone))
-        }
+    /// `None` until one has been logged.
+    pub fn time_zone(&self) -> Option<String> {
+        (!self.time_zone.is_empty()).then(|| String::from_utf8_lossy(&self.time_zone).into())
     }
 
-    /// What follows SET, for rows of a table that computes something.
-    pub fn settings(&self, schema: &TargetTable, target: Features) -> String {
+    /// What follows SET, for rows of a table that computes something. `zone` is SQL.
+    pub fn settings(&self, schema: &TargetTable, target: Features, zone: &str) -> String {
         let newer = if target.has(Feature::TruncatedFractions) {
             sql_mode::TIME_TRUNCATE_FRACTIONAL
         } else {
@@ -54,8 +56,6 @@ impl WriterSettings {
         } else {
             self.sql_mode & (VALUE_MODES | newer)
         };
-        // The target need not know a named zone that no table of its own depends on.
-        let zone = if schema.reads_time_zone { self.time_zone() } else { "'+00:00'".into() };
         format!("sql_mode = {sql_mode}, time_zone = {zone}")
     }
 }

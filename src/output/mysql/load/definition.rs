@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use binrelay_protocol::quote;
 
 use crate::client::{Feature, Features, Session};
-use crate::ddl::{ColumnDefinition, DefaultValue, Element, IndexKind, TableName};
+use crate::ddl::{ColumnDefinition, DefaultValue, Element, IndexKind, Storage, TableName};
 use crate::schema::{Column, Definition, Table};
 
 const BETWEEN_ELEMENTS: &[u8] = b",\n  ";
@@ -66,26 +66,49 @@ pub(crate) fn split_indexes(definition: &Definition) -> Option<(Vec<u8>, String)
     (!indexes.is_empty()).then(|| (bare, indexes.join(", ")))
 }
 
-/// What the target may get differently from a source with these features, each with the reason and the fix.
-pub(crate) fn doubts(table: &Table, source: Features, creates_it: bool) -> Vec<String> {
-    let (definition, mut doubts) = (&table.definition, Vec::new());
-    let garbles_defaults = creates_it && !source.has(Feature::HexadecimalDefaults);
+/// What the target may get differently, each with the reason and the fix.
+pub(crate) fn doubts(table: &Table) -> Vec<String> {
+    let computed = table.definition.parsed.computed();
+    let zoned = computed.iter().filter(|it| it.is_only_in_index && it.reads_time_zone);
+    let doubt = |owner: &str| {
+        format!(
+            "the index entries of {table}.{owner}, which the target works out again in the source's \
+             global time_zone (before 8.0.33, in UTC); see that the writers use no other"
+        )
+    };
+    zoned.map(|it| doubt(it.owner)).collect()
+}
+
+/// Fails unless a table that is created from what a `source` shows is sure to be the same.
+pub(crate) fn check_exact(table: &Table, source: Features) -> Result<()> {
+    let definition = &table.definition;
     for ColumnDefinition { name, default, .. } in definition.parsed.columns() {
-        if garbles_defaults
+        if !source.has(Feature::HexadecimalDefaults)
             && let Some(DefaultValue::Literal(span)) = default
             && table.column(name).is_some_and(|column| column.may_be_garbled(definition.part(span)))
         {
-            doubts.push(format!("any emoji in the default of {table}.{name}, where the source shows '?'; set it again"));
+            bail!(
+                "the default of {table}.{name} is shown with '?', as an emoji would be; create that \
+                 table at the target yourself, with the true default"
+            );
         }
     }
-    for zoned in definition.parsed.computed().iter().filter(|it| it.is_kept && it.reads_time_zone) {
-        doubts.push(format!(
-            "the stored values of {table}.{}, which the target works out again in the source's \
-             global time_zone (before 8.0.33, in UTC); see that the writers use no other",
-            zoned.owner
-        ));
-    }
-    doubts
+    check_members(table)
+}
+
+/// The statements that create the general tablespaces of a table.
+pub(crate) fn tablespaces(definition: &Definition, target: Features) -> Vec<String> {
+    let storage = Storage::parse(definition.split_options().1);
+    let create = |name: &String| {
+        let mut sql = format!("CREATE TABLESPACE {}", quote::name(name));
+        // The source's path may not exist here, and later versions name the file themselves.
+        if !target.has(Feature::TableDefaults) {
+            sql += &format!(" ADD DATAFILE {}", quote::text(&format!("{name}.ibd")));
+        }
+        sql.extend(storage.block_size.map(|size| format!(" FILE_BLOCK_SIZE = {size}K")));
+        sql + if storage.is_encrypted { " ENCRYPTION = 'Y'" } else { "" }
+    };
+    storage.tablespaces.iter().map(create).collect()
 }
 
 /// Fails unless the definition is sure to have the true members of each ENUM and SET.

@@ -4,6 +4,7 @@
 //! checksums, and writes only the rows that differ. So the log is never applied to half a table,
 //! and it does not matter how the source has changed in between.
 
+mod computed;
 mod definition;
 mod existing;
 mod objects;
@@ -89,11 +90,13 @@ impl Loader for MysqlLoader {
             "{} is the source itself; point the pipeline at another server",
             session.server
         );
+        let time_zone = Zone::read(source, session)?;
         self.objects = Objects::read(source, &self.pipeline.filter, pass.catalog)?;
         if pass.is_refresh {
             self.objects.keep_for(pass);
             claim_own(pass, &mut unfinished);
         }
+        self.objects.name_system_zone(time_zone.system_at_target.as_deref());
         self.objects.left_out.iter().for_each(|what| pass.meter.leave_out(what.clone()));
 
         // The loop tag that the pipeline's own commits have.
@@ -111,7 +114,7 @@ impl Loader for MysqlLoader {
                 }
                 _ => Some("FULL".into()),
             },
-            time_zone: Zone::read(source)?,
+            time_zone,
         };
         let plans = plan::prepare(pass, &mut self.target, &about, unfinished)?;
         self.plans = plans.into_iter().map(|plan| (plan.source.name.clone(), plan)).collect();
@@ -136,9 +139,11 @@ impl Loader for MysqlLoader {
             target.writers.drain()?;
         }
         if plan.has_rows {
-            return resume::bring_up_to_date(pass, target, snapshot, plan);
+            resume::bring_up_to_date(pass, target, snapshot, plan)?;
+        } else {
+            rows::copy_range(pass, target, snapshot, plan, KeyRange::default())?;
         }
-        rows::copy_range(pass, target, snapshot, plan, KeyRange::default())
+        computed::compare(pass, target, snapshot, plan)
     }
 
     fn finish(&mut self, pass: &Pass<'_>) -> Result<()> {
@@ -163,9 +168,11 @@ pub(crate) fn check(
     let Objects { mut left_out, objects, .. } = Objects::read(source, &pipeline.filter, catalog)?;
     // The output's own check reports a target that is down.
     if let Ok(mut session) = open_session(target, &Interrupt::default()) {
-        left_out.extend(
-            catalog.tables.iter().flat_map(|it| definition::doubts(it, source.features(), true)),
-        );
+        for table in &catalog.tables {
+            left_out.extend(definition::doubts(table));
+            let refusal = definition::check_exact(table, source.features()).err();
+            left_out.extend(refusal.map(|refusal| refusal.to_string()));
+        }
         let obstacles = objects::obstacles(&mut session, &target.endpoint.user, &objects)?;
         left_out.extend(obstacles.iter().map(|(what, fix)| format!("{what}; {fix}")));
     }

@@ -12,6 +12,7 @@ use crate::client::{Feature, Grants, Reach, Row, Session, SqlError};
 use crate::config::FilterRules;
 use crate::ddl::{self, Dialect, NameCase, TableName};
 use crate::output::meter::Meter;
+use crate::output::mysql::zone::SYSTEM;
 use crate::schema;
 use crate::tables::Catalog;
 
@@ -61,6 +62,25 @@ impl Objects {
             None => joins(&object.database),
         });
         self.objects.iter_mut().for_each(|object| object.may_exist = true);
+    }
+
+    /// An event keeps the zone that it was created in, and `SYSTEM` may be another at the target.
+    pub fn name_system_zone(&mut self, at_target: Option<&str>) {
+        self.objects.retain_mut(|object| {
+            match at_target {
+                _ if object.time_zone != SYSTEM => {}
+                Some(name) => object.time_zone = name.into(),
+                None => {
+                    self.left_out.push(format!(
+                        "{}: its schedule is in the source's system time zone, which is another at \
+                         the target; create it yourself",
+                        object.title
+                    ));
+                    return false;
+                }
+            }
+            true
+        });
     }
 
     /// MySQL hides what an account has no privilege on, so only the grants tell that some may be.

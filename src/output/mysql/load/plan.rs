@@ -16,7 +16,7 @@ use crate::config::FilterRules;
 use crate::ddl::{IndexKind, TableName};
 use crate::output::Pass;
 use crate::output::unfinished::{Claim, Unfinished};
-use crate::schema::Column;
+use crate::schema::{Column, FixedDigits};
 use crate::tables::{Catalog, Field, Form, Projection};
 
 /// In a smaller table, adding indexes afterwards costs more than it saves.
@@ -36,6 +36,8 @@ pub(crate) struct Plan {
     pub source: Projection,
     /// The columns that take values.
     pub columns: Vec<Field>,
+    /// For each of them, the digits that the target's type allows a FLOAT or a DOUBLE.
+    pub fixed_digits: Vec<Option<FixedDigits>>,
     /// Its columns and key at the target are the source's, so values fit and checksums compare.
     pub is_alike: bool,
     /// It has rows from an earlier pass that are worth comparing.
@@ -92,12 +94,13 @@ pub(crate) fn prepare(
                 existing::lost_cascades(source, there).for_each(|it| pass.meter.leave_out(it));
                 Plan::reusing(source, there, claim, has_rows)
             }
-            None => Plan::creating(source)?,
+            None => {
+                definition::check_exact(source, about.features)?;
+                Plan::creating(source)
+            }
         };
-        plan.choose_time_zone(&mut target.session, &about.time_zone)?;
-        definition::doubts(source, about.features, plan.is_ours)
-            .into_iter()
-            .for_each(|what| pass.meter.leave_out(what));
+        plan.choose_time_zone(&target.session, &about.time_zone)?;
+        definition::doubts(source).into_iter().for_each(|what| pass.meter.leave_out(what));
         plans.push(plan);
     }
 
@@ -132,18 +135,18 @@ pub(crate) fn prepare(
 }
 
 impl Plan {
-    fn creating(source: &Projection) -> Result<Self> {
-        definition::check_members(source)?;
+    fn creating(source: &Projection) -> Self {
         let columns = source.columns.iter().filter(|column| !column.generated);
-        Ok(Self {
+        Self {
             source: source.clone(),
+            fixed_digits: columns.clone().map(|column| FixedDigits::of(column)).collect(),
             columns: columns.map(as_read).collect(),
             is_alike: true,
             has_rows: false,
             is_ours: true,
             first_step: Step::Create,
             time_zone: None,
-        })
+        }
     }
 
     fn reusing(
@@ -169,6 +172,10 @@ impl Plan {
         let keeps_rows = has_rows && is_alike && claim.is_some();
         Self {
             source: source.clone(),
+            fixed_digits: columns
+                .clone()
+                .map(|it| FixedDigits::of(there.column(&it.name)?))
+                .collect(),
             columns: columns.map(as_taken).collect(),
             is_alike,
             has_rows: keeps_rows,
@@ -178,7 +185,7 @@ impl Plan {
         }
     }
 
-    fn choose_time_zone(&mut self, target: &mut Session, time_zone: &Zone) -> Result<()> {
+    fn choose_time_zone(&mut self, target: &Session, time_zone: &Zone) -> Result<()> {
         let (table, computed) = (&self.source, self.source.definition.parsed.computed());
         // Only then does the time zone of an INSERT decide what is stored, or whether it succeeds.
         if !computed.iter().any(|it| it.reads_time_zone && (it.is_kept || it.is_check)) {
@@ -211,7 +218,19 @@ impl Plan {
             },
         };
         let within = format!("USE {}", quote::name(&table.name.database));
-        target.writers.define(&within, &statement).map_err(|error| {
+        let mut outcome = target.writers.define(&within, &statement);
+        let code_of = |outcome: &Result<()>| outcome.as_ref().err().and_then(SqlError::code_of);
+        // Only PROCESS would let the account list the tablespaces that are there.
+        if let Some(code::TABLESPACE_MISSING | code::TABLESPACE_MISSING_WITH_NAME) =
+            code_of(&outcome)
+        {
+            let creates = definition::tablespaces(definition, target.session.features());
+            let each = creates.iter().map(|sql| target.writers.define("DO 1", sql.as_bytes()));
+            let created: Result<()> =
+                each.filter(|it| code_of(it) != Some(code::TABLESPACE_EXISTS)).collect();
+            outcome = created.and_then(|()| target.writers.define(&within, &statement));
+        }
+        outcome.map_err(|error| {
             let way_out = match SqlError::code_of(&error) {
                 Some(code::FK_NO_UNIQUE_INDEX_PARENT) => {
                     "needs restrict_fk_on_non_standard_key = OFF at the target"

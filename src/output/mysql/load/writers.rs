@@ -12,6 +12,7 @@ use uuid::Uuid;
 
 use crate::client::{Feature, Features, Interrupt, Session};
 use crate::ddl::TableName;
+use crate::output::mysql::settings;
 use crate::tables::{open_session, transient};
 
 /// Under these settings whatever a table holds can be written again, in any order.
@@ -20,9 +21,13 @@ const SETTINGS: &str = "SET NAMES utf8mb4 COLLATE utf8mb4_general_ci; \
     sql_mode = 'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES,NO_ENGINE_SUBSTITUTION', \
     completion_type = 0, innodb_lock_wait_timeout = 50";
 
-/// These keep the target from adding to a definition. Not every version and account can set them.
-const AS_DEFINED: [&str; 2] =
-    ["SET explicit_defaults_for_timestamp = ON", "SET sql_generate_invisible_primary_key = OFF"];
+/// These keep the target from adding to a definition, and from logging each row twice. Not every
+/// version and account can set them.
+const WHERE_POSSIBLE: [&str; 3] = [
+    "SET explicit_defaults_for_timestamp = ON",
+    "SET sql_generate_invisible_primary_key = OFF",
+    "SET binlog_rows_query_log_events = OFF",
+];
 
 pub(crate) const ANY_WARNINGS: u16 = u16::MAX;
 
@@ -79,7 +84,7 @@ impl Writers {
                 // A definition from 5.7 does not name the collation that is the default there.
                 session.run("SET default_collation_for_utf8mb4 = utf8mb4_general_ci")?;
             }
-            for setting in AS_DEFINED {
+            for setting in WHERE_POSSIBLE {
                 drop(session.run(setting));
             }
             idle.push(session);
@@ -232,5 +237,11 @@ fn change(
             );
         }
     }
-    Ok(session.run("COMMIT; SET gtid_next = AUTOMATIC, time_zone = '+00:00'")?)
+    let committed = session.run("COMMIT; SET gtid_next = AUTOMATIC, time_zone = '+00:00'");
+    if let Some(limit) =
+        committed.as_ref().err().and_then(|it| settings::exceeded_limit(session, it))
+    {
+        bail!("{} bytes of rows are more than the target's {limit} allows; raise that", sql.len());
+    }
+    Ok(committed?)
 }

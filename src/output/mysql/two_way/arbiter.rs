@@ -21,7 +21,7 @@ use crate::output::mysql::apply::layout::Layout;
 use crate::output::mysql::apply::link::TargetLink;
 use crate::output::mysql::apply::reconcile::Held;
 use crate::output::mysql::apply::show;
-use crate::schema::Table;
+use crate::schema::{KeyPart, Table};
 use crate::status::pipeline::ConflictSide;
 use crate::status::sensitive;
 
@@ -41,6 +41,8 @@ pub(crate) enum Outcome {
 pub(crate) struct Arbiter {
     config: config::TwoWay,
     logs_cascades: bool,
+    /// The sites' AUTO_INCREMENT settings have been compared, since some table has such a column.
+    uses_ids: bool,
     pub local: LocalWrites,
     pub recorder: conflicts::Recorder,
     /// Local writes that are recorded as losers, so that a run of incoming ones counts once.
@@ -55,11 +57,13 @@ impl Arbiter {
         config: &config::TwoWay,
         local: LocalWrites,
         recorder: conflicts::Recorder,
+        uses_ids: bool,
     ) -> Result<Self, Failure> {
         let (config, logs_cascades) = (config.clone(), server.logs_cascades()?);
         Ok(Self {
             config,
             logs_cascades,
+            uses_ids,
             local,
             recorder,
             beaten: HashSet::new(),
@@ -89,6 +93,9 @@ impl Arbiter {
 
     /// Refuses rows that the two sites could not keep equal.
     pub fn admit_rows(&self, logged: &TableRows<'_>, layout: &Layout) -> Result<(), Failure> {
+        if !self.uses_ids && layout.schema.auto_increment.is_some() {
+            return Err(Failure::RetryNow);
+        }
         let name = &logged.table.name;
         let first = logged.changes()?.next().transpose()?;
         let images = first.into_iter().flat_map(|row| [row.before, row.after]).flatten();
@@ -168,6 +175,22 @@ impl Arbiter {
             return Ok(Outcome::Apply);
         };
         let ((keyed, row), table) = (change, &event.layout.table);
+        // Two rows that got one id by chance are no versions of each other, whatever the rule.
+        let is_numbered = |part: &KeyPart| Some(part.column) == event.layout.schema.auto_increment;
+        if event.kind == RowsKind::Insert
+            && local.row.is_some()
+            && table.primary_key.iter().any(is_numbered)
+            && event.ids.meets(local.ids)
+        {
+            return Err(Failure::fatal(format!(
+                "it inserts a row into {} with the AUTO_INCREMENT id of one that {local_gtid} \
+                 wrote here, and the two sessions could hand out the same ids; with sql_log_bin = 0 \
+                 renumber one row and what refers to it, give both sites both rows, and skip the two \
+                 transactions. Then see that no session overrides auto_increment_increment or \
+                 auto_increment_offset",
+                table.name
+            )));
+        }
         let local_bytes = local.row.as_ref().map(spill::Place::read).transpose()?;
         let all = vec![0xff; local.table.columns.len().div_ceil(8)];
         let local_row = local_bytes.as_ref().map(|bytes| Image::stored(&local.table, &all, bytes));

@@ -7,7 +7,7 @@ use crate::change::Selection;
 use crate::client::{Client, Feature, Row, Session};
 use crate::config::{self, Compression, Config, ConflictRule, TwoWay};
 use crate::output::mysql::check::{Findings, non_transactional, some_wanted, wanted_tables};
-use crate::output::{Failure, TwoWaySettings};
+use crate::output::{Failure, IdSeries, SiteIds, TwoWaySettings};
 use crate::{filter, schema};
 
 const TABLES: &str = "SELECT table_schema, table_name FROM information_schema.tables \
@@ -59,16 +59,33 @@ pub(crate) fn target(
             findings.warn(problem, "add that column");
         }
     }
-    let counted = "SELECT table_schema, table_name FROM information_schema.columns \
-                   WHERE extra LIKE '%auto_increment%' AND @@auto_increment_increment = 1";
-    if let Some(tables) = wanted_tables(server, &selection, counted)? {
-        findings.warn(format!("both sites will hand out the same ids in {tables}"), IDS_FIX);
-    }
     Ok(())
 }
 
+/// Reads the site's AUTO_INCREMENT settings, and refuses those that collide with any other's.
+pub(crate) fn ids(
+    server: &mut Session,
+    pipeline: &config::Pipeline,
+    findings: &mut Findings,
+) -> Result<SiteIds, Failure> {
+    let series = id_series(&server.row(ID_SERIES)?);
+    let counted = "SELECT table_schema, table_name FROM information_schema.columns \
+                   WHERE extra LIKE '%auto_increment%'";
+    let tables = wanted_tables(server, &Selection::new(&pipeline.filter), counted)?;
+    if let Some(tables) = tables.as_ref().filter(|_| series.is_unrestricted()) {
+        findings.refuse(format!("both sites will hand out the same ids in {tables}"), IDS_FIX);
+    }
+    Ok(SiteIds { series, are_used: tables.is_some() })
+}
+
+const ID_SERIES: &str = "SELECT @@global.auto_increment_increment, @@global.auto_increment_offset";
+
+fn id_series(row: &Row) -> IdSeries {
+    IdSeries { increment: row.number(0), offset: row.number(1) }
+}
+
 pub(crate) const CASCADES_FIX: &str = "make it RESTRICT, or run MySQL 9.6 or later at both sites with innodb_native_foreign_keys = OFF";
-const IDS_FIX: &str = "set auto_increment_increment = 2 at both sites, and auto_increment_offset to 1 at one and 2 at the other";
+pub(crate) const IDS_FIX: &str = "set auto_increment_increment = 2 at both sites, and auto_increment_offset to 1 at one and 2 at the other";
 
 fn settings(server: &mut Session, findings: &mut Findings) -> Result<(), Failure> {
     for (name, needed) in [
@@ -107,7 +124,7 @@ fn settings(server: &mut Session, findings: &mut Findings) -> Result<(), Failure
 
 /// Asks the other site, through the channel's source, for its side of the arrangement.
 pub(crate) fn other_site(
-    server: &mut Session,
+    ids: SiteIds,
     config: &Config,
     pipeline: &config::Pipeline,
     findings: &mut Findings,
@@ -117,6 +134,7 @@ pub(crate) fn other_site(
     else {
         return Ok(());
     };
+    let terms = TwoWaySettings { ids: Some(ids), ..terms };
     let connect = |source| Client::connect(source, &channel.tls, Compression::None).ok();
     // The channel's own check reports a source that cannot be reached.
     let Some(mut source) = channel.sources.iter().find_map(connect) else { return Ok(()) };
@@ -141,14 +159,12 @@ pub(crate) fn other_site(
         ),
     }
 
-    let ids = "SELECT @@auto_increment_increment, @@auto_increment_offset";
-    let here = server.row(ids)?;
-    if let Ok(there) = source.row(ids)
-        && here.number::<u64>(0) > 1
-        && !source.version.contains("binrelay")
-        && (there.at(0) != Some(here.text(0)) || there.at(1) == Some(here.text(1)))
+    if !source.version.contains("binrelay")
+        && let Ok(there) = source.row(ID_SERIES)
+        && ids.are_used
+        && ids.series.meets(id_series(&there))
     {
-        findings.warn("the two sites' auto-increment ids can collide", IDS_FIX);
+        findings.refuse("the two sites' auto-increment ids can collide", IDS_FIX);
     }
     Ok(())
 }

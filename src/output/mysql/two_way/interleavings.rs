@@ -93,7 +93,7 @@ impl Site {
         let mut ledger = Ledger::default();
         for (at, write) in self.writes().filter(|(at, _)| (self.read.0..self.read.1).contains(at)) {
             if flaw != Flaw::NoTombstones || write.after.is_some() {
-                ledger.record(ROW.into(), gtid(at), write);
+                ledger.record(ROW, gtid(at), write);
             }
         }
         ledger.forget(&first(self.seen));

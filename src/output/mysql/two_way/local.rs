@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use binrelay_protocol::gtid::{Gtid, GtidSet, Tsid};
 use binrelay_protocol::link::{SiteId, link_site};
@@ -13,10 +13,11 @@ use super::spill::{Place, Spill};
 use crate::change::{Change, Found, MappedTable, Reader, Selection, TableRows};
 use crate::client::{Collations, Session, parse_gtid_owned};
 use crate::config::{self, FilterRules, LoopTags};
-use crate::ddl::TableName;
+use crate::ddl::{self, Clause, TableName};
 use crate::log::{self, Log};
 use crate::output::mysql::apply::key::{self, Key};
-use crate::output::{Failure, OutputContext};
+use crate::output::mysql::apply::layout::Layout;
+use crate::output::{Failure, IdSeries, OutputContext};
 use crate::schema::Table;
 use crate::xa::Undecided;
 
@@ -24,12 +25,17 @@ use crate::xa::Undecided;
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 const MOST_PENDING: usize = 4096;
 const MOST_UNWRITTEN: usize = 1 << 20;
+/// Sweeps take at most one part in this many of the pipeline's time.
+const SWEEP_SHARE: u32 = 20;
+const SHORTEST_SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct LocalWrite {
     pub(super) table: Arc<MappedTable>,
     /// `None` for a delete.
     pub(super) row: Option<Place>,
     pub(super) commit_time: u64,
+    /// Those of the session that wrote it.
+    pub(super) ids: IdSeries,
 }
 
 /// It outlives connections, since a long backlog is costly to read again.
@@ -43,6 +49,16 @@ pub(crate) struct LocalWrites {
     read: GtidSet,
     undecided: Undecided,
     unseen: Unseen,
+    /// `from` as of the last sweep, and the earliest time for the next.
+    swept: (GtidSet, Instant),
+}
+
+/// Local DDL after which a row that the other site wrote before it would be taken for another.
+struct AlteredColumn {
+    name: String,
+    /// It was dropped or renamed, and not just redefined.
+    is_gone: bool,
+    gtid: Gtid,
 }
 
 struct Unseen {
@@ -50,6 +66,7 @@ struct Unseen {
     ledger: Ledger<LocalWrite>,
     /// By each table's prefix: the primary keys that it has had, and the last write under each.
     keys: HashMap<Vec<u8>, Vec<(Arc<MappedTable>, Gtid)>>,
+    altered: HashMap<TableName, Vec<AlteredColumn>>,
     /// Writes whose keys wait to be weighed.
     pending: Vec<(Key, Gtid, LocalWrite)>,
     spill: Spill,
@@ -72,6 +89,7 @@ impl LocalWrites {
             read: GtidSet::new(),
             undecided: Undecided::default(),
             unseen: Unseen::new(context),
+            swept: (GtidSet::new(), Instant::now()),
             context: context.clone(),
         }
     }
@@ -92,6 +110,42 @@ impl LocalWrites {
                  stand with sql_log_bin = 0, and skip it"
             ))),
         }
+    }
+
+    /// Refuses rows whose columns do not mean here what they meant to their writer. At the other site
+    /// such a row comes before the DDL, so its value moves with the old column, or goes with it.
+    pub fn check_columns(&self, layout: &Layout, seen: &GtidSet) -> Result<(), Failure> {
+        let (written, table) = (&layout.source, &layout.table.name);
+        let is_affected = |column: &&AlteredColumn| {
+            let is_written = written.position(&column.name).is_some();
+            // A column that the row lacks takes its default, which may have been another at first.
+            let takes_default = !is_written && layout.schema.position(&column.name).is_some();
+            !seen.contains(&column.gtid) && if column.is_gone { is_written } else { takes_default }
+        };
+        let Some(AlteredColumn { name, is_gone, gtid }) =
+            self.unseen.altered.get(table).into_iter().flatten().find(is_affected)
+        else {
+            return Ok(());
+        };
+        let verb = if *is_gone { "renamed or dropped" } else { "redefined" };
+        Err(Failure::fatal(format!(
+            "it writes {table} as it was before {gtid} {verb} its column `{name}` here; once the \
+             other site has that DDL, copy the rows from there with sql_log_bin = 0, and skip it"
+        )))
+    }
+
+    /// Frees the writes that the other site has seen, also if no more come to make room for.
+    pub fn sweep(&mut self) {
+        let (now, seen) = (Instant::now(), &self.from);
+        if now < self.swept.1 || self.swept.0 == *seen {
+            return;
+        }
+        self.unseen.ledger.sweep(seen);
+        self.unseen.altered.retain(|_, columns| {
+            columns.retain(|column| !seen.contains(&column.gtid));
+            !columns.is_empty()
+        });
+        self.swept = (seen.clone(), now + SHORTEST_SWEEP_INTERVAL.max(now.elapsed() * SWEEP_SHARE));
     }
 
     /// No question will be about a writer who had seen less than this, unless the target goes back.
@@ -200,7 +254,10 @@ impl LocalWrites {
         reader.finish(|Found { change, gtid, commit_time, .. }| {
             match change {
                 // The other site cannot have written to a table before it had the table.
-                Change::Ddl(_) | Change::Statement(_) => creates = true,
+                Change::Ddl(statement) | Change::Statement(statement) => {
+                    creates = true;
+                    self.unseen.note_ddl(statement.parsed, gtid);
+                }
                 Change::Rows(_) if creates => {}
                 Change::Rows(rows) => {
                     let noted = self.unseen.note(rows, gtid, commit_time, collations);
@@ -216,7 +273,27 @@ impl LocalWrites {
 impl Unseen {
     fn new(context: &OutputContext) -> Self {
         let spill = Spill::new(context.data_dir.clone());
-        Self { ledger: Ledger::default(), keys: HashMap::new(), pending: Vec::new(), spill }
+        let (ledger, keys, altered, pending) = Default::default();
+        Self { ledger, keys, altered, pending, spill }
+    }
+
+    fn note_ddl(&mut self, statement: &ddl::Statement, gtid: Gtid) {
+        let Some(table) = statement.changes.first() else { return };
+        for clause in statement.clauses() {
+            let renamed =
+                clause.renamed_column().filter(|(old, new)| !old.eq_ignore_ascii_case(new));
+            let (name, is_gone) = match (clause, renamed) {
+                (_, Some((old, _))) => (old, true),
+                (Clause::DropColumn(name), _) => (&**name, true),
+                (
+                    Clause::Change { from: name, .. } | Clause::SetDefault { column: name, .. },
+                    _,
+                ) => (&**name, false),
+                _ => continue,
+            };
+            let column = AlteredColumn { name: name.into(), is_gone, gtid };
+            self.altered.entry(table.clone()).or_default().push(column);
+        }
     }
 
     fn note(
@@ -226,10 +303,10 @@ impl Unseen {
         commit_time: u64,
         collations: &Collations,
     ) -> Result<(), Failure> {
-        let table = rows.table;
-        let write = |row| LocalWrite { table: table.clone(), row, commit_time };
+        let (table, ids) = (rows.table, IdSeries::logged(&rows.status()?));
+        let write = |row| LocalWrite { table: table.clone(), row, commit_time, ids };
         for name in [&table.name, &TableName::new(&table.name.database, WHOLE_DATABASE)] {
-            self.ledger.record(key::prefix(name), gtid, write(None));
+            self.ledger.record(&key::prefix(name), gtid, write(None));
         }
         let keys = self.keys.entry(key::prefix(&table.name)).or_default();
         keys.retain(|(earlier, _)| !key::is_same_key(earlier, table));
@@ -260,7 +337,7 @@ impl Unseen {
     fn file(&mut self, server: &mut Session) -> Result<(), Failure> {
         key::weigh(server, self.pending.iter_mut().map(|(key, ..)| key))?;
         for (key, gtid, write) in self.pending.drain(..) {
-            self.ledger.record(key.identity, gtid, write);
+            self.ledger.record(&key.identity, gtid, write);
         }
         self.spill.flush()
     }

@@ -15,3 +15,4 @@ pub(super) mod local;
 pub(super) mod pairing;
 mod rule;
 mod spill;
+mod start;

@@ -2,12 +2,19 @@
 
 use std::sync::Arc;
 
+use binrelay_protocol::gtid::GtidSet;
 use binrelay_protocol::link::link_site;
 
+use super::check::IDS_FIX;
+use super::start::Start;
 use crate::change::Selection;
+use crate::client::Server;
 use crate::config::{self, ConflictRule, TablePattern};
 use crate::log;
-use crate::output::{Checkpoint, Failure, LoggedRow, OutputContext, Pairing, Peer, TwoWaySettings};
+use crate::output::{
+    Checkpoint, Failure, LoggedRow, Offer, Output, OutputContext, Pairing, Peer, SiteIds,
+    TwoWaySettings,
+};
 
 impl TwoWaySettings {
     pub fn of(pipeline: &config::Pipeline) -> Option<Self> {
@@ -33,6 +40,7 @@ impl TwoWaySettings {
             origin_site: two_way.origin_site.clone(),
             rule,
             tables,
+            ids: None,
         })
     }
 
@@ -59,6 +67,16 @@ impl TwoWaySettings {
             let problem =
                 format!("site {} has {} and this one has {}", theirs.site, theirs.rule, self.rule);
             (problem, "give both pipelines the same rule, and reload")
+        } else if let Some((here, there)) = self.ids.zip(theirs.ids)
+            && (here.are_used || there.are_used)
+            && here.series.meets(there.series)
+        {
+            let problem = format!(
+                "the two sites would hand out the same AUTO_INCREMENT ids: site {} has {}, and this \
+                 one {}",
+                theirs.site, there.series, here.series
+            );
+            (problem, IDS_FIX)
         } else {
             return None;
         })
@@ -69,6 +87,7 @@ pub(crate) struct Partner {
     pipeline: Arc<config::Pipeline>,
     context: OutputContext,
     terms: TwoWaySettings,
+    target: Server,
     /// Up to here, what the log shows of the other site's settings is known to be out of date.
     agreed_until: log::Position,
     /// As the transaction that is being read shows it.
@@ -78,6 +97,16 @@ pub(crate) struct Partner {
 impl Pairing for Partner {
     fn settings(&self) -> &TwoWaySettings {
         &self.terms
+    }
+
+    fn agree_on_start(
+        &self,
+        output: &mut dyn Output,
+        offer: Option<&Offer>,
+        now: Result<GtidSet, Failure>,
+    ) -> Result<GtidSet, Failure> {
+        let Self { pipeline, context, terms, target, .. } = self;
+        Start { pipeline, context, terms, target }.agree(output, offer, now)
     }
 
     fn observe(&mut self, row: LoggedRow<'_>, before: &Checkpoint) {
@@ -105,9 +134,15 @@ impl Pairing for Partner {
 }
 
 impl Partner {
-    pub fn new(pipeline: &Arc<config::Pipeline>, context: &OutputContext) -> Option<Self> {
+    pub fn new(
+        pipeline: &Arc<config::Pipeline>,
+        context: &OutputContext,
+        target: &Server,
+        ids: Option<SiteIds>,
+    ) -> Option<Self> {
         Some(Self {
-            terms: TwoWaySettings::of(pipeline)?,
+            terms: TwoWaySettings { ids, ..TwoWaySettings::of(pipeline)? },
+            target: target.clone(),
             pipeline: pipeline.clone(),
             context: context.clone(),
             agreed_until: log::Position::default(),
@@ -154,7 +189,9 @@ impl Partner {
                         stranger = after.peer().or(stranger.take());
                         continue;
                     };
-                    let earlier = before.and_then(LoggedRow::checkpoint);
+                    let earlier = before
+                        .and_then(LoggedRow::checkpoint)
+                        .filter(|it| it.details.offer.is_none());
                     let seen = earlier.map_or(peer.seen.clone(), |earlier| earlier.finished());
                     first.get_or_insert(Peer { seen, ..peer.clone() });
                     newest = Some(peer);
