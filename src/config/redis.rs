@@ -166,21 +166,21 @@ impl RedisTable {
 /// The name that `part` of every pattern is, if it has no wildcard.
 pub(crate) fn only_name(
     tables: &[TablePattern],
-    part: fn(&TablePattern) -> String,
+    part: fn(&TablePattern) -> Option<String>,
 ) -> Option<String> {
-    let first = tables.first().map(part).filter(|name| !name.contains(['*', '?']));
-    first.filter(|first| tables.iter().all(|other| part(other) == *first))
+    let first = part(tables.first()?);
+    tables.iter().all(|other| part(other) == first).then_some(first)?
 }
 
 /// Refuses a key that two rows could share.
 fn check_distinct(key: &KeyTemplate, tables: &[TablePattern]) -> Result<(), String> {
-    let is_one_name = |part: fn(&TablePattern) -> String| only_name(tables, part).is_some();
     let lacks = |piece| !key.prefix.contains(&piece);
     let (placeholder, or_else) = if key.suffix.is_none() {
         ("{pk}", "")
-    } else if lacks(KeyPiece::Database) && !is_one_name(|pattern| pattern.database.to_string()) {
+    } else if lacks(KeyPiece::Database) && only_name(tables, TablePattern::only_database).is_none()
+    {
         ("{db}", ", or name only one database in `include_tables`")
-    } else if lacks(KeyPiece::Table) && !is_one_name(|pattern| pattern.table.to_string()) {
+    } else if lacks(KeyPiece::Table) && only_name(tables, TablePattern::only_table).is_none() {
         ("{table}", ", or name only one table in `include_tables`")
     } else {
         return Ok(());

@@ -103,6 +103,8 @@ pub(crate) trait Surroundings {
     fn refresh(&self, table: &TableName, reason: &str) -> Result<(), Failure>;
 
     fn definitions(&self, table: &TableName) -> Result<[Option<Table>; 2], Failure>;
+
+    fn is_absent(&self, table: &TableName) -> bool;
 }
 
 impl<'a> Origin<'a> {
@@ -126,6 +128,11 @@ impl<'a> Origin<'a> {
     /// The table before and after this transaction, each unless it is absent or not known.
     pub fn definitions(&self, table: &TableName) -> Result<[Option<Table>; 2], Failure> {
         self.surroundings.map_or(Ok([None, None]), |it| it.definitions(table))
+    }
+
+    /// Whether it is known that there is no such table, before this transaction or after it.
+    pub fn is_absent(&self, table: &TableName) -> bool {
+        self.surroundings.is_some_and(|it| it.is_absent(table))
     }
 }
 

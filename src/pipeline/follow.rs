@@ -302,6 +302,12 @@ impl Surroundings for Around<'_> {
         self.stale.borrow_mut().mark(table, Need::Again, reason)
     }
 
+    fn is_absent(&self, table: &TableName) -> bool {
+        let history = self.handle.logs.history(&self.handle.config.channel).ok();
+        let states = history.and_then(|history| history.around(self.at, table).ok());
+        states == Some([TableState::Absent, TableState::Absent])
+    }
+
     fn definitions(&self, table: &TableName) -> Result<[Option<Table>; 2], Failure> {
         let known = |state| {
             if let TableState::Known(spec) = state { Some(spec.table(table)) } else { None }

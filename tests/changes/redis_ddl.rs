@@ -211,3 +211,35 @@ fn json_that_is_not_utf8_keeps_its_bytes() {
         );
     }
 }
+
+#[test]
+fn an_online_swap_needs_no_copy_and_touches_only_the_keys_of_rows() {
+    let (source, redis) = (source(V8_4), Redis::start());
+    source.exec("GRANT REFERENCES ON *.* TO repl");
+    let user = "include_tables = ['w.user']";
+    let evict = pipeline("evict", user, &redis.url(), "mode = 'invalidate'\nkey = 'page:{pk}'");
+    let hub =
+        cache(&source, "", &(pipeline("cache", user, &redis.url(), "key = 'user:{pk}'") + &evict));
+    let after = |sql: &str| {
+        source.exec(sql);
+        ["cache", "evict"].iter().for_each(|name| catch_up(&source, &hub, name));
+        keys(&redis, "[^b]*")
+    };
+    redis.cli(&["SET", "page:home", "another program's"]);
+    after(
+        "CREATE DATABASE w; USE w; DROP TABLE IF EXISTS user;
+         CREATE TABLE user (id INT PRIMARY KEY, ssn INT); INSERT INTO user VALUES (1, 1)",
+    );
+    redis.cli(&["SET", "page:1", "cached"]);
+    let filled = after(
+        "USE w; DROP TABLE IF EXISTS _user_gho; CREATE TABLE _user_gho LIKE user;
+         ALTER TABLE _user_gho DROP ssn; INSERT INTO _user_gho SELECT id FROM user",
+    );
+    assert_eq!(filled, "page:1 page:home user:1");
+    assert_eq!(redis.cli(&["HKEYS", "user:1"]), "id\nssn");
+    let swapped =
+        after("USE w; RENAME TABLE user TO _user_del, _user_gho TO user; DROP TABLE _user_del");
+    assert_eq!(swapped, "page:home user:1");
+    assert_eq!(redis.cli(&["HKEYS", "user:1"]), "id");
+    assert_eq!(keys(&redis, "binrelay:working:*"), "");
+}

@@ -173,7 +173,7 @@ impl Writer {
     ) -> Result<(), Failure> {
         let known = Vec::from_iter(origin.definitions(name)?.into_iter().flatten());
         known.iter().for_each(|table| search.add(self.keys.prefix(name), Some(table)));
-        if known.is_empty() {
+        if known.is_empty() && !origin.is_absent(name) {
             search.add(self.keys.prefix(name), None);
         }
         Ok(())
@@ -207,6 +207,7 @@ impl Writer {
                         Some(_) => {}
                         None => search.add(prefix.into(), None),
                     }
+                    search.note(prefix.into());
                 }
                 for (key, _) in search.rows(&mut self.target.side, keys)? {
                     action.take(&mut self.target, &key)?;

@@ -31,10 +31,10 @@ pub(crate) struct Keys {
 impl Keys {
     pub fn new(pipeline: &config::Pipeline, config: &config::RedisOutput) -> Self {
         let only_table =
-            config::only_name(&pipeline.filter.include_tables, |it| it.table.to_string());
+            config::only_name(&pipeline.filter.include_tables, config::TablePattern::only_table);
         let template = config.key.clone();
         let is_needed =
-            config.mode == RedisMode::Hash && !template.prefix.contains(&KeyPiece::Table);
+            config.mode != RedisMode::Stream && !template.prefix.contains(&KeyPiece::Table);
         let working = is_needed.then(|| {
             let (start, colon) =
                 (format!("binrelay:working:{}:", pipeline.name), || KeyPiece::Text(":".into()));

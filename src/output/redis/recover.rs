@@ -20,7 +20,6 @@ pub(super) fn delete_rows(
     let (selection, patterns) = (Selection::new(&pipeline.filter), &pipeline.filter.include_tables);
     let (layout, mut search) = (Keys::new(pipeline, config), Search::new(config));
 
-    let is_literal = |pattern: &TablePattern| !pattern.database.to_string().contains(['*', '?']);
     let (mut is_whole, mut lists_all) = (true, true);
     for (database, _) in known(history.databases(&now), &mut is_whole)? {
         if !patterns.is_empty()
@@ -38,7 +37,7 @@ pub(super) fn delete_rows(
         lists_all &= history.is_listed(&now, Some(&database));
     }
     let is_listed = |it: &TablePattern| {
-        is_literal(it) && history.is_listed(&now, Some(&it.database.to_string()))
+        it.only_database().is_some_and(|name| history.is_listed(&now, Some(&name)))
     };
     lists_all &=
         history.is_listed(&now, None) || !patterns.is_empty() && patterns.iter().all(is_listed);

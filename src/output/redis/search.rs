@@ -25,7 +25,7 @@ enum Fit {
 }
 
 /// What is known of a table's keys. Both lists are empty if nothing is.
-struct Shape {
+pub(super) struct Shape {
     key: Vec<Column>,
     /// Of its columns. A row's hash has at least one as a field.
     names: Vec<String>,
@@ -64,8 +64,22 @@ impl Search {
         let key = table
             .iter()
             .flat_map(|it| it.primary_key.iter().map(|part| it.columns[part.column].clone()));
+        let key = Vec::from_iter(key);
+        // Only a hash can be left from a time when the table had a primary key.
+        let has_no_keys = key.is_empty()
+            && table.is_some_and(|table| !table.columns.is_empty())
+            && self.mode != RedisMode::Hash
+            && self.suffix.is_some();
+        let shapes = self.note(prefix);
+        if !has_no_keys {
+            shapes.push(Shape { key, names });
+        }
+    }
+
+    /// Makes [`Self::has`] true, even if no table is under that prefix.
+    pub fn note(&mut self, prefix: Vec<u8>) -> &mut Vec<Shape> {
         self.lengths.insert(prefix.len());
-        self.shapes.entry(prefix).or_default().push(Shape { key: key.collect(), names });
+        self.shapes.entry(prefix).or_default()
     }
 
     pub fn has(&self, prefix: &[u8]) -> bool {
@@ -114,7 +128,7 @@ impl Search {
             let (length, shapes, primary_key) = self.split(&key)?;
             let fit = match self.suffix {
                 Some(_) => shapes.iter().map(|shape| shape.fit(primary_key)).max()?,
-                None => Fit::Certain,
+                None => shapes.first().map(|_| Fit::Certain)?,
             };
             // A hash that does not fit may be from before the key was changed.
             (fit > Fit::Impossible || self.mode == RedisMode::Hash).then_some(((key, length), fit))
