@@ -277,6 +277,10 @@ fn each_rule_settles_a_conflict_as_it_says_and_the_rest_waits_for_a_person() {
     let words =
         [r#"{"id": 1} of shop.t was changed at both sites"#, r#""v": "one""#, r#""v": "two""#];
     sites.iter().for_each(|site| skip(&site.hub, &halt(&site.hub, &words)));
+    for log in sites.iter().map(|site| site.hub.log()) {
+        assert!(log.contains("the row <hidden> of shop.t was changed at both sites"), "{log}");
+        assert!(!log.contains(r#""v": "#), "{log}");
+    }
     unlogged(&sites[1].mysql, "UPDATE shop.t SET v = 'one' WHERE id = 1");
     assert_eq!(values(&sites), ["1 one", "3 west"]);
 }

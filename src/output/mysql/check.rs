@@ -143,7 +143,15 @@ fn privileges(
             format!("GRANT {lacking} ON binrelay.* TO {user}"),
         );
     }
-    let named = pipeline.filter.include_tables.iter().map(|pattern| pattern.database.to_string());
+    let named = pipeline.filter.include_tables.iter().map(|pattern| {
+        // A source that ignores case logs its names in lower case.
+        let lower = pattern.in_lower_case().database.to_string();
+        if pipeline.filter.matches_database(pattern, &lower) {
+            lower
+        } else {
+            pattern.database.to_string()
+        }
+    });
     let mut databases: Vec<_> =
         named.map(|name| (!name.contains(['*', '?'])).then_some(name)).collect();
     if databases.is_empty() {
