@@ -30,7 +30,9 @@ pub const NET_READ_ERROR: u16 = 1158;
 pub const NET_READ_INTERRUPTED: u16 = 1159;
 pub const NET_ERROR_ON_WRITE: u16 = 1160;
 pub const NET_WRITE_INTERRUPTED: u16 = 1161;
+pub const WRONG_MRG_TABLE: u16 = 1168;
 pub const KEY_DOES_NOT_EXITS: u16 = 1176;
+pub const TRANS_CACHE_FULL: u16 = 1197;
 pub const TOO_MANY_USER_CONNECTIONS: u16 = 1203;
 pub const LOCK_WAIT_TIMEOUT: u16 = 1205;
 pub const WRONG_ARGUMENTS: u16 = 1210;
@@ -61,6 +63,8 @@ pub const WARN_I_S_SKIPPED_TABLE: u16 = 1684;
 pub const NETWORK_READ_EVENT_CHECKSUM_FAILURE: u16 = 1743;
 pub const MALFORMED_GTID_SET_SPECIFICATION: u16 = 1772;
 pub const CANT_SET_GTID_NEXT_TO_GTID_WHEN_GTID_MODE_IS_OFF: u16 = 1781;
+pub const TABLESPACE_MISSING: u16 = 1812;
+pub const TABLESPACE_EXISTS: u16 = 1813;
 pub const MALFORMED_PACKET: u16 = 1835;
 pub const READ_ONLY_MODE: u16 = 1836;
 pub const QUERY_TIMEOUT: u16 = 3024;
@@ -69,6 +73,7 @@ pub const REPLICA_CHANNEL_MUST_STOP: u16 = 3081;
 pub const RUN_HOOK_ERROR: u16 = 3100;
 pub const TRANSACTION_ROLLBACK_DURING_COMMIT: u16 = 3101;
 pub const SECURE_TRANSPORT_REQUIRED: u16 = 3159;
+pub const TABLESPACE_MISSING_WITH_NAME: u16 = 3510;
 pub const LOCK_NOWAIT: u16 = 3572;
 pub const CLIENT_INTERACTION_TIMEOUT: u16 = 4031;
 pub const FK_NO_UNIQUE_INDEX_PARENT: u16 = 6125;
@@ -130,4 +135,29 @@ pub fn follows_ddl(code: u16) -> bool {
 /// Whether a table, a view, a routine or an event of that name is there already.
 pub fn says_it_exists(code: u16) -> bool {
     matches!(code, TABLE_EXISTS_ERROR | SP_ALREADY_EXISTS | EVENT_ALREADY_EXISTS)
+}
+
+/// Those of `SIGNAL`, unless it gives a number of its own.
+pub const SIGNALS: [u16; 3] = [1642, 1643, 1644];
+
+/// Whether its message is known to quote names and settings alone, and no value from a row.
+pub fn quotes_no_values(code: u16) -> bool {
+    // In MySQL's order: a database that exists or is missing, a NULL, an unknown table, a column or
+    // index that exists or is missing, a value out of range, cut or absent, and a CHECK that failed.
+    const NAMES_AN_OBJECT: [u16; 13] =
+        [1007, 1008, 1048, 1051, 1060, 1061, 1072, 1091, 1264, 1265, 1364, 1406, 3819];
+    is_transient(code)
+        || is_denial(code)
+        || follows_ddl(code)
+        || NAMES_AN_OBJECT.contains(&code)
+        || matches!(
+            code,
+            KEY_NOT_FOUND
+                | TABLE_EXISTS_ERROR
+                | NET_PACKET_TOO_LARGE
+                | UNKNOWN_TIME_ZONE
+                | ROW_IS_REFERENCED_2
+                | NO_REFERENCED_ROW_2
+                | FK_NO_UNIQUE_INDEX_PARENT
+        )
 }
