@@ -125,8 +125,8 @@ impl<'a> Run<'a> {
                         "error" => Some(Some(status["Last_Error"].to_owned())),
                         state => (state == "running"
                             && has(&status["Applied_Gtid_Set"])
-                            && &status["Last_Error"] == "")
-                            .then_some(None),
+                            && status["Last_Error"].is_empty())
+                        .then_some(None),
                     }
                 }
                 (Some(replica), _) => {

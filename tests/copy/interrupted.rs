@@ -65,6 +65,7 @@ fn copy_under_load_resumes_after_a_kill_and_ends_equal() {
     // The cut-over and the way back, as the manual has them.
     source.exec("SET GLOBAL read_only = ON");
     hub.exec("STOP PIPELINE p");
+    target.exec("GRANT REFERENCES ON *.* TO repl");
     let back = config(&target, &source, "start = 'now'").replace("copy_from", "# copy_from");
     let hub =
         Hub::with_config(BINRELAY, &back.replace("[[pipeline]]", "start = 'now'\n[[pipeline]]"));

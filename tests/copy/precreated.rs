@@ -54,3 +54,22 @@ fn what_would_spoil_later_changes_is_refused_or_listed() {
         status["Not_Copied"].lines().filter_map(|it| it.split(':').next()).collect();
     assert_eq!(listed, ["the foreign key of shop.orders on (`user`) ON UPDATE SET NULL"]);
 }
+
+#[test]
+fn tablespaces_that_the_target_lacks_are_created() {
+    let [source, old, new] = Mysql::start_all([V5_7, V5_7, V8_4]);
+    source.exec(
+        "CREATE TABLESPACE plain ADD DATAFILE 'a.ibd'; CREATE TABLESPACE there ADD DATAFILE 'b.ibd';
+         CREATE TABLESPACE `packed one` ADD DATAFILE 'c.ibd' FILE_BLOCK_SIZE = 4096;
+         CREATE DATABASE shop; USE shop;
+         CREATE TABLE a (n INT) TABLESPACE plain; CREATE TABLE b (n INT) TABLESPACE plain;
+         CREATE TABLE c (n INT) TABLESPACE `packed one` KEY_BLOCK_SIZE = 4;
+         CREATE TABLE d (n INT) TABLESPACE there; INSERT INTO c VALUES (1)",
+    );
+    for target in [old, new] {
+        target.exec("CREATE TABLESPACE there ADD DATAFILE 'there.ibd'");
+        catch_up(&Hub::with_config(BINRELAY, &config(&source, &target, "")), &source);
+        target.assert_same_data(&source);
+        assert!(target.row("SHOW CREATE TABLE shop.c")[1].contains("TABLESPACE `packed one`"));
+    }
+}

@@ -1,7 +1,7 @@
 //! Targets whose settings, or whose tables outside the pipeline, could spoil a change.
 
 use binrelay_sandbox::Version::V8_4;
-use binrelay_sandbox::{Hub, Mysql, wait_until};
+use binrelay_sandbox::{Hub, Mysql, Session, wait_until};
 
 use crate::{BINRELAY, catch_up, check, config, halt, hub_between, pipeline, rows, unlogged};
 
@@ -163,4 +163,27 @@ fn column_that_would_show_another_value_stops_the_pipeline() {
         }
     }
     source.assert_same_data(&target);
+}
+
+#[test]
+fn ddl_keeps_its_account_and_its_text_whatever_the_session() {
+    let [source, target] = Mysql::start_all([V8_4; 2]);
+    source.exec(
+        "CREATE USER planner IDENTIFIED BY 'secret'; GRANT EVENT, SYSTEM_USER ON *.* TO planner;
+         CREATE DATABASE shop; USE shop;
+         CREATE EVENT tidy ON SCHEDULE EVERY 1 DAY STARTS '2037-01-01' DO DO 1;
+         CREATE EVENT trim ON SCHEDULE EVERY 1 DAY STARTS '2037-01-01' DO DO 1;
+         CREATE TABLE named (`é` INT PRIMARY KEY); INSERT INTO named VALUES (1);
+         SET NAMES latin1; CREATE TABLE copied SELECT * FROM named;
+         SET character_set_connection = utf32; CREATE TABLE wide SELECT * FROM named; TRUNCATE named",
+    );
+    Session::connect(source.port(), "planner", "secret").exec(
+        "USE shop; ALTER EVENT tidy ENABLE; ALTER DEFINER = CURRENT_USER() EVENT trim COMMENT 'x'",
+    );
+    catch_up(&hub_between(&source, &target, "", ""), &source);
+    assert_eq!(
+        rows(&target, "SELECT definer, status FROM information_schema.events"),
+        ["planner@% REPLICA_SIDE_DISABLED"; 2]
+    );
+    assert_eq!(rows(&target, "SELECT * FROM shop.copied JOIN shop.wide USING (`é`)"), ["1"]);
 }
