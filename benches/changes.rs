@@ -140,15 +140,22 @@ impl Connector {
     fn new(hub: &Hub) -> Self {
         let state = scratch_dir();
         let mut command = Self::command(hub, state.path());
-        // An offset is stored only with a record, and the snapshot has none but these.
-        command.args(["include.schema.changes=true", "offset.flush.interval.ms=0"]);
+        // An offset is stored only with a record, and there is no change yet.
+        command.args(["heartbeat.interval.ms=100", "offset.flush.interval.ms=0"]);
         let mut process = Process::spawn("Debezium", command);
-        wait_until("Debezium has stored the end of its snapshot", || {
-            assert_eq!(process.exit_status(), None);
+        // From an offset within its snapshot it would take another, and miss the backlog.
+        let is_past_snapshot = || {
             let offsets = fs::read(state.path().join("offsets")).unwrap_or_default();
             let offsets = String::from_utf8_lossy(&offsets);
-            offsets.contains("gtids") && !offsets.contains(r#""snapshot_completed":false"#)
+            offsets.contains("gtids") && !offsets.contains("snapshot")
+        };
+        wait_until("Debezium has stored an offset after its snapshot", || {
+            assert_eq!(process.exit_status(), None);
+            is_past_snapshot()
         });
+        // Killing it could cut that file short.
+        process.stop();
+        assert!(is_past_snapshot());
         Self { state }
     }
 
