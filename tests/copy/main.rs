@@ -77,8 +77,9 @@ fn numbers(count: u32) -> String {
     format!("(SELECT {n} n FROM {tables} WHERE {n} <= {count}) numbers")
 }
 
-/// Leaves the source with no log of what it has.
+/// Leaves the source with no log of what it has, so that the hub has to ask for the definitions.
 fn purge(source: &Mysql) {
+    source.exec("GRANT REFERENCES ON *.* TO repl");
     binrelay_sandbox::wait_until("the source has purged its logs", || {
         source.exec("FLUSH BINARY LOGS");
         let newest = source.query("SHOW BINARY LOGS").pop().unwrap();
