@@ -113,6 +113,9 @@ fn sql() {
         "SELECT GTID_SUBSET('a', @@global.gtid_executed) AS `x`, -1.5e3 /*!80000 , 0x1f */ LIMIT 1",
         "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('a', \"b\\n\") AND NOT (Value LIKE '%_')",
         "SET @a = 1, NAMES utf8; CHANGE MASTER TO MASTER_HOST='h', MASTER_PORT=1 FOR CHANNEL 'c'",
+        "CREATE TABLE t (a SERIAL, b SET('x', 0x79) DEFAULT 'x', c TEXT(9) AS (b), UNIQUE (c(3), (a)), \
+         FOREIGN KEY (a) REFERENCES t (a)) CHARSET ucs2; ALTER TABLE t CHANGE a d BIT DEFAULT 1 AFTER b, \
+         DROP c, CONVERT TO CHARSET gbk, RENAME u; CREATE TABLE t LIKE u; RENAME TABLE u TO v; DROP DATABASE shop",
         "CREATE SUBSCRIPTION s TABLES 'shop.*' FROM TIME '2026-01-31 12:00:00'; FETCH 9 FROM s WAIT 5",
     ];
     survives(super::sql, 3000, &statements.map(Into::into));

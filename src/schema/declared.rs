@@ -38,7 +38,15 @@ impl Table {
             let column = self.definition.parsed.columns().nth(at);
             column.and_then(|it| it.generated.as_ref()).is_some_and(|it| !it.is_stored)
         };
-        let is_whole = |part: &KeyPart| part.prefix.is_none() && !is_virtual(part.column);
+        let is_whole = |part: &KeyPart| {
+            let Column { kind, charset, .. } = self.columns[part.column];
+            // A prefix can cover all of a TINYTEXT.
+            let covers_all = |prefix| {
+                kind == ColumnType::Blob { length_bytes: 1 }
+                    && charset.is_some_and(|it| u64::from(prefix) * it.max_bytes() == 0xff)
+            };
+            part.prefix.is_none_or(covers_all) && !is_virtual(part.column)
+        };
         let is_logged = |key: &&Index| key.is_primary() || key.parts.iter().all(is_whole);
         let logged = self.identifying_keys().find(is_logged).map(|key| key.parts.clone());
         Self { primary_key: logged.unwrap_or_default(), ..self }

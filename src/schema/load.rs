@@ -169,19 +169,13 @@ fn load_columns(session: &mut Session, condition: &str, tables: &mut Tables) -> 
     for row in rows {
         let Some(table) = tables.get_mut(&TableName::of(&row)) else { continue };
         // 5.7 cuts the type short at a member that is not UTF-8.
-        let as_shown = || {
-            Some(
-                table
-                    .definition
-                    .parsed
-                    .columns()
-                    .find(|it| it.name == row.text(2))?
-                    .data_type
-                    .clone(),
-            )
+        let shown_type = || {
+            let column = table.definition.parsed.columns().find(|it| it.name == row.text(2))?;
+            Some(column.data_type.clone())
         };
-        let data_type =
-            DataType::of(row.bytes(3)).or_else(as_shown).with_context(|| not_understood(table))?;
+        let data_type = DataType::of(row.bytes(3))
+            .or_else(shown_type)
+            .with_context(|| not_understood(table))?;
         let extra = row.text(5).to_lowercase();
         // Only 5.7 gives no collation for a binary ENUM or SET.
         let collation = row.at(6).or((!data_type.members.is_empty()).then_some("binary"));

@@ -77,6 +77,7 @@ fn what_is_not_understood_is_marked_and_the_rest_is_read() {
 fn only_a_query_fills_a_new_table() {
     assert!(created("CREATE TABLE t (a INT) IGNORE (SELECT 1)").has_query);
     assert!(created("CREATE TABLE t AS TABLE u").has_query);
+    assert!(!created("CREATE TABLE e.table (a INT REFERENCES e.table (a))").has_query);
     assert!(!created("CREATE TABLE t (`select` INT COMMENT 'SELECT') PARTITION BY LIST (a) (PARTITION p VALUES IN (1))").has_query);
 }
 

@@ -32,6 +32,7 @@ fn definitions_name_their_tables() {
         r#"
         CREATE TABLE IF NOT EXISTS `a``b`.`c.d` (id INT, FOREIGN KEY (id) REFERENCES p (id)) => Ddl(Create, Table) a`b.c.d
         /* DROP TABLE x */ create table e . select (a INT COMMENT 'FROM x') => Ddl(Create, Table) e.select
+        CREATE TABLE e.table (id INT REFERENCES e.select (id)) => Ddl(Create, Table) e.table
         CREATE TABLE t (LIKE e.u) => Ddl(Create, Table) d.t <e.u
         CREATE TEMPORARY TABLE t AS SELECT * FROM u, e.v => Ddl(Create, TemporaryTable) d.t <d.u <e.v
         CREATE TABLE `t` (`id` int) START TRANSACTION => Ddl(Create, Table) d.t
@@ -102,7 +103,18 @@ fn changes_tell_written_tables_from_read_ones() {
 fn the_session_decides_how_quotes_and_bytes_read() {
     let sql_mode = |mode: u64| [&[1][..], &mode.to_le_bytes()].concat();
     let charset = |collation: u8| vec![4, collation, 0, 0, 0, 0, 0];
-    let cases: [(Vec<u8>, &[u8], &str); 6] = [
+    let cases: [(Vec<u8>, &[u8], &str); 8] = [
+        // The server writes these two, in UTF-8.
+        (
+            charset(8),
+            b"CREATE TABLE `\xc3\xa9` (\n  `a` int\n) START TRANSACTION",
+            "Ddl(Create, Table) d.é",
+        ),
+        (
+            charset(8),
+            b"CREATE ALGORITHM=MERGE VIEW `\xc3\xa9` AS SELECT 1",
+            "Ddl(Create, View) d.é",
+        ),
         (sql_mode(4), br#"DROP TABLE "a""b""#, r#"Ddl(Drop, Table) d.a"b"#),
         (sql_mode(1 << 20), br"INSERT t SELECT '\' FROM u", "Dml d.t <d.u"),
         (charset(8), b"TRUNCATE caf\xe9", "Truncate d.café"),

@@ -292,11 +292,15 @@ impl Step<'_> {
             state @ TableState::Unknown(_) => self.set(name, state),
             TableState::Absent | TableState::View => self.set(name, unknown(NOT_THERE)),
         }
-        if clauses.iter().any(|clause| matches!(clause, Clause::Unknown(_))) {
+        // If 5.7 copies a table as it renames it, the children keep the old name.
+        let may_leave_children =
+            self.context.is_5_7() && clauses.len() > 1 && !self.statement.renames().is_empty();
+        if may_leave_children || clauses.iter().any(|clause| matches!(clause, Clause::Unknown(_))) {
             self.doubt_children(name);
         } else if may_rename_columns(clauses) && self.is_followed(name) {
-            self.follow(name, |key, _| {
-                for column in &mut key.parent_columns {
+            // Its own keys have followed already, and those that it adds use the new names.
+            self.follow(name, |key, child| {
+                for column in key.parent_columns.iter_mut().filter(|_| child != name) {
                     let mut renames = clauses.iter().filter_map(Clause::renamed_column);
                     if let Some((_, to)) = renames.find(|(from, _)| is_same_name(from, column)) {
                         *column = to.into();

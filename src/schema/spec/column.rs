@@ -118,6 +118,13 @@ impl ColumnSpec {
         if !self.members.iter().all(keeps_meaning) {
             return Err(format!("CONVERT TO may have changed the members of {}", self.name));
         }
+        if let Some(ColumnDefault::Text(text)) = &self.default
+            && to.charset().is_binary()
+            && self.members.is_empty()
+            && !(from.is_utf8() || from.extends_ascii() && text.is_ascii())
+        {
+            return Err(format!("CONVERT TO turned the default of {} into bytes", self.name));
+        }
         if let Some(bytes) = self.capacity() {
             self.arguments = vec![bytes / from.max_bytes()];
         }

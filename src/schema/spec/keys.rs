@@ -1,5 +1,7 @@
 //! What the server makes of a table's indexes: which it keeps, their names, and their order.
 
+use binrelay_protocol::event::ColumnType;
+
 use super::context::Context;
 use super::model::{ColumnSpec, Key, Origin, Part, Reason, Spec, is_same_name};
 use crate::ddl::{IndexDefinition, IndexKind, IndexPart};
@@ -55,7 +57,8 @@ impl Key {
 
     fn starts(&self, other: &Self) -> bool {
         let is_same = |(ours, theirs): (&Part, &Part)| {
-            is_same_name(&ours.column, &theirs.column) && ours.prefix == theirs.prefix
+            is_same_name(&ours.column, &theirs.column)
+                && (ours.prefix, ours.descending) == (theirs.prefix, theirs.descending)
         };
         self.parts.len() <= other.parts.len() && self.parts.iter().zip(&other.parts).all(is_same)
     }
@@ -185,7 +188,8 @@ impl Spec {
     /// The limit is that of the engine's default row format.
     fn shortened(&self, prefix: Option<u64>, column: &ColumnSpec) -> Option<u64> {
         let most_bytes = if self.engine.as_deref() == Some("myisam") { 1000 } else { 3072 };
-        let most = most_bytes / column.charset().map_or(1, |charset| charset.max_bytes());
+        let most = column.capacity().unwrap_or(most_bytes).min(most_bytes)
+            / column.charset().map_or(1, |charset| charset.max_bytes());
         if prefix.or(column.length()) > Some(most) { Some(most) } else { prefix }
     }
 
@@ -195,11 +199,19 @@ impl Spec {
         let has = |test: fn(&ColumnSpec) -> bool| {
             key.parts.iter().any(|part| self.column(&part.column).is_none_or(test))
         };
+        // A prefix can cover all of a TINYTEXT or a POINT.
+        let is_partial = |part: &Part| {
+            let (Some(prefix), Some(column)) = (part.prefix, self.column(&part.column)) else {
+                return false;
+            };
+            let bytes = prefix.saturating_mul(column.charset().map_or(1, |it| it.max_bytes()));
+            column.capacity() != Some(bytes) && (column.type_name, prefix) != ("point", POINT_BYTES)
+        };
         [
             !key.is_unique(),
             key.is_unique() && has(|column| !column.not_null),
             key.kind != IndexKind::Primary,
-            key.is_unique() && key.parts.iter().any(|part| part.prefix.is_some()),
+            key.is_unique() && key.parts.iter().any(is_partial),
             key.kind == IndexKind::Fulltext,
             has(|column| column.generated.is_some() && !column.stored),
         ]
@@ -207,6 +219,19 @@ impl Spec {
 }
 
 impl ColumnSpec {
+    /// When an indexed ENUM or SET becomes a string, the server takes the bytes of its number for a prefix.
+    pub fn prefix_as_string(&self) -> Result<Option<u64>, Reason> {
+        let unsure =
+            || format!("the index on {} depends on a character set that is not known", self.name);
+        let (bytes_each, column) = (self.charset().ok_or_else(unsure)?.max_bytes(), self.column());
+        let (ColumnType::Enum { bytes } | ColumnType::Set { bytes }) = column.kind else {
+            return Ok(None);
+        };
+        let bytes = u64::from(bytes);
+        Ok(Some(bytes / bytes_each)
+            .filter(|&prefix| prefix > 0 && bytes != column.max_chars * bytes_each))
+    }
+
     fn is_spatial(&self) -> bool {
         ["geom", "point", "linestring", "polygon"].iter().any(|it| self.type_name.contains(it))
     }

@@ -2,6 +2,7 @@
 //!
 //! Nothing here guesses. Where a statement or a default cannot be known, the result says so.
 
+mod alter;
 mod apply;
 mod column;
 mod context;

@@ -50,7 +50,7 @@ impl Spec {
 }
 
 impl ColumnSpec {
-    fn column(&self) -> Column {
+    pub fn column(&self) -> Column {
         let data_type = DataType {
             name: self.type_name,
             arguments: self.arguments.clone(),

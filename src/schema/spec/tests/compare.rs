@@ -127,6 +127,7 @@ pub fn table(rig: &mut Rig, name: &TableName) -> Compared<String> {
     keys(session, name, &spec, rig.version)?;
     if !spec.foreign_keys.is_empty() || theirs.definition.parsed.foreign_keys().next().is_some() {
         foreign_keys(session, name, &spec)?;
+        rig.foreign_keys += 1;
     }
     // It is the slowest check, and most statements leave most lines as they were.
     let sql = packed.create_statement("");
@@ -263,6 +264,9 @@ fn defaults(
     spec: &TableSpec,
     version: Version,
 ) -> Compared {
+    // With the checks off, a foreign key may have ceased to fit a parent that the copy would find.
+    let mut spec = spec.unpack();
+    spec.foreign_keys.retain(|key| key.parent_database.is_none() && key.parent_table != name.table);
     let (copy, sql) = (TableName::new(SCRATCH, &name.table), spec.create_statement(&name.table));
     session.run(format!("USE {SCRATCH}; {sql}")).map_err(|error| format!("{error}: {sql}"))?;
     let srid = if version > Version::V5_7 { "srs_id" } else { "0" };

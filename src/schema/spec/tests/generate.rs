@@ -9,6 +9,8 @@ use crate::schema::spec::{Schema, TableState};
 // In these lists, `|` divides the choices.
 const DATABASES: &str = "one|one|one|Two";
 const TABLES: &str = "t|u|v|Wide|a b|table|café|t_2|x`y";
+/// 5.7.20 can crash after it renames a table that has foreign keys and another name than its file.
+const PLAIN_TABLES: &str = "t|u|v|w|x|y|Wide|table|t_2";
 const COLUMNS: &str = "a|b|c|d|e|f|g|h|id|Mixed|a_2|é|primary|key|first|two words|q\"r|functional_index|\
     a_name_that_is_so_long_that_the_names_of_its_keys_are_cut_short";
 const KEYS: &str = "i|j|k|a|b|a_2|Key|t_ibfk_1|t_ibfk_7|u_ibfk_2|fk1|fk2|fk3";
@@ -63,7 +65,7 @@ impl Generator {
             all.push(format!("DROP DATABASE IF EXISTS {database}"));
             all.push(format!("CREATE DATABASE {database}"));
         }
-        all.push("USE one".into());
+        all.extend(["SET foreign_key_checks = 1".into(), "USE one".into()]);
         self.database = "one".into();
         all
     }
@@ -78,7 +80,8 @@ impl Generator {
         let mut sql = format!(
             "SET NAMES {}, sql_mode = '{mode}', foreign_key_checks = {}, collation_server = {}",
             self.pick("utf8mb4|utf8mb4|utf8mb4|utf8mb4|latin1|utf8|gb18030"),
-            self.pick("0|1"),
+            // Whether 5.7 shows a foreign key that does not fit its parent depends on InnoDB's cache.
+            if self.is_8() { self.pick("0|1") } else { "1" },
             self.pick("latin1_swedish_ci|utf8mb4_bin|utf8_general_ci"),
         );
         if self.is_8() {
@@ -231,8 +234,33 @@ impl Generator {
             81..83 => self
                 .pick("FORCE|ALGORITHM = COPY|ALGORITHM = INPLACE|LOCK = SHARED|DISABLE KEYS")
                 .into(),
+            83..89 => self.fitting_foreign_key(schema, &new),
             _ => format!("ADD {}", self.constraint(schema, spec)),
         }
+    }
+
+    /// With a new column of its parent's type, so that it passes the checks.
+    fn fitting_foreign_key(&mut self, schema: &Schema, column: &str) -> String {
+        let (parent, spec) = self.old_table(schema);
+        let table = spec.table(&parent);
+        let key = self.random.choice(&table.unique_keys).and_then(|key| key.parts.first());
+        // 5.7.20 garbles the members of two equal ENUMs in UTF-16.
+        let theirs = key.map(|part| &table.columns[part.column]).filter(|it| it.members.is_empty());
+        let Some(theirs) = theirs else {
+            return format!("ADD {column} INT UNIQUE");
+        };
+        let collation = if theirs.is_text() {
+            format!("COLLATE {}", theirs.collation_name)
+        } else {
+            String::new()
+        };
+        let symbol = if self.chance(30) { self.name(KEYS) } else { String::new() };
+        format!(
+            "ADD {column} {} {collation}, ADD CONSTRAINT {symbol} FOREIGN KEY ({column}) REFERENCES {} ({})",
+            theirs.sql_type,
+            self.table_name(&parent),
+            self.respelt(&theirs.name)
+        )
     }
 
     /// All that follows a column's name, and a type of its family.
@@ -344,7 +372,10 @@ impl Generator {
                 format!("{symbol} UNIQUE {} {name} {using} {parts} {tail}", self.pick("|KEY|INDEX"))
             }
             38..62 => format!("{} {name} {using} {parts} {tail}", self.pick("KEY|INDEX")),
-            62 => format!("FULLTEXT {name} ({})", self.column_of(spec, &["text", "varchar"])),
+            // 5.7.20 can crash at an INSERT into such a table.
+            62 if self.is_8() => {
+                format!("FULLTEXT {name} ({})", self.column_of(spec, &["text", "varchar"]))
+            }
             63 => format!(
                 "{} KEY {name} ({})",
                 self.pick("SPATIAL|"),
@@ -385,7 +416,13 @@ impl Generator {
         for column in columns {
             let prefix = match column.type_name {
                 "varchar" | "char" | "varbinary" | "binary" => self.maybe(40, "(2)|(4)|(10)"),
-                _ if column.capacity().is_some() => self.pick("(4)|(10)|(63)|(255)"),
+                _ if column.capacity().is_some() => {
+                    if self.is_8() {
+                        self.pick("(4)|(10)|(63)|(255)")
+                    } else {
+                        self.pick("(4)|(10)|(63)|(254)")
+                    }
+                }
                 _ => "",
             };
             let part = if self.is_8() && self.chance(6) {
@@ -436,7 +473,8 @@ impl Generator {
     }
 
     fn random_table(&mut self) -> TableName {
-        let name = TableName::new(self.pick(DATABASES), self.pick(TABLES));
+        let tables = if self.is_8() { TABLES } else { PLAIN_TABLES };
+        let name = TableName::new(self.pick(DATABASES), self.pick(tables));
         if self.folds_names { name.in_case(crate::ddl::NameCase::Lower) } else { name }
     }
 
@@ -474,6 +512,8 @@ impl Generator {
 
     fn old_key(&mut self, spec: &Spec) -> String {
         match self.random.choice(&spec.keys) {
+            // In 5.7.20, InnoDB then misses a rename.
+            Some(key) if !self.is_8() => self.quoted(&key.name),
             Some(key) => self.respelt(&key.name),
             None => self.name(KEYS),
         }
@@ -488,6 +528,8 @@ impl Generator {
 
     fn name(&mut self, names: &'static str) -> String {
         let name = self.pick(names);
+        // 5.7 renames such a constraint when it copies a table, or does not.
+        let name = if name.contains("_ibfk_") && !self.is_8() { "l" } else { name };
         self.quoted(name)
     }
 

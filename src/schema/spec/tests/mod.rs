@@ -17,8 +17,8 @@ use rig::Rig;
 
 /// The only reasons for which a random statement may leave a table unknown.
 const EXCUSES: [&str; 16] = [
-    "differs between releases",
     "foreign key to a missing table",
+    "differs between releases",
     "both redefined and converted",
     "in a version comment",
     "the session's default character set",
@@ -26,7 +26,7 @@ const EXCUSES: [&str; 16] = [
     "stopped part way",
     "may have followed DDL",
     "may have changed in its character set",
-    "CONVERT TO may have changed the members",
+    "CONVERT TO",
     "made for a foreign key",
     "dropped and added again",
     "how 5.7 ran an ALTER",
@@ -76,10 +76,10 @@ fn follows_the_server(version: Version) {
             if !lacks_options && !EXCUSES.iter().any(|excuse| reason.contains(excuse)) {
                 rig.fail(&name, &format!("it is unknown: {reason}"));
             }
-            // The server cannot show members that are no text in their character set. A table with the
-            // other two faults would be unknown again at each ALTER.
+            // The server cannot show members that are no text in their character set. A table with
+            // a bare TIMESTAMP or a lost parent would be unknown again at each ALTER.
             if ["CONVERT", "0xE9"].iter().any(|it| sql.contains(it))
-                || ["member", "missing table", "explicit_defaults"]
+                || ["member", "may have followed", "missing table", "explicit_defaults"]
                     .iter()
                     .any(|it| reason.contains(it))
             {
@@ -115,6 +115,7 @@ fn follows_the_server(version: Version) {
     rig.finish();
     assert!(accepted > count * 2 / 5 && accepted < count, "{accepted} of {count} ran");
     assert!(unknown <= accepted / 15, "{unknown} unknown: {reasons:#?}");
+    assert!(rig.foreign_keys > count / 50, "only {} with foreign keys", rig.foreign_keys);
     assert!(rig.table_maps > count / 50, "only {} Table_maps", rig.table_maps);
 }
 

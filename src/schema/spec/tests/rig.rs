@@ -28,7 +28,9 @@ pub struct Rig {
     pub schema: Schema,
     /// Its own statements are not logged.
     pub reader: Session,
+    /// How many were compared, as for the next.
     pub table_maps: u64,
+    pub foreign_keys: u64,
     /// Our text for a column and the server's, where they have been compared.
     pub columns_seen: BTreeSet<String>,
     writer: Session,
@@ -69,6 +71,7 @@ impl Rig {
             schema: Schema { is_listed: true, ..Schema::default() },
             reader,
             table_maps: 0,
+            foreign_keys: 0,
             columns_seen: BTreeSet::new(),
             writer,
             charset: "utf8mb4".into(),
@@ -103,6 +106,15 @@ impl Rig {
         assert!(error.as_ref().is_none_or(|it| it.code().is_some()), "{}", self.last_statement);
         if std::env::var_os("SPEC_TRACE").is_some() {
             eprintln!("TRACE {} {}", self.version, self.last_statement);
+        }
+        // Even one that fails makes the server forget, until it reopens the table, why it made the key.
+        // And 5.7.20 can crash over the stale indexes of a table that it has open.
+        if error.is_some() && sql.contains("RENAME KEY") || self.version == Version::V5_7 {
+            self.reader.run("FLUSH TABLES").unwrap();
+        }
+        // In 5.7, one that fails has deleted the database's options, and the log does not say so.
+        if error.is_some() && sql.contains("DROP DATABASE IF EXISTS Two") {
+            self.writer.run("ALTER DATABASE Two CHARSET latin1").unwrap();
         }
         // 5.7 can leave such an ALTER half done, and does not log it.
         if self.version == Version::V5_7

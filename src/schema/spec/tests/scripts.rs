@@ -15,6 +15,8 @@ pub fn run(rig: &mut Rig) {
         text_that_the_server_wrote_is_utf8,
         shown_members_are_doubted_until_redefined,
         foreign_keys_follow_an_unknown_parent,
+        a_dump_makes_children_first,
+        only_whole_stored_values_stand_in_for_a_primary_key,
         a_procedure_alters_real_tables,
         a_drop_that_fails_part_way_is_doubted,
     ];
@@ -183,6 +185,28 @@ fn foreign_keys_follow_an_unknown_parent(rig: &mut Rig) {
     assert!(sql.contains("CONSTRAINT `e_ibfk_1` FOREIGN KEY (`p`) REFERENCES `q` (`k`)"), "{sql}");
     assert_unknown(rig, "q", "older than the log");
     assert_unknown(rig, "twin", "like d.q");
+}
+
+fn only_whole_stored_values_stand_in_for_a_primary_key(rig: &mut Rig) {
+    // It logs no keys, and 5.7.20 crashes on the first table.
+    if rig.version == Version::V5_7 {
+        return;
+    }
+    rig.must("CREATE TABLE t (a TINYTEXT NOT NULL, b INT AS (1) NOT NULL, UNIQUE (a(9)), UNIQUE (b), UNIQUE (a(255)))");
+    rig.must("CREATE TABLE u (a INT, b INT AS (1) NOT NULL UNIQUE)");
+    for (table, key) in [("t", &[0][..]), ("u", &[])] {
+        rig.compare_table_map(&name(table));
+        let parts = known(rig, table).table(&name(table)).primary_key;
+        assert_eq!(Vec::from_iter(parts.iter().map(|part| part.column)), key);
+    }
+}
+
+fn a_dump_makes_children_first(rig: &mut Rig) {
+    run_all(rig, "SET foreign_key_checks = 0; CREATE TABLE c (a INT, b INT, FOREIGN KEY (a) REFERENCES p (id));
+         CREATE TABLE p (id INT PRIMARY KEY); ALTER TABLE c ADD FOREIGN KEY (b) REFERENCES p (id);
+         SET foreign_key_checks = 1; RENAME TABLE p TO q");
+    let sql = known(rig, "c").create_statement("c");
+    assert!(sql.contains("CONSTRAINT `c_ibfk_2` FOREIGN KEY (`b`) REFERENCES `q` (`id`)"), "{sql}");
 }
 
 /// From 8.0 on, these are flagged as if they used a temporary table.
