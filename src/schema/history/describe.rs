@@ -179,8 +179,7 @@ pub(super) fn compare(name: &TableName, old: &TableSpec, new: &TableSpec) -> Dif
     let (old, new) = (old.table(name), new.table(name));
     let pairs = || old.columns.iter().zip(&new.columns);
     let shape = |column: &Column| (column.kind, column.nullable);
-    if old.columns.len() != new.columns.len()
-        || !pairs().all(|(old, new)| shape(old) == shape(new))
+    if old.columns.len() != new.columns.len() || !pairs().all(|(old, new)| shape(old) == shape(new))
     {
         return Difference::Harmless;
     }
@@ -203,9 +202,7 @@ pub(super) fn compare(name: &TableName, old: &TableSpec, new: &TableSpec) -> Dif
     let is_alike = |(old, new): (&Column, &Column)| {
         (old.collation, old.members.len()) == (new.collation, new.members.len())
     };
-    if old.primary_key != new.primary_key
-        || !pairs().all(means_the_same)
-    {
+    if old.primary_key != new.primary_key || !pairs().all(means_the_same) {
         Difference::Unseen
     } else if keys(&old) == keys(&new) && pairs().all(is_alike) {
         Difference::None

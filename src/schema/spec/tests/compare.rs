@@ -124,7 +124,19 @@ pub fn table(rig: &mut Rig, name: &TableName) -> Compared<String> {
     };
     same("order of keys", names(&ours), names(&theirs))?;
     options(session, name, &spec)?;
-    keys(session, name, &spec, rig.version)?;
+    if rig.version == Version::V5_7 {
+        // 5.7.20 can crash in information_schema.statistics after it has added an index in place.
+        let keys = |table: &Table| {
+            let indexes = table.definition.parsed.indexes();
+            let mut keys =
+                Vec::from_iter(indexes.map(|it| (it.name.clone(), it.kind, it.parts.clone())));
+            keys.sort_by(|one, other| one.0.cmp(&other.0));
+            keys
+        };
+        same_each("key", &keys(&ours), &keys(&theirs))?;
+    } else {
+        keys(session, name, &spec)?;
+    }
     if !spec.foreign_keys.is_empty() || theirs.definition.parsed.foreign_keys().next().is_some() {
         foreign_keys(session, name, &spec)?;
         rig.foreign_keys += 1;
@@ -183,7 +195,7 @@ fn options(session: &mut Session, name: &TableName, spec: &Spec) -> Compared {
     same("options", vec![ours], lines(session, &["LOWER(engine)", "table_collation"], &from))
 }
 
-fn keys(session: &mut Session, name: &TableName, spec: &Spec, version: Version) -> Compared {
+fn keys(session: &mut Session, name: &TableName, spec: &Spec) -> Compared {
     let mut ours = Vec::new();
     for key in &spec.keys {
         let kind = match key.kind {
@@ -209,7 +221,7 @@ fn keys(session: &mut Session, name: &TableName, spec: &Spec, version: Version) 
         "IF(index_type IN ('FULLTEXT', 'SPATIAL'), index_type, '')",
         "NOT non_unique",
         "collation <=> 'D'",
-        if version > Version::V5_7 { "is_visible = 'NO'" } else { "0" },
+        "is_visible = 'NO'",
     ];
     let mut theirs = lines(session, &values, &format!("statistics WHERE {}", condition(name)));
     ours.sort();

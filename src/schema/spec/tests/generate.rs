@@ -222,8 +222,8 @@ impl Generator {
                 format!("DROP FOREIGN KEY {}", self.old_foreign_key(spec))
             }
             67..69 => format!("RENAME KEY {} TO {}", self.old_key(spec), self.name(KEYS)),
-            // 8.0.33 can crash if that makes a foreign key refer to its own table.
-            69..72 if self.version != Version::V8_0 || spec.foreign_keys.is_empty() => {
+            // With foreign keys, 5.7 can leave them under the old name, and 8.0.33 can crash.
+            69..72 if self.version > Version::V8_0 || spec.foreign_keys.is_empty() => {
                 format!("RENAME {} {}", self.pick("TO|AS|"), self.new_table(schema))
             }
             72..75 => format!("CONVERT TO CHARACTER SET {}", self.pick(CHARSETS)),

@@ -104,12 +104,9 @@ impl Rig {
         self.last_statement =
             format!("{sql}{}", error.as_ref().map_or(String::new(), |it| format!(" => {it}")));
         assert!(error.as_ref().is_none_or(|it| it.code().is_some()), "{}", self.last_statement);
-        if std::env::var_os("SPEC_TRACE").is_some() {
-            eprintln!("TRACE {} {}", self.version, self.last_statement);
-        }
+
         // Even one that fails makes the server forget, until it reopens the table, why it made the key.
-        // And 5.7.20 can crash over the stale indexes of a table that it has open.
-        if error.is_some() && sql.contains("RENAME KEY") || self.version == Version::V5_7 {
+        if error.is_some() && sql.contains("RENAME KEY") {
             self.reader.run("FLUSH TABLES").unwrap();
         }
         // In 5.7, one that fails has deleted the database's options, and the log does not say so.
