@@ -53,6 +53,10 @@ impl ColumnSpec {
             let own = collation(definition, inherited, context)?;
             column.collation = converted.filter(|_| !is_binary(own)).or(own);
             if data_type.binary_collation {
+                // 5.7 keeps the BINARY after CHARACTER SET, and not that beside ASCII or UNICODE.
+                if converted.is_some() && data_type.charset.is_some() && context.is_5_7() {
+                    return Err(format!("one ALTER both redefined and converted {}", column.name));
+                }
                 column.collation =
                     column.collation.and_then(|it| Collation::binary_of(it.charset()));
             }
