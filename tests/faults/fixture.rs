@@ -84,6 +84,18 @@ fn an_index_in_format_2_and_the_records_of_users_and_replicas_are_still_read() {
     assert!(!hub.log().contains("rebuilding"));
 }
 
+/// The table is older than the log, which inserts a row, renames a column and inserts another.
+#[test]
+fn a_schema_history_in_format_1_still_names_rows() {
+    let hub = hub_on("1-schema", &config(free_port(), ""));
+    let mut session = hub.session();
+    session.exec("CREATE SUBSCRIPTION s FROM EARLIEST");
+    let changes = session.query("FETCH 9 FROM s WAIT 60");
+    assert_eq!(changes.len(), 3, "{changes:?}");
+    assert!(changes[0]["Change"].contains(r#""after":{"id":1,"state":"paid"}"#), "{changes:?}");
+    assert!(changes[2]["Change"].contains(r#""after":{"id":2,"stage":"new"}"#), "{changes:?}");
+}
+
 /// Each was stopped with an XA transaction prepared. The log goes on to commit that, and to insert
 /// the rows 3 and 4. `apply` is to skip row 3, and `move` has copied 4 rows of 30.
 #[test]
