@@ -143,7 +143,9 @@ impl ColumnFormat {
             if count > 0 {
                 out.push(b',');
             }
-            out.extend_from_slice(self.members.get(at).ok_or(Malformed("ENUM or SET value"))?);
+            out.extend_from_slice(self.members.get(at).ok_or(Malformed(
+                "ENUM or SET value, or one whose member was added by DDL that was not logged",
+            ))?);
         }
         Ok(self.members_are_text)
     }

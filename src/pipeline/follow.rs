@@ -53,6 +53,8 @@ pub(super) struct Follower<'a> {
     pub position: Checkpoint,
     pub open: Batch,
     next_tick: Instant,
+    /// How many of the history's misread tables it has seen.
+    pub misread: usize,
 }
 
 impl<'a> Follower<'a> {
@@ -97,6 +99,7 @@ impl<'a> Follower<'a> {
             sent: None,
             open: Batch::default(),
             next_tick: Instant::now() + TICK,
+            misread: handle.logs.history(channel)?.misread(0).len(),
         })
     }
 
@@ -114,6 +117,7 @@ impl<'a> Follower<'a> {
                 self.take_requests()?;
             }
             if self.tick_if_due()? {
+                self.mend_misread(self.reader.cursor().position())?;
                 self.take_requests()?;
             }
             if self.stale.state.has_stale() {

@@ -14,8 +14,9 @@ use super::follow::Follower;
 use super::handle::Handle;
 use crate::change::{Change, Found, Selection};
 use crate::client::{Interrupt, Server};
-use crate::config::TablePattern;
+use crate::config::{MatchColumns, TablePattern};
 use crate::ddl::TableName;
+use crate::log::Position;
 use crate::output::{Failure, Loaded, Loader, Need, Origin, Refreshing, Unfinished};
 use crate::tables::{self, Catalog};
 use crate::xa::Undecided;
@@ -66,6 +67,26 @@ impl Follower<'_> {
         self.store_stale()?;
         self.flush()?;
         self.handle.save(|saved| saved.to_refresh.retain(|name| !asked.contains(name)))
+    }
+
+    /// Copies a table again if its rows before `read_to` may have been written under wrong names.
+    pub(super) fn mend_misread(&mut self, read_to: Position) -> Result<(), Failure> {
+        let config = &self.handle.config;
+        let found = self.handle.logs.history(&config.channel)?.misread(self.misread);
+        self.misread += found.len();
+        let metadata = self.handle.hub.sources.variable(&config.channel, "binlog_row_metadata");
+        if metadata.as_deref() == Some("FULL")
+            || config.match_columns() == Some(MatchColumns::Position)
+        {
+            return Ok(());
+        }
+        for (name, _) in found.iter().filter(|(_, from)| *from < read_to) {
+            if self.stale.selection.wants(name) {
+                let reason = "DDL that was not logged may have given its latest rows wrong names";
+                self.stale.mark(name, Need::Again, reason)?;
+            }
+        }
+        self.store_stale()
     }
 
     /// Puts what is stale into the position, between two transactions.

@@ -43,7 +43,7 @@ impl Conversion {
             }
             (T::Enum { bytes: from }, T::Enum { bytes: to })
             | (T::Set { bytes: from }, T::Set { bytes: to }) => {
-                if from > to || !keeps_members(source, target) {
+                if from > to || !keeps_members(source, target) || may_gain_members(source, target) {
                     // Without names, no value would find its member.
                     (!source.members.is_empty()).then_some(Self::Relabeled)?
                 } else if is_alike {
@@ -117,6 +117,16 @@ impl FixedDigits {
         (value - rounded).abs() <= slack
             && value.abs() <= 10f64.powi(self.whole) - scale.recip() + slack
     }
+}
+
+/// A member that the source gains unlogged must not pass as the target's of that number.
+fn may_gain_members(source: &Column, target: &Column) -> bool {
+    let is_shown = |member: &Vec<u8>| {
+        source
+            .member_text(member)
+            .is_some_and(|text| target.members.iter().any(|it| it == text.as_bytes()))
+    };
+    (1..target.members.len()).contains(&source.members.len()) && source.members.iter().all(is_shown)
 }
 
 /// Whether each member has the same number at the target, as far as the source names them.

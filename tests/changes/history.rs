@@ -228,8 +228,12 @@ fn ddl_that_was_not_logged_is_found_by_its_rows_or_by_comparing() {
     source.exec("INSERT INTO shop.old VALUES (1, 10, 20)");
     unlogged(SWAP);
     hub.restart();
-    hub.wait_for_log("shop.old was altered by DDL that was not logged");
-    assert_stops(&hub, "shop.old", &["shop.old is not known", "not logged"]);
+    hub.wait_for(&source.gtid_executed());
+    let refusal = tail(&hub, "shop.old").unwrap_err();
+    assert!(
+        refusal.contains("shop.old is not known") && refusal.contains("not logged"),
+        "{refusal}"
+    );
     let mut consumer = hub.session();
     consumer.exec("CREATE SUBSCRIPTION s FROM NOW");
     commit(&source, &hub, "INSERT INTO shop.old VALUES (2, 10, 20)");
@@ -237,6 +241,19 @@ fn ddl_that_was_not_logged_is_found_by_its_rows_or_by_comparing() {
         consumer.row("FETCH 1 FROM s")["Change"].parse::<Value>().unwrap()["after"],
         entry(2, 20, 10)
     );
+}
+
+#[test]
+fn a_member_that_was_added_unlogged_is_read_once_the_hub_has_compared() {
+    let source = granted(V8_4);
+    source.exec("CREATE TABLE shop.e (state ENUM('new'))");
+    let mut hub = late_hub(&source, "", "");
+    wait_for_definitions(&hub);
+    source.exec("SET sql_log_bin = 0; ALTER TABLE shop.e MODIFY state ENUM('new', 'lost')");
+    commit(&source, &hub, "INSERT INTO shop.e VALUES ('lost')");
+    hub.stop();
+    hub.restart();
+    assert_rows(&hub, "shop.e", json!([{"state": "lost"}]));
 }
 
 #[test]

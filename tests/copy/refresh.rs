@@ -1,7 +1,7 @@
 //! A table is copied into MySQL again, inside a running pipeline.
 
 use binrelay_sandbox::Version::V8_4;
-use binrelay_sandbox::{Hub, Mysql};
+use binrelay_sandbox::{Hub, Mysql, Proxy, wait_until};
 
 use crate::{BINRELAY, CRAWL, catch_up, config, copied, halt, numbers, restart_with};
 
@@ -123,4 +123,25 @@ fn a_partition_that_is_exchanged_with_another_table_is_copied() {
     catch_up(&hub, &source);
     assert_eq!(target.value("SELECT COUNT(*) FROM shop.a"), "2999");
     assert_eq!(target.query("SHOW TABLES IN shop").len(), 1);
+}
+
+#[test]
+fn rows_that_unlogged_ddl_gave_wrong_names_are_copied_again() {
+    let [source, target] = shop();
+    source.exec("GRANT REFERENCES ON *.* TO repl; ALTER TABLE shop.a ADD m INT");
+    let keys = format!("{ONLY_A}\ncopy_from = '{}'", source.admin_url());
+    let hub = Hub::with_config(BINRELAY, &from_log(&source, &target, "", &keys));
+    catch_up(&hub, &source);
+    source.exec("UPDATE shop.a SET m = 1");
+    catch_up(&hub, &source);
+    source.exec(
+        "SET sql_log_bin = 0; ALTER TABLE shop.a MODIFY m INT AFTER id; SET sql_log_bin = 1;
+         INSERT INTO shop.a (id, n, m) VALUES (2, 10, 20)",
+    );
+    catch_up(&hub, &source);
+
+    // Another address brings the comparison forward.
+    let door = Proxy::to(source.port());
+    hub.exec(&format!("CHANGE REPLICATION SOURCE TO SOURCE_PORT = {}", door.port()));
+    wait_until("the row is right", || target.column("SELECT n FROM shop.a WHERE id = 2") == ["10"]);
 }

@@ -216,6 +216,11 @@ impl Copier<'_> {
         history.join(&source, &before)?;
         self.host.lock().follow_to(&before)?;
         let (catalog, needs) = self.read_catalog(&mut session)?;
+        if needs.is_some() {
+            // Later DDL may have changed what each table needs.
+            history
+                .check_catalog(&before, &session.gtid_owned()?.union(&session.gtid_executed()?))?;
+        }
         let with_need =
             |need| needs.iter().flatten().filter(move |it| it.1 == need).map(|it| it.0.clone());
         let pass = Pass {

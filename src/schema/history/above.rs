@@ -293,7 +293,7 @@ fn news(timeline: &Timeline, mut entries: Vec<Entry>) -> Vec<Entry> {
             own if needs_reading(state) && by.is_some() => {
                 matches!((own, state), (TableState::Unknown(_), TableState::Known(_)))
             }
-            own => own != *state || timeline.tables.get(name).is_none(),
+            own => own != *state || !timeline.tables.contains_key(name),
         },
         Fact::Database { name, state, .. } => {
             timeline.database_at(name, *at) != *state && state.collation.is_some()

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use parking_lot::{Condvar, Mutex};
+use uuid::Uuid;
 
 use super::{History, Names};
 use crate::client::{Interrupt, Server};
@@ -18,6 +19,8 @@ const SECOND: Duration = Duration::from_secs(1);
 const USUAL_PAUSE: Duration = Duration::from_secs(60);
 /// A full reading is repeated no sooner than so many times its duration.
 const IDLE_FACTOR: u32 = 100;
+/// How long rows are held back for the first comparison with a server.
+const LONGEST_HOLD: Duration = Duration::from_secs(30);
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 
 /// Names a round of asking that began after a question was put.
@@ -41,7 +44,14 @@ struct Open {
     ended: u64,
     /// What kept the last round from giving all, with the fix.
     problem: Option<String>,
+    /// What the last full round asked.
+    compared_with: Option<Asked>,
+    /// When a reader first found another server in its place.
+    held_since: Option<Instant>,
 }
+
+/// One address may lead to several servers in turn.
+type Asked = (Upstream, Option<Uuid>);
 
 impl Questions {
     pub fn ask(&self, table: Option<&TableName>) -> Ticket {
@@ -85,13 +95,41 @@ pub(super) struct Progress {
 }
 
 impl History {
+    fn asked(&self) -> Option<Asked> {
+        let upstream = self.sources.upstream(&self.channel).filter(|_| self.log.is_started())?;
+        Some((upstream, self.sources.uuid(&self.channel)))
+    }
+
+    /// DDL that is not logged tends to come with a failover or an outage, so the rows after one wait
+    /// until the definitions have been compared.
+    pub(super) fn await_comparison(&self, deadline: Instant) -> super::Result<()> {
+        let asked = self.asked().filter(|(upstream, _)| upstream.source.is_some());
+        let is_due = |open: &mut Open| asked.is_some() && open.compared_with != asked;
+        let mut open = self.questions.open.lock();
+        if !is_due(&mut open)
+            || open.held_since.get_or_insert_with(Instant::now).elapsed() > LONGEST_HOLD
+        {
+            return Ok(());
+        }
+        self.questions.changed.notify_all();
+        if !self.questions.changed.wait_while_until(&mut open, is_due, deadline).timed_out() {
+            return Ok(());
+        }
+        drop(open);
+        Err(self.waiting("its definitions to be compared with the source's"))
+    }
+
     pub(super) fn keep_asking(&self) {
         let (questions, started) = (&self.questions, Instant::now());
-        let (mut progress, mut next_full, mut last) = (Progress::default(), started, None);
+        let (mut progress, mut next_full) = (Progress::default(), started);
         while !self.log.is_closed() {
-            let upstream = self.sources.upstream(&self.channel).filter(|_| self.log.is_started());
+            let asked = self.asked();
+            let upstream = asked.as_ref().map(|(upstream, _)| upstream);
             let mut open = questions.open.lock();
-            let is_full = Instant::now() >= next_full || upstream != last;
+            if asked.is_none() {
+                open.compared_with = None;
+            }
+            let is_full = Instant::now() >= next_full || asked != open.compared_with;
             // An account that may see nothing is not asked about each new table.
             let is_due = open.is_awaited || open.is_due && progress.read_all_as.is_some();
             let has_work = if upstream.is_some() {
@@ -111,12 +149,12 @@ impl History {
             drop(open);
 
             let began = Instant::now();
-            let outcome =
-                self.round(upstream.as_ref(), (!is_full).then_some(&tables), &mut progress);
+            let outcome = self.round(upstream, (!is_full).then_some(&tables), &mut progress);
             let mut open = questions.open.lock();
             open.problem =
                 outcome.as_ref().map_or_else(|error| Some(format!("{error:#}")), Clone::clone);
             open.ended = open.begun;
+            (open.compared_with, open.held_since) = (asked, None);
             questions.changed.notify_all();
             if outcome.is_err() || open.problem.is_some() && progress.read_all_as.is_none() {
                 // A grant that is missing tends to come soon or never.
@@ -126,7 +164,6 @@ impl History {
                     + USUAL_PAUSE.max(began.elapsed() * IDLE_FACTOR).min(60 * USUAL_PAUSE);
             }
             drop(open);
-            last = upstream.or(last);
             std::thread::sleep(LEAST_PAUSE);
         }
     }
@@ -170,7 +207,18 @@ impl History {
         }
         match &upstream.read_from {
             Some(endpoint) => {
-                self.read(&mut connect("`read_from` server", endpoint)?, only, progress)
+                let mut session = connect("`read_from` server", endpoint)?;
+                let problem = self.read(&mut session, only, progress)?;
+                // Only the source can say that a table differs from what its log implies.
+                let uuid = session.row("SELECT @@global.server_uuid")?.text(0).parse().ok();
+                if let Some(source) = &upstream.source
+                    && only.is_none()
+                    && !upstream.is_hub
+                    && uuid != self.sources.uuid(&self.channel)
+                {
+                    self.read(&mut connect("source", source)?, None, &mut Progress::default())?;
+                }
+                Ok(problem)
             }
             None => Ok(problem),
         }

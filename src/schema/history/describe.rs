@@ -38,6 +38,7 @@ impl Describer {
         if self.calm.contains(&at) && self.revision == self.history.revision() {
             return Ok(true);
         }
+        self.history.await_comparison(Instant::now() + WAIT)?;
         let state = self
             .history
             .settled_at(Position { offset: at.offset + 1, ..at }, Instant::now() + WAIT)?;
@@ -170,6 +171,8 @@ fn fits(logged: &Column, defined: &Column) -> bool {
 
 pub(super) enum Difference {
     None,
+    /// An ENUM or SET has gained members, so the new one reads the rows of both.
+    Extended,
     /// Rows mean the same under both, or else each Table_map fits only one.
     Harmless,
     /// Rows would fit both, and mean something else.
@@ -201,14 +204,13 @@ pub(super) fn compare(name: &TableName, old: &TableSpec, new: &TableSpec) -> Dif
     let keys = |table: &Table| {
         Vec::from_iter(table.unique_keys.iter().map(|key| (key.name.clone(), key.parts.clone())))
     };
-    let is_alike = |(old, new): (&Column, &Column)| {
-        (old.collation, old.members.len()) == (new.collation, new.members.len())
-    };
     if old.primary_key != new.primary_key || !pairs().all(means_the_same) {
         Difference::Unseen
-    } else if keys(&old) == keys(&new) && pairs().all(is_alike) {
+    } else if keys(&old) != keys(&new) || pairs().any(|(old, new)| old.collation != new.collation) {
+        Difference::Harmless
+    } else if pairs().all(|(old, new)| old.members.len() == new.members.len()) {
         Difference::None
     } else {
-        Difference::Harmless
+        Difference::Extended
     }
 }

@@ -10,7 +10,7 @@ use binrelay_protocol::gtid::GtidSet;
 use binrelay_protocol::transaction::Transaction;
 use parking_lot::MutexGuard;
 
-use super::fact::{Ddl, Entry, Fact};
+use super::fact::{Ddl, Entry, Fact, UNLOGGED};
 use super::journal::{Journal, Mark};
 use super::timeline::Timeline;
 use super::{History, HistoryError, Result};
@@ -18,7 +18,7 @@ use crate::ddl::{self, NameCase};
 use crate::disk::Disk;
 use crate::log::unpack::{UnpackError, Unpacker};
 use crate::log::{self, Log, Pin, Position, Stretch};
-use crate::schema::spec::Schema;
+use crate::schema::spec::{Schema, TableState};
 
 /// So that a burst of statements takes one write.
 const REST: Duration = Duration::from_millis(20);
@@ -181,6 +181,13 @@ impl History {
     /// Adds facts that did not come from the log.
     pub(super) fn learn(&self, state: &mut State, entries: Vec<Entry>) {
         let is_news = entries.iter().any(|entry| !matches!(entry.fact, Fact::Compared));
+        for Entry { at, fact } in &entries {
+            if let Fact::Table { name, state: TableState::Unknown(reason), .. } = fact
+                && **reason == *UNLOGGED
+            {
+                self.misread.lock().push((name.clone(), *at));
+            }
+        }
         if !entries.is_empty() {
             self.record(state, entries);
         }

@@ -101,6 +101,7 @@ impl Histories {
             state: State::new(self.disk.clone(), log).into(),
             revision: crate::status::now().into(),
             questions: Questions::default(),
+            misread: Mutex::default(),
         });
         let started =
             history.spawn(History::keep_following).and(history.spawn(History::keep_asking));
@@ -119,6 +120,8 @@ pub(crate) struct History {
     /// Changes whenever something is learnt from elsewhere than the log.
     revision: AtomicU64,
     questions: Questions,
+    /// Tables that DDL was found to have altered unlogged, each at some place after this one.
+    misread: Mutex<Vec<(TableName, Position)>>,
 }
 
 impl History {
@@ -139,6 +142,11 @@ impl History {
     /// Changes whenever what [`HistoryError::Unknown`] said may no longer hold.
     pub fn outlook(&self) -> (u64, Option<String>) {
         (self.revision(), self.questions.problem())
+    }
+
+    /// Those whose rows may have had wrong names from a place on, but for the first `seen`.
+    pub fn misread(&self, seen: usize) -> Vec<(TableName, Position)> {
+        self.misread.lock().iter().skip(seen).cloned().collect()
     }
 
     /// Has the source asked once more, as after a GRANT.
@@ -291,7 +299,7 @@ impl History {
             Some(problem) if !is_past => problem,
             problem => format!(
                 "the source cannot tell what it was then. To have names in the log from now on, run SET PERSIST \
-                 binlog_row_metadata = FULL there{}",
+                 binlog_row_metadata = FULL there (from MySQL 8.0 on){}",
                 problem.map(|problem| format!(". Also, {problem}")).unwrap_or_default()
             ),
         };

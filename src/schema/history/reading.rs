@@ -306,6 +306,7 @@ impl Reading {
             (TableState::Known(_), _) if !self.is_from_source => {}
             (TableState::Known(old), TableState::Known(new)) => match compare(name, old, new) {
                 Difference::None => {}
+                Difference::Extended => put(newest, read),
                 Difference::Harmless => put(now, read),
                 Difference::Unseen => {
                     tracing::warn!("{name} was altered by DDL that was not logged");

@@ -124,9 +124,22 @@ pub fn table(rig: &mut Rig, name: &TableName) -> Compared<String> {
     };
     same("order of keys", names(&ours), names(&theirs))?;
     options(session, name, &spec)?;
-    keys(session, name, &spec, rig.version)?;
+    if rig.version == Version::V5_7 {
+        // 5.7.20 can crash in information_schema.statistics after it has added an index in place.
+        let keys = |table: &Table| {
+            let indexes = table.definition.parsed.indexes();
+            let mut keys =
+                Vec::from_iter(indexes.map(|it| (it.name.clone(), it.kind, it.parts.clone())));
+            keys.sort_by(|one, other| one.0.cmp(&other.0));
+            keys
+        };
+        same_each("key", &keys(&ours), &keys(&theirs))?;
+    } else {
+        keys(session, name, &spec)?;
+    }
     if !spec.foreign_keys.is_empty() || theirs.definition.parsed.foreign_keys().next().is_some() {
         foreign_keys(session, name, &spec)?;
+        rig.foreign_keys += 1;
     }
     // It is the slowest check, and most statements leave most lines as they were.
     let sql = packed.create_statement("");
@@ -182,7 +195,7 @@ fn options(session: &mut Session, name: &TableName, spec: &Spec) -> Compared {
     same("options", vec![ours], lines(session, &["LOWER(engine)", "table_collation"], &from))
 }
 
-fn keys(session: &mut Session, name: &TableName, spec: &Spec, version: Version) -> Compared {
+fn keys(session: &mut Session, name: &TableName, spec: &Spec) -> Compared {
     let mut ours = Vec::new();
     for key in &spec.keys {
         let kind = match key.kind {
@@ -208,7 +221,7 @@ fn keys(session: &mut Session, name: &TableName, spec: &Spec, version: Version) 
         "IF(index_type IN ('FULLTEXT', 'SPATIAL'), index_type, '')",
         "NOT non_unique",
         "collation <=> 'D'",
-        if version > Version::V5_7 { "is_visible = 'NO'" } else { "0" },
+        "is_visible = 'NO'",
     ];
     let mut theirs = lines(session, &values, &format!("statistics WHERE {}", condition(name)));
     ours.sort();
@@ -263,6 +276,9 @@ fn defaults(
     spec: &TableSpec,
     version: Version,
 ) -> Compared {
+    // With the checks off, a foreign key may have ceased to fit a parent that the copy would find.
+    let mut spec = spec.unpack();
+    spec.foreign_keys.retain(|key| key.parent_database.is_none() && key.parent_table != name.table);
     let (copy, sql) = (TableName::new(SCRATCH, &name.table), spec.create_statement(&name.table));
     session.run(format!("USE {SCRATCH}; {sql}")).map_err(|error| format!("{error}: {sql}"))?;
     let srid = if version > Version::V5_7 { "srs_id" } else { "0" };
