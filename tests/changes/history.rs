@@ -253,6 +253,7 @@ fn a_member_that_was_added_unlogged_is_read_once_the_hub_has_compared() {
     commit(&source, &hub, "INSERT INTO shop.e VALUES ('lost')");
     hub.stop();
     hub.restart();
+    wait_until("it has compared", || tail(&hub, "shop.e").is_ok());
     assert_rows(&hub, "shop.e", json!([{"state": "lost"}]));
 }
 
