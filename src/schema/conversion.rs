@@ -132,11 +132,14 @@ fn may_gain_members(source: &Column, target: &Column) -> bool {
 /// Whether each member has the same number at the target, as far as the source names them.
 fn keeps_members(source: &Column, target: &Column) -> bool {
     let is_same = |(from, to): (&Vec<u8>, &Vec<u8>)| {
-        // information_schema cannot show binary members, nor characters beyond three bytes.
-        let from = source.member_text(from);
-        from.is_none_or(|from| {
-            from.as_bytes() == to || from.replace(|c: char| c.len_utf8() == 4, "?").as_bytes() == to
-        })
+        // information_schema cannot show characters beyond three bytes, nor binary members before 8.0.
+        match source.member_text(from) {
+            Some(from) => {
+                from.as_bytes() == to
+                    || from.replace(|c: char| c.len_utf8() == 4, "?").as_bytes() == to
+            }
+            None => from == to || !target.members.contains(from),
+        }
     };
     source.members.len() <= target.members.len()
         && source.members.iter().zip(&target.members).all(is_same)

@@ -25,6 +25,7 @@ macro_rules! cases {
 
 cases! {
     schema:
+        binary_members
         column_order
         default_metadata
         enum_order

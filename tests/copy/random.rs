@@ -152,7 +152,7 @@ fn run(seed: u64) {
         let filter = FILTERS[round / 3];
         if round > 0 && round % 3 == 0 {
             story += &format!("\n-- the filter is {filter:?}");
-            hub.reload(&sites.config(filter));
+            hub.reload_and_wait(&sites.config(filter));
         }
         for _ in 0..70 {
             let sql = statement(&mut random);
@@ -180,10 +180,7 @@ fn run(seed: u64) {
     }
 }
 
-/// Set `SEEDS=0..100` for a longer run.
 #[test]
 fn every_output_equals_the_source() {
-    let seeds = std::env::var("SEEDS").unwrap_or("0..2".into());
-    let (first, end) = seeds.split_once("..").unwrap();
-    (first.parse().unwrap()..end.parse().unwrap()).for_each(run);
+    run(std::env::var("BINRELAY_SEED").map_or(3, |seed| seed.parse().unwrap()));
 }

@@ -64,7 +64,7 @@ fn a_table_that_joins_by_an_edit_is_copied_through_read_from_across_a_kill() {
     let with = |keys: &str| from_log(&source, &target, &read_from, keys);
     let mut hub = Hub::with_config(BINRELAY, &with(ONLY_A));
     catch_up(&hub, &source);
-    hub.reload(&with(CRAWL));
+    hub.reload_and_wait(&with(CRAWL));
     assert_eq!(&copied(&hub, 10)["State"], "copying");
     hub.kill();
     source.exec("USE shop; UPDATE b SET n = 1 WHERE id IN (1, 3000); UPDATE a SET n = 2");

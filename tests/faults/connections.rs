@@ -10,7 +10,6 @@ use binrelay_sandbox::{DEADLINE, Hub, Mysql, free_port, wait_until};
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit, setrlimit};
 
 use crate::raw::{Raw, read_packet};
-use crate::user_channels::reload;
 use crate::users::{ELSEWHERE, HERE, request_dump};
 use crate::{BINRELAY, assert_replicated, config, create_table, fixture};
 
@@ -39,7 +38,7 @@ fn logins_over_the_limit_are_refused_but_for_one_admin() {
     assert_eq!(log_in(&hub, "repl").unwrap_err().code, 1040);
 
     drop(admin);
-    reload(&mut hub, &with_limit(1));
+    hub.reload_and_wait(&with_limit(1));
     wait_until("an admin gets in under a lowered limit", || log_in(&hub, "repl").is_ok());
     drop(open);
     wait_until("there is a place again", || log_in(&hub, "reader").is_ok());

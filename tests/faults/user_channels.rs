@@ -1,7 +1,7 @@
 //! Only its own `channel` key moves a user to another channel.
 
 use binrelay_sandbox::Version::V8_4;
-use binrelay_sandbox::{Hub, Mysql, free_port, wait_until};
+use binrelay_sandbox::{Hub, Mysql, free_port};
 
 use crate::{BINRELAY, assert_replicated, binrelay, config, create_table, fixture};
 
@@ -9,17 +9,6 @@ fn channel(name: &str, source_port: u16) -> String {
     format!(
         "[[channel]]\nname = '{name}'\nsource = 'mysql://repl:secret@127.0.0.1:{source_port}'\n"
     )
-}
-
-/// Returns once the reload has succeeded or failed.
-pub fn reload(hub: &mut Hub, toml: &str) {
-    let count = |hub: &Hub| {
-        let log = hub.log();
-        log.matches("reloaded the configuration").count() + log.matches("the reload failed").count()
-    };
-    let before = count(hub);
-    hub.reload(toml);
-    wait_until("the hub has read its file", || count(hub) > before);
 }
 
 #[test]
@@ -33,7 +22,7 @@ fn a_new_channel_above_the_old_one_leaves_a_replica_where_it_was() {
     assert_replicated(&source, &replica);
 
     let new_user = "[[user]]\nname = 'new'\npassword = 'secret'\n";
-    reload(&mut hub, &(channel("other", other.port()) + &config(source.port(), "") + new_user));
+    hub.reload_and_wait(&(channel("other", other.port()) + &config(source.port(), "") + new_user));
     assert_eq!(hub.gtid_executed(), source.gtid_executed());
     let wait = format!("SELECT WAIT_FOR_EXECUTED_GTID_SET('{}', 100)", other.gtid_executed());
     assert_eq!(hub.session_as("new", "secret").value(&wait), "0", "a new user reads the first");
@@ -56,14 +45,14 @@ fn a_channel_that_is_added_along_with_the_upgrade_moves_no_user() {
 fn a_user_stays_on_the_channel_that_it_last_named() {
     let both = channel("other", free_port()) + &config(free_port(), "");
     let mut hub = fixture::hub("");
-    reload(&mut hub, &format!("{both}channel = 'other'"));
+    hub.reload_and_wait(&format!("{both}channel = 'other'"));
     assert_eq!(hub.gtid_executed(), "");
-    reload(&mut hub, &format!("{both}channel = 'main'"));
-    reload(&mut hub, &both);
+    hub.reload_and_wait(&format!("{both}channel = 'main'"));
+    hub.reload_and_wait(&both);
     assert_eq!(hub.gtid_executed(), fixture::EXECUTED);
 
-    reload(&mut hub, &both.replace("name = 'repl'", "name = 'another'"));
-    reload(&mut hub, &both);
+    hub.reload_and_wait(&both.replace("name = 'repl'", "name = 'another'"));
+    hub.reload_and_wait(&both);
     assert_eq!(hub.gtid_executed(), fixture::EXECUTED, "even after a time away");
 }
 
@@ -72,7 +61,7 @@ fn removing_the_channel_that_a_user_reads_is_refused_until_it_names_another() {
     const REFUSAL: &str = "user 'repl' has no `channel` and has been reading channel 'main'";
     let renamed = config(free_port(), "").replace("'main'", "'other'");
     let mut hub = fixture::hub("");
-    reload(&mut hub, &renamed);
+    hub.reload_and_wait(&renamed);
     assert!(hub.log().contains(REFUSAL), "{}", hub.log());
     assert_eq!(hub.gtid_executed(), fixture::EXECUTED);
 

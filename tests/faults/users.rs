@@ -9,7 +9,6 @@ use binrelay_sandbox::Version::V8_4;
 use binrelay_sandbox::{Hub, Mysql, free_port, wait_until};
 
 use crate::raw::{Raw, read_packet};
-use crate::user_channels::reload;
 use crate::{BINRELAY, assert_replicated, config, create_table, fixture};
 
 pub const HERE: Ipv4Addr = Ipv4Addr::LOCALHOST;
@@ -83,7 +82,7 @@ fn a_user_with_hosts_logs_in_only_from_them() {
     assert_eq!(refusal.message, "Access denied for user 'repl'@'127.0.0.2' (using password: YES)");
     assert!(hub.log().contains("127.0.0.2 is not in its `hosts`"));
 
-    reload(&mut hub, &with_hosts("'127.0.0.0/24'"));
+    hub.reload_and_wait(&with_hosts("'127.0.0.0/24'"));
     assert!(read_packet(&in_network.0).is_err(), "it is no longer among the hosts");
     here.exec("SET @still = 'here'").unwrap();
     log_in(&hub, ELSEWHERE).unwrap();
@@ -94,13 +93,13 @@ fn a_second_password_lets_replicas_move_to_a_new_one() {
     let (mut hub, replica) = (fixture::hub(""), Mysql::start(V8_4));
     let with = |keys| config(free_port(), "").replace("password = 'secret'", keys);
     let works = |hub: &Hub, password| Raw::log_in_from(hub, HERE, "repl", password).is_ok();
-    reload(&mut hub, &with("password = 'new'\nsecond_password = 'secret'"));
+    hub.reload_and_wait(&with("password = 'new'\nsecond_password = 'secret'"));
     assert!(works(&hub, "new") && !works(&hub, "wrong"));
     assert!(!hub.log().contains("uses its second password"));
     replica.replicate_from(hub.port(), "repl", "secret", "");
     replica.wait_for(fixture::EXECUTED);
     assert!(hub.log().contains("uses its second password"));
 
-    reload(&mut hub, &with("password = 'new'"));
+    hub.reload_and_wait(&with("password = 'new'"));
     assert!(works(&hub, "new") && !works(&hub, "secret"));
 }

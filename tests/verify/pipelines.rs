@@ -107,7 +107,7 @@ fn a_pipeline_that_was_replaced_is_not_waited_for_and_a_stopped_one_is_not_overt
     }
     wait_until_applied(&target, "old", &source.gtid_executed());
     let keys = format!("include_tables = ['a.*']\nstart = '{}'", source.gtid_executed());
-    hub.reload(&(base + &pipeline("new", "main", &keys, &target)));
+    hub.reload_and_wait(&(base + &pipeline("new", "main", &keys, &target)));
     source.exec("INSERT INTO a.t VALUES (1), (2)");
     for name in ["new", "other"] {
         wait_until_applied(&target, name, &source.gtid_executed());

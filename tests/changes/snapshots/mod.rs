@@ -226,10 +226,7 @@ fn an_online_schema_change_sends_its_table_once(source: &Mysql, hub: &Hub) {
 }
 
 fn exclude_for_clerk(source: &Mysql, hub: &mut Hub, excluded: &str) {
-    let reloads = |hub: &Hub| hub.log().matches("reloaded the configuration").count();
-    let before = reloads(hub);
-    hub.reload(&config(source, &read_from(source), &clerk(excluded)));
-    wait_until("it has reloaded", || reloads(hub) > before);
+    hub.reload_and_wait(&config(source, &read_from(source), &clerk(excluded)));
 }
 
 fn a_table_that_the_account_cannot_read_stops_it(source: &Mysql, hub: &Hub) {

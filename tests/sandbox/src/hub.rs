@@ -288,6 +288,18 @@ impl Hub {
         self.process.signal(Signal::HUP);
     }
 
+    /// Returns once the reload has succeeded or failed.
+    #[track_caller]
+    pub fn reload_and_wait(&mut self, toml: &str) {
+        let count = |log: String| {
+            log.matches("reloaded the configuration").count()
+                + log.matches("the reload failed").count()
+        };
+        let before = count(self.log());
+        self.reload(toml);
+        crate::wait_until("the hub has read its file", || count(self.log()) > before);
+    }
+
     /// Starts it again on the same port and data, after SIGTERM if it is running.
     #[track_caller]
     pub fn restart(&mut self) {
