@@ -99,10 +99,11 @@ fn parse(text: &str, folder: &Path) -> Result<Config, Problem> {
     let site = file.site.map(|site| site.0);
     let pipelines =
         with_outputs(text, file.pipeline).map_err(|error| Problem::of_toml(text, &error))?;
-    let pipelines = check_tables("pipeline", pipelines, |tables| {
+    let mut pipelines = check_tables("pipeline", pipelines, |tables| {
         let pipeline = tables.0.check(tables.1, folder, site.as_deref(), &names)?;
         Ok((pipeline.name.clone(), pipeline))
     })?;
+    super::Pipeline::find_neighbours(&mut pipelines);
     let consul = file.consul.map(|table| check_table(table, |consul| consul.check(folder)));
     let tls = match file.tls {
         None => ServerTls::default(),

@@ -7,11 +7,12 @@ use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeValue, ValueDeserializer};
 
-use super::copy::{CopyFrom, CopyTable, Loading};
+use super::copy::{CopyFrom, CopyTable, ExistingRows, Loading};
 use super::redis::{RedisOutput, RedisTable};
 use super::two_way::{Setting, TwoWay, TwoWayKeys};
 use super::values::{self, List, Name, choice};
 use super::{ClientTls, Endpoint, FilterRules, LoopTags, Secret, SslMode, Start, TablePattern};
+use crate::ddl::TableName;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Pipeline {
@@ -23,10 +24,53 @@ pub(crate) struct Pipeline {
     pub copy: Option<CopyFrom>,
     /// Also for what it copies through its channel's `read_from`.
     pub loading: Loading,
+    /// The file's other pipelines that write to the same keys of one Redis, with their tables.
+    pub neighbours: Vec<(String, FilterRules)>,
     pub output: Output,
 }
 
 impl Pipeline {
+    pub(super) fn find_neighbours(all: &mut [Self]) {
+        let keys = |it: &Self| match &it.output {
+            Output::Redis(redis) if redis.mode != RedisMode::Invalidate => {
+                Some((redis.url.clone(), redis.key.clone()))
+            }
+            _ => None,
+        };
+        for at in 0..all.len() {
+            let Some(own) = keys(&all[at]) else { continue };
+            let others =
+                all.iter().filter(|it| it.name != all[at].name && keys(it).as_ref() == Some(&own));
+            all[at].neighbours = others.map(|it| (it.name.clone(), it.filter.clone())).collect();
+        }
+    }
+
+    /// Fails if a refresh would take a neighbour's keys for rows that `table` no longer has.
+    pub fn check_unshared(&self, table: &TableName) -> Result<(), String> {
+        let Output::Redis(redis) = &self.output else { return Ok(()) };
+        let key = redis.key.to_string();
+        let names_table = key.contains("{db}") && key.contains("{table}");
+        let mut neighbours = self.neighbours.iter();
+        match neighbours
+            .find(|(_, it)| !names_table || it.wants_table(&table.database, &table.table))
+        {
+            Some((other, _)) if self.loading.existing_rows == ExistingRows::Stop => Err(self
+                .would_lose(
+                    table,
+                    &format!("the rows of pipeline {other}, which has the same keys"),
+                )),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn would_lose(&self, table: &TableName, what: &str) -> String {
+        format!(
+            "to copy {table} again would lose {what}. If that is wanted, set existing_rows = \"delete\" \
+             under [pipeline.copy] of pipeline {} and reload",
+            self.name
+        )
+    }
+
     pub fn two_way(&self) -> Option<&TwoWay> {
         match &self.output {
             Output::Mysql(mysql) => mysql.two_way.as_ref(),
@@ -223,6 +267,7 @@ impl PipelineTable {
             start: self.start,
             copy,
             loading,
+            neighbours: Vec::new(),
             output,
         })
     }

@@ -60,6 +60,15 @@ pub(crate) struct Pass<'a> {
 }
 
 impl Pass<'_> {
+    /// Why a refresh copies the table.
+    pub fn need(&self, table: &TableName) -> super::Need {
+        match (self.joining.contains(table), self.replaced.contains(table)) {
+            (true, _) => super::Need::Joining,
+            (_, true) => super::Need::Replaced,
+            _ => super::Need::Again,
+        }
+    }
+
     /// Fails unless the rows that the output has in `table` may be deleted.
     pub fn may_empty(&self, table: &TableName) -> Result<(), Failure> {
         match self.config.loading.existing_rows {

@@ -20,6 +20,7 @@ mod unfinished;
 
 use crate::ddl::TableName;
 use crate::schema::Table;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use binrelay_protocol::event::FormatDescription;
@@ -62,6 +63,15 @@ pub(crate) trait Connector {
 
     /// What a copy of `catalog` from `source` would leave out, each with its reason and its fix.
     fn check_copy(&self, source: &mut Session, catalog: &Catalog) -> anyhow::Result<Vec<String>>;
+
+    /// Fails if a refresh of `tables` would stop the pipeline.
+    fn check_refresh(
+        &self,
+        _source: &mut Session,
+        _tables: &BTreeSet<TableName>,
+    ) -> anyhow::Result<()> {
+        Ok(())
+    }
 
     /// Returns the stored checkpoint too. From then on, an older connection can store nothing more
     /// without this one failing.

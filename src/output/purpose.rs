@@ -34,11 +34,22 @@ impl Purpose {
         let patterns = |texts: &BTreeSet<String>| {
             texts
                 .iter()
-                .map(|text| text.parse().map_err(Checkpoint::damaged))
+                .map(|text| TablePattern::stored(text).map_err(Checkpoint::damaged))
                 .collect::<Result<_, _>>()
         };
         let (include_tables, exclude_tables) = (patterns(&self.include)?, patterns(&self.exclude)?);
         Ok(FilterRules { include_tables, exclude_tables, ..FilterRules::default() })
+    }
+
+    /// The tables of a MySQL checkpoint with these `details`: all, if it is too old to say.
+    pub fn tables_in(details: &str) -> Result<FilterRules, Failure> {
+        let mut details: serde_json::Value = details.parse().unwrap_or_default();
+        let purpose =
+            details.get_mut("purpose").map(|it| serde_json::from_value::<Self>(it.take()));
+        let mut tables =
+            purpose.transpose().map_err(Checkpoint::damaged)?.unwrap_or_default().rules()?;
+        tables.ignore_case_if(|| true);
+        Ok(tables)
     }
 
     /// Whether its patterns alone show that it wants no table which `earlier` did not.

@@ -51,6 +51,11 @@ pub(super) fn tables_named(
     {
         anyhow::bail!("'{idle}' is none of pipeline {name}'s tables that {} shows", source.server);
     }
+    found
+        .iter()
+        .try_for_each(|table| handle.config.check_unshared(table))
+        .map_err(anyhow::Error::msg)?;
+    handle.connector().check_refresh(&mut source, &found)?;
     Ok(found)
 }
 
@@ -185,6 +190,10 @@ impl Follower<'_> {
 impl Host for Follower<'_> {
     fn scope(&self) -> Option<Scope<'_>> {
         Some(Box::new(|name| self.stale.need(name)))
+    }
+
+    fn marked(&self) -> Vec<TableName> {
+        self.stale.state.stale.keys().cloned().collect()
     }
 
     fn passed(&self) -> GtidSet {

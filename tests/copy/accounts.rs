@@ -54,6 +54,9 @@ fn check_names_each_missing_grant_and_those_of_the_manual_copy_everything() {
         ],
     );
     hub.exec("START PIPELINE p");
+    halt(&hub, "grant that account SELECT ON `shop`.`t`");
+    source.exec("GRANT SELECT ON shop.t TO copy");
+    hub.exec("START PIPELINE p");
     halt(&hub, "must be locked to be copied");
 
     let guide = include_str!("../../docs/migration.md");

@@ -258,3 +258,21 @@ fn a_stalled_redis_does_not_keep_the_source_locked() {
     // Redis itself is given up only after twice as long.
     source.exec("SET lock_wait_timeout = 10; INSERT INTO shop.t VALUES (0)");
 }
+
+#[test]
+fn a_refresh_does_not_delete_the_keys_of_another_pipeline() {
+    let (source, redis) = shop();
+    let output = format!("type = 'redis'\nurl = '{}'\nkey = 'user:{{pk}}'", redis.url());
+    let first = config_from(&source, &source.admin_url(), "include_tables = ['shop.t']", &output);
+    let second = format!(
+        "[[pipeline]]\nname = 'q'\ninclude_tables = ['shop.u']\n[pipeline.output]\n{output}"
+    );
+    let mut hub = Hub::with_config(BINRELAY, &first);
+    catch_up(&hub, &source);
+    hub.reload_and_wait(&(first + &second));
+    source.exec("INSERT INTO shop.u VALUES (9999); ALTER TABLE shop.t DROP ssn");
+    wait_until("it has stopped", || {
+        hub.query("SHOW PIPELINES")[0]["Last_Error"].contains("the rows of pipeline q")
+    });
+    wait_until("the other's row is there", || redis.cli(&["EXISTS", "user:9999"]) == "1");
+}

@@ -145,3 +145,62 @@ fn rows_that_unlogged_ddl_gave_wrong_names_are_copied_again() {
     hub.exec(&format!("CHANGE REPLICATION SOURCE TO SOURCE_PORT = {}", door.port()));
     wait_until("the row is right", || target.column("SELECT n FROM shop.a WHERE id = 2") == ["10"]);
 }
+
+#[test]
+fn a_table_that_the_reading_account_cannot_see_does_not_count_as_copied() {
+    let [source, target] = shop();
+    source.exec("CREATE USER reader IDENTIFIED BY 'secret'; GRANT SELECT ON shop.a TO reader");
+    let read_from = format!("read_from = 'mysql://reader:secret@127.0.0.1:{}'", source.port());
+    let mut hub = Hub::with_config(BINRELAY, &from_log(&source, &target, &read_from, ONLY_A));
+    catch_up(&hub, &source);
+    hub.reload_and_wait(&from_log(&source, &target, &read_from, ""));
+    halt(&hub, "SELECT ON `shop`.`b`");
+    source.exec("GRANT SELECT ON shop.b TO reader");
+    hub.exec("START PIPELINE p");
+    catch_up(&hub, &source);
+    assert_eq!(target.value("SELECT COUNT(*) FROM shop.b"), "3000");
+}
+
+#[test]
+fn a_refresh_that_would_lose_what_is_not_the_pipelines_own_is_refused() {
+    let [source, target] = shop();
+    let mut hub = Hub::with_config(BINRELAY, &config(&source, &target, ONLY_A));
+    catch_up(&hub, &source);
+    let refused = |hub: &Hub, words: &str| {
+        let refusal = hub.session().try_exec("REFRESH PIPELINE p TABLES 'shop.a'").unwrap_err();
+        assert!(refusal.to_string().contains(words), "{refusal}");
+    };
+    for (change, words, undo) in [
+        ("ALTER TABLE a ADD note TEXT", "the values of note", "ALTER TABLE a DROP note"),
+        (
+            "CREATE TRIGGER own AFTER INSERT ON a FOR EACH ROW DO 1",
+            "GRANT TRIGGER",
+            "DROP TRIGGER own",
+        ),
+        (
+            "CREATE TABLE c (a INT, FOREIGN KEY (a) REFERENCES a (id) ON DELETE CASCADE)",
+            "the cascades to shop.c",
+            "DROP TABLE c",
+        ),
+    ] {
+        target.exec(&format!("USE shop; {change}"));
+        refused(&hub, words);
+        target.exec(&format!("USE shop; {undo}"));
+    }
+    let archive = format!("{ONLY_A}\nskip_marker_tables = ['shop.mark']");
+    hub.reload_and_wait(&config(&source, &target, &archive));
+    refused(&hub, "skip_marker_tables");
+    hub.reload_and_wait(&config(&source, &target, ONLY_A));
+
+    let shard = Mysql::start(V8_4);
+    shard.exec("CREATE DATABASE shop; CREATE TABLE shop.a (id INT PRIMARY KEY, n INT)");
+    let keys = format!("start = '{}'", shard.gtid_executed());
+    let second = from_log(&shard, &target, "", &keys).replace("name = 'p'", "name = 'q'");
+    let second = Hub::with_config(BINRELAY, &second);
+    shard.exec("INSERT INTO shop.a VALUES (-1, 0)");
+    catch_up(&second, &shard);
+    refused(&hub, "the rows of pipeline q");
+    source.exec("USE shop; RENAME TABLE a TO old, b TO a");
+    halt(&hub, "the rows of pipeline q");
+    assert_eq!(target.column("SELECT id FROM shop.a ORDER BY id"), ["-1", "1"]);
+}

@@ -14,6 +14,7 @@ use crate::ddl::TableName;
 use crate::output::Refreshing;
 use apply::store::Store;
 use binrelay_protocol::link::SiteId;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -105,6 +106,14 @@ impl Connector for MysqlConnector {
 
     fn check_copy(&self, source: &mut Session, catalog: &Catalog) -> anyhow::Result<Vec<String>> {
         load::check(&self.server, &self.pipeline, source, catalog)
+    }
+
+    fn check_refresh(
+        &self,
+        source: &mut Session,
+        tables: &BTreeSet<TableName>,
+    ) -> anyhow::Result<()> {
+        load::check_refresh(&self.server, &self.pipeline, source, tables)
     }
 
     fn connect(

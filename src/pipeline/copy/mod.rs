@@ -10,7 +10,7 @@ use super::handle;
 use crate::ddl::TableName;
 use crate::output::{Loader, Need, Purpose};
 use parking_lot::MutexGuard;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
@@ -24,7 +24,8 @@ use parking_lot::Mutex;
 use super::handle::Handle;
 use super::history::History;
 use super::saved::Progress;
-use crate::client::{Interrupt, Server, Session, SqlError};
+use crate::change::Selection;
+use crate::client::{Interrupt, Reach, Server, Session, SqlError};
 use crate::config::CopyFrom;
 use crate::log::{self, Log};
 use crate::output::{Checkpoint, Failure, Meter, Output, Pass, Unfinished};
@@ -43,6 +44,11 @@ pub(super) type Scope<'a> = Box<dyn Fn(&TableName) -> Option<Need> + 'a>;
 pub(super) trait Host: Send {
     /// `None` is every table, for the first time.
     fn scope(&self) -> Option<Scope<'_>>;
+
+    /// The tables that were marked as due one by one.
+    fn marked(&self) -> Vec<TableName> {
+        Vec::new()
+    }
 
     /// The transactions that the output has had, which a snapshot must have too.
     fn passed(&self) -> GtidSet;
@@ -216,10 +222,11 @@ impl Copier<'_> {
         history.join(&source, &before)?;
         self.host.lock().follow_to(&before)?;
         let (catalog, needs) = self.read_catalog(&mut session)?;
-        if needs.is_some() {
-            // Later DDL may have changed what each table needs.
-            history
-                .check_catalog(&before, &session.gtid_owned()?.union(&session.gtid_executed()?))?;
+        // Later DDL may have changed what each table needs, or have dropped one that seems hidden.
+        history.check_catalog(&before, &session.gtid_owned()?.union(&session.gtid_executed()?))?;
+        self.check_nothing_is_hidden(&session, &catalog)?;
+        for (name, _) in needs.iter().flatten().filter(|(_, need)| *need != Need::Joining) {
+            self.handle.config.check_unshared(name).map_err(Failure::fatal)?;
         }
         let with_need =
             |need| needs.iter().flatten().filter(move |it| it.1 == need).map(|it| it.0.clone());
@@ -303,6 +310,29 @@ impl Copier<'_> {
             .filter_map(|table| Some((table.name.clone(), scope(&table.name)?)))
             .collect();
         Ok((catalog, Some(needs)))
+    }
+
+    /// Fails if the account may not see a table that is due, and that the schema history knows of.
+    fn check_nothing_is_hidden(&self, session: &Session, catalog: &Catalog) -> Result<()> {
+        let config = &self.handle.config;
+        let (definitions, selection) =
+            (self.handle.logs.history(&config.channel)?, Selection::new(&config.filter));
+        let host = self.host.lock();
+        let (scope, seen) =
+            (host.scope(), BTreeSet::from_iter(catalog.tables.iter().map(|it| &it.name)));
+        let is_hidden = |name: &TableName| {
+            selection.wants(name)
+                && scope.as_ref().is_none_or(|scope| scope(name).is_some())
+                && !seen.contains(name)
+                && !catalog.grants.give("SELECT", Reach::AllOf(&name.database))
+        };
+        let Some(name) = definitions.find_present(host.marked(), is_hidden) else { return Ok(()) };
+        let (server, table) = (&session.server, name.quoted());
+        Err(Failure::fatal(format!(
+            "{name} is to be copied, and {server} does not show it to {}; grant that account SELECT ON {table}",
+            server.endpoint.user
+        ))
+        .into())
     }
 
     /// Does what must go on beside the pass. It fails if the pass is to end early.

@@ -2,8 +2,26 @@
 
 use super::{History, Moment, Result, STATEMENT_WAIT, before};
 use crate::config::{FilterRules, TablePattern};
+use crate::ddl::TableName;
+use crate::schema::spec::TableState;
 
 impl History {
+    /// A `wanted` table that is known to exist at the log's end, or is `expected` and not known to be gone.
+    pub fn find_present(
+        &self,
+        expected: Vec<TableName>,
+        wanted: impl Fn(&TableName) -> bool,
+    ) -> Option<TableName> {
+        self.catch_up();
+        let at = before(self.now().ok()?.position);
+        let timeline = &self.state.lock().timeline;
+        let is_known =
+            |name: &&TableName| matches!(timeline.table_at(name, at), TableState::Known(_));
+        let known = timeline.tables.keys().filter(|name| wanted(name)).find(is_known).cloned();
+        let may_be_there = |name: &TableName| timeline.table_at(name, at) != TableState::Absent;
+        known.or_else(|| expected.into_iter().find(|name| wanted(name) && may_be_there(name)))
+    }
+
     /// Whether it is certain that the pattern, one of `rules`, matches no table now. It never waits.
     pub fn has_no_match(&self, rules: &FilterRules, pattern: &TablePattern) -> bool {
         let Ok(now) = self.now() else { return false };

@@ -7,6 +7,7 @@
 mod computed;
 mod definition;
 mod existing;
+mod hazards;
 mod objects;
 mod plan;
 mod resume;
@@ -32,7 +33,7 @@ use zone::Zone;
 use crate::client::{Interrupt, Server, Session};
 use crate::config::{self, MatchColumns};
 use crate::ddl::TableName;
-use crate::output::{Loader, Pass, Unfinished, Work};
+use crate::output::{Loader, Need, Pass, Unfinished, Work};
 use crate::status::Sources;
 use crate::tables::{Catalog, KeyRange, Projection, Snapshot, open_session};
 
@@ -94,6 +95,9 @@ impl Loader for MysqlLoader {
         self.objects = Objects::read(source, &self.pipeline.filter, pass.catalog)?;
         if pass.is_refresh {
             self.objects.keep_for(pass);
+            hazards::check(session, &self.pipeline, pass.catalog, &self.objects, |name| {
+                pass.need(name)
+            })?;
             claim_own(pass, &mut unfinished);
         }
         self.objects.name_system_zone(time_zone.system_at_target.as_deref());
@@ -182,6 +186,22 @@ pub(crate) fn check(
         left_out.extend(obstacles.iter().map(|(what, fix)| format!("{what}; {fix}")));
     }
     Ok(left_out)
+}
+
+/// Fails if a refresh of `tables`, with those that are tied to them, would stop.
+pub(crate) fn check_refresh(
+    target: &Server,
+    pipeline: &config::Pipeline,
+    source: &mut Session,
+    tables: &BTreeSet<TableName>,
+) -> Result<()> {
+    let mut target = open_session(target, &Interrupt::default())?;
+    let tied = super::refresh::tied_to(&mut target, &Vec::from_iter(tables.iter().cloned()))?;
+    let catalog = Catalog::read_some(source, &pipeline.filter, |name| {
+        tables.contains(name) || tied.contains(name)
+    })?;
+    let objects = Objects::read(source, &pipeline.filter, &catalog)?;
+    hazards::check(&mut target, pipeline, &catalog, &objects, |_| Need::Again)
 }
 
 /// Tells the plan which of a refresh's tables are the pipeline's already, and which it must replace.

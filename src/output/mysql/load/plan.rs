@@ -284,7 +284,7 @@ fn shape(table: &Projection) -> Vec<String> {
     columns.chain(key).collect()
 }
 
-fn has_rows(session: &mut Session, name: &TableName) -> Result<bool> {
+pub(super) fn has_rows(session: &mut Session, name: &TableName) -> Result<bool> {
     Ok(!session.rows(format!("SELECT 1 FROM {} LIMIT 1", name.quoted()))?.is_empty())
 }
 
