@@ -12,7 +12,6 @@ use super::redis::{RedisOutput, RedisTable};
 use super::two_way::{Setting, TwoWay, TwoWayKeys};
 use super::values::{self, List, Name, choice};
 use super::{ClientTls, Endpoint, FilterRules, LoopTags, Secret, SslMode, Start, TablePattern};
-use crate::ddl::TableName;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Pipeline {
@@ -46,24 +45,23 @@ impl Pipeline {
     }
 
     /// Fails if a refresh would take a neighbour's keys for rows that `table` no longer has.
-    pub fn check_unshared(&self, table: &TableName) -> Result<(), String> {
+    pub fn check_unshared(&self, database: &str, table: &str) -> Result<(), String> {
         let Output::Redis(redis) = &self.output else { return Ok(()) };
         let key = redis.key.to_string();
         let names_table = key.contains("{db}") && key.contains("{table}");
         let mut neighbours = self.neighbours.iter();
         match neighbours
-            .find(|(_, it)| !names_table || it.wants_table(&table.database, &table.table))
+            .find(|(_, it)| !names_table || it.wants_table(database, table))
         {
             Some((other, _)) if self.loading.existing_rows == ExistingRows::Stop => Err(self
-                .would_lose(
-                    table,
+                .would_lose(format_args!("{database}.{table}"),
                     &format!("the rows of pipeline {other}, which has the same keys"),
                 )),
             _ => Ok(()),
         }
     }
 
-    pub fn would_lose(&self, table: &TableName, what: &str) -> String {
+    pub fn would_lose(&self, table: impl std::fmt::Display, what: &str) -> String {
         format!(
             "to copy {table} again would lose {what}. If that is wanted, set existing_rows = \"delete\" \
              under [pipeline.copy] of pipeline {} and reload",

@@ -53,7 +53,7 @@ pub(super) fn tables_named(
     }
     found
         .iter()
-        .try_for_each(|table| handle.config.check_unshared(table))
+        .try_for_each(|it| handle.config.check_unshared(&it.database, &it.table))
         .map_err(anyhow::Error::msg)?;
     handle.connector().check_refresh(&mut source, &found)?;
     Ok(found)

@@ -15,7 +15,7 @@ fn a_copy_shows_its_progress_then_the_size_cap_and_a_reset_are_warned_of() {
     source.exec(
         "CREATE DATABASE shop; USE shop; CREATE TABLE t (id SERIAL PRIMARY KEY, note TEXT);
          INSERT INTO t (note) SELECT '' FROM information_schema.columns LIMIT 1000; ANALYZE TABLE t;
-         CREATE TABLE visits (at TIMESTAMP, day DATE AS (DATE(at)) STORED)",
+         CREATE TABLE visits (at TIMESTAMP, day DATE AS (DATE(at)), KEY by_day (day))",
     );
     let pipeline = format!(
         "[[pipeline]]\nname = 'p'\ncopy_from = '{}'\n[pipeline.copy]\nrows_per_second = 5\n\
@@ -29,7 +29,7 @@ fn a_copy_shows_its_progress_then_the_size_cap_and_a_reset_are_warned_of() {
     let page = Browser::open(hub.http_port());
     page.wait_for("td", "of about 1,000 rows");
     page.wait_for("td", " left");
-    page.wait_for("td", "the stored values of shop.visits.day");
+    page.wait_for("td", "the index entries of shop.visits.");
     page.screenshot("copying");
 
     hub.exec("CREATE SUBSCRIPTION s FROM NOW");

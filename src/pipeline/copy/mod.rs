@@ -226,7 +226,7 @@ impl Copier<'_> {
         history.check_catalog(&before, &session.gtid_owned()?.union(&session.gtid_executed()?))?;
         self.check_nothing_is_hidden(&session, &catalog)?;
         for (name, _) in needs.iter().flatten().filter(|(_, need)| *need != Need::Joining) {
-            self.handle.config.check_unshared(name).map_err(Failure::fatal)?;
+            self.handle.config.check_unshared(&name.database, &name.table).map_err(Failure::fatal)?;
         }
         let with_need =
             |need| needs.iter().flatten().filter(move |it| it.1 == need).map(|it| it.0.clone());
