@@ -1,7 +1,8 @@
 //! The tables and statements that a pipeline applies.
 
-use binrelay_protocol::event::EventType;
 use std::collections::BTreeSet;
+
+use binrelay_protocol::event::EventType;
 
 use super::reader::Wanted;
 use super::statement::{Ending, Statement};

@@ -1,6 +1,5 @@
 //! `[[pipeline]]`: a channel's changes, applied to an output.
 
-use super::RedisMode;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
@@ -11,7 +10,9 @@ use super::copy::{CopyFrom, CopyTable, ExistingRows, Loading};
 use super::redis::{RedisOutput, RedisTable};
 use super::two_way::{Setting, TwoWay, TwoWayKeys};
 use super::values::{self, List, Name, choice};
-use super::{ClientTls, Endpoint, FilterRules, LoopTags, Secret, SslMode, Start, TablePattern};
+use super::{
+    ClientTls, Endpoint, FilterRules, LoopTags, RedisMode, Secret, SslMode, Start, TablePattern,
+};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Pipeline {
@@ -50,11 +51,10 @@ impl Pipeline {
         let key = redis.key.to_string();
         let names_table = key.contains("{db}") && key.contains("{table}");
         let mut neighbours = self.neighbours.iter();
-        match neighbours
-            .find(|(_, it)| !names_table || it.wants_table(database, table))
-        {
+        match neighbours.find(|(_, it)| !names_table || it.wants_table(database, table)) {
             Some((other, _)) if self.loading.existing_rows == ExistingRows::Stop => Err(self
-                .would_lose(format_args!("{database}.{table}"),
+                .would_lose(
+                    format_args!("{database}.{table}"),
                     &format!("the rows of pipeline {other}, which has the same keys"),
                 )),
             _ => Ok(()),

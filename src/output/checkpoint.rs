@@ -1,6 +1,5 @@
 //! A pipeline's position, which an output stores together with the changes that it covers.
 
-use super::{Purpose, Refresh};
 use std::sync::Arc;
 
 use binrelay_protocol::gtid::GtidSet;
@@ -8,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::unfinished::Unfinished;
-use super::{Failure, IdSeries};
+use super::{Failure, IdSeries, Purpose, Refresh};
 use crate::change::{Cell, Cells, Change, Image};
 use crate::disk::record::as_text;
 use crate::filter;

@@ -1,8 +1,9 @@
 //! An output's part in a copy.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use binrelay_protocol::gtid::GtidSet;
-use std::collections::BTreeSet;
 
 use super::failure::Failure;
 use super::meter::Meter;

@@ -1,6 +1,5 @@
 //! The smallest output that keeps the contract. It stores the first column of each inserted row.
 
-use super::Refreshing;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +8,8 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::keyed::{KeyedLoader, KeyedStore};
 use super::{
-    Checkpoint, Connector, Failure, Loader, Origin, Output, OutputContext, Pairing, Unfinished,
+    Checkpoint, Connector, Failure, Loader, Origin, Output, OutputContext, Pairing, Refreshing,
+    Unfinished,
 };
 use crate::change::{Cell, Cells, Change, Selected};
 use crate::client::{Interrupt, Session};

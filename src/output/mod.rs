@@ -18,8 +18,6 @@ mod redis;
 mod refresh;
 mod unfinished;
 
-use crate::ddl::TableName;
-use crate::schema::Table;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -29,7 +27,9 @@ use binrelay_protocol::gtid::{Gtid, GtidSet};
 use crate::change::Change;
 use crate::client::{Interrupt, Session};
 use crate::config::{self, Config};
+use crate::ddl::TableName;
 use crate::log;
+use crate::schema::Table;
 use crate::status::Finding;
 use crate::status::pipeline::Conflict;
 use crate::tables::Catalog;

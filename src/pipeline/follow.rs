@@ -3,23 +3,23 @@
 //! A batch ends when the output is full or the log has run dry, never on a timer. While the output
 //! stores one batch the next is built, so batches grow with the load and add no delay without it.
 
-use super::stale::{self, Fate, Stale};
-use crate::change::Change;
-use crate::ddl::TableName;
-use crate::log;
-use crate::output::{Need, Refreshing, Surroundings};
-use crate::schema::Table;
-use crate::schema::history::HistoryError;
-use crate::schema::spec::TableState;
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
 use binrelay_protocol::gtid::{Gtid, GtidSet};
 
 use super::handle::Handle;
-use crate::change::{Found, Reader, Selection};
+use super::stale::{self, Fate, Stale};
+use crate::change::{Change, Found, Reader, Selection};
 use crate::config::MatchColumns;
-use crate::output::{Checkpoint, Failure, LoggedRow, Origin, Output, Pairing};
+use crate::ddl::TableName;
+use crate::log;
+use crate::output::{
+    Checkpoint, Failure, LoggedRow, Need, Origin, Output, Pairing, Refreshing, Surroundings,
+};
+use crate::schema::Table;
+use crate::schema::history::HistoryError;
+use crate::schema::spec::TableState;
 
 /// How often work that applies nothing is written down, and how long a batch may stay open.
 const TICK: Duration = Duration::from_secs(1);

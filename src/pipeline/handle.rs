@@ -1,6 +1,5 @@
 //! What a pipeline's thread shares with the hub: its status, and what an admin has asked of it.
 
-use crate::output::Purpose;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -17,7 +16,7 @@ use super::saved::{Progress, Saved, SavedFile};
 use crate::client::Interrupt;
 use crate::config;
 use crate::disk::Disk;
-use crate::output::{Connector, Failure, HeldLogs, OutputContext};
+use crate::output::{Connector, Failure, HeldLogs, OutputContext, Purpose};
 use crate::schema::history::{Histories, History};
 use crate::status::pipeline::{CopyStatus, Work};
 use crate::status::{Fault, Sources};

@@ -1,7 +1,5 @@
 //! A pipeline's file in the data directory.
 
-use crate::ddl::TableName;
-use crate::output::Purpose;
 use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -11,8 +9,10 @@ use binrelay_protocol::gtid::GtidSet;
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
+use crate::ddl::TableName;
 use crate::disk::Disk;
 use crate::disk::record::{self, Record, as_text};
+use crate::output::Purpose;
 use crate::status::Fault;
 
 /// What outlives the process.

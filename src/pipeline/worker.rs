@@ -1,23 +1,18 @@
 //! A pipeline's thread: where it starts, and what it does after a failure.
 
-use super::handle::Consent;
-use super::handle::fault;
-use super::resume;
-use crate::output::Purpose;
 use std::cell::Cell;
 use std::sync::Arc;
-use std::time::Duration;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use binrelay_protocol::gtid::GtidSet;
 
-use super::copy;
 use super::follow::Follower;
-use super::handle::Handle;
+use super::handle::{Consent, Handle, fault};
 use super::saved::{Progress, Saved};
+use super::{copy, resume};
 use crate::config::Start;
 use crate::log::{self, Log};
-use crate::output::{Checkpoint, Connector, Failure, OutputContext};
+use crate::output::{Checkpoint, Connector, Failure, OutputContext, Purpose};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);

@@ -10,10 +10,13 @@ mod statement;
 
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use parking_lot::RwLock;
+
+use sessions::Sessions;
 
 use crate::config::{ClientHost, User};
 use crate::net::Connection;
@@ -21,7 +24,6 @@ use crate::schema::history::Histories;
 use crate::source::Links;
 use crate::sql;
 use crate::status::{CertificateStatus, ConnectionStatus, Counters, ReaderStatus};
-use sessions::Sessions;
 
 /// How long readers and waiting statements get to be told that the hub is stopping.
 const FAREWELL: Duration = Duration::from_millis(500);

@@ -1,8 +1,9 @@
 //! What there is to copy.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use binrelay_protocol::code;
-use std::collections::BTreeSet;
 
 use super::projection::Projection;
 use crate::change::Selection;

@@ -2,8 +2,7 @@
 
 use std::borrow::Cow;
 
-use binrelay_protocol::Malformed;
-use binrelay_protocol::read;
+use binrelay_protocol::{Malformed, read};
 
 use super::{Json, MAX_DEPTH, Node, write_entries};
 

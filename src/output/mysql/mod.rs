@@ -10,18 +10,16 @@ mod shared_database;
 mod two_way;
 mod zone;
 
-use crate::ddl::TableName;
-use crate::output::Refreshing;
-use apply::store::Store;
-use binrelay_protocol::link::SiteId;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use binrelay_protocol::link::SiteId;
 use parking_lot::Mutex;
 
 use apply::applier::Applier;
 use apply::batch::{Batch, Trace};
 use apply::link::TargetLink;
+use apply::store::Store;
 use apply::system_zone::SystemZone;
 use check::Findings;
 use load::MysqlLoader;
@@ -38,6 +36,8 @@ use super::{Connector, Origin, Output, Pairing, SiteIds};
 use crate::change::Change;
 use crate::client::{Interrupt, Server, Session};
 use crate::config::{self, Config};
+use crate::ddl::TableName;
+use crate::output::Refreshing;
 use crate::status::pipeline::Conflict;
 use crate::status::{Finding, Sources};
 use crate::tables::Catalog;

@@ -2,11 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::alter;
 use super::ddl::{self, Consequence};
-use super::keys;
 use super::search::Search;
 use super::writer::{Target, Writer};
+use super::{alter, keys};
 use crate::change::Statement;
 use crate::config::{KeyPiece, RedisMode};
 use crate::ddl::TableName;

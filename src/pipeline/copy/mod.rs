@@ -6,29 +6,25 @@
 
 mod check;
 
-use super::handle;
-use crate::ddl::TableName;
-use crate::output::{Loader, Need, Purpose};
-use parking_lot::MutexGuard;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use binrelay_protocol::code;
 use binrelay_protocol::gtid::GtidSet;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
-use super::handle::Handle;
+use super::handle::{self, Handle};
 use super::history::History;
 use super::saved::Progress;
 use crate::change::Selection;
 use crate::client::{Interrupt, Reach, Server, Session, SqlError};
 use crate::config::CopyFrom;
+use crate::ddl::TableName;
 use crate::log::{self, Log};
-use crate::output::{Checkpoint, Failure, Meter, Output, Pass, Unfinished};
+use crate::output::{Checkpoint, Failure, Loader, Meter, Need, Output, Pass, Purpose, Unfinished};
 use crate::tables::{Catalog, Snapshot};
 
 pub(super) use check::check;
@@ -226,7 +222,10 @@ impl Copier<'_> {
         history.check_catalog(&before, &session.gtid_owned()?.union(&session.gtid_executed()?))?;
         self.check_nothing_is_hidden(&session, &catalog)?;
         for (name, _) in needs.iter().flatten().filter(|(_, need)| *need != Need::Joining) {
-            self.handle.config.check_unshared(&name.database, &name.table).map_err(Failure::fatal)?;
+            self.handle
+                .config
+                .check_unshared(&name.database, &name.table)
+                .map_err(Failure::fatal)?;
         }
         let with_need =
             |need| needs.iter().flatten().filter(move |it| it.1 == need).map(|it| it.0.clone());

@@ -1,7 +1,5 @@
 //! Wraps any output, and lets a test step in before or after each call to it.
 
-use crate::ddl::TableName;
-use crate::output::Refreshing;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -11,9 +9,10 @@ use parking_lot::Mutex;
 use crate::change::Change;
 use crate::client::{Interrupt, Session};
 use crate::config::Config;
+use crate::ddl::TableName;
 use crate::output::{
     Checkpoint, Connector, Failure, Loader, Origin, Output, OutputContext, Pairing, Pass,
-    Unfinished, Work,
+    Refreshing, Unfinished, Work,
 };
 use crate::status::Finding;
 use crate::status::pipeline::Conflict;

@@ -14,8 +14,6 @@ use std::sync::Arc;
 use binrelay_protocol::gtid::Gtid;
 use binrelay_protocol::wire::reply::ServerError;
 
-pub(crate) use name_cache::NameCache;
-
 use super::Session;
 use super::error::{Code, Result};
 use crate::config::{FilterRules, Role, TablePattern};
@@ -24,6 +22,8 @@ use crate::filter;
 use crate::schema::TableName;
 use crate::schema::history::{History, Moment};
 use crate::schema::spec::{DatabaseState, TableSpec, TableState};
+
+pub(crate) use name_cache::NameCache;
 
 struct Catalog<'a> {
     session: &'a Session,

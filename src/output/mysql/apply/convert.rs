@@ -1,9 +1,9 @@
 //! A value of one column type as a value of another, where that loses nothing.
 
-use binrelay_protocol::read;
 use std::borrow::Cow;
 
 use binrelay_protocol::event::{ColumnType, DECIMAL_BYTES};
+use binrelay_protocol::read;
 
 use crate::change::Value;
 use crate::schema::{Column, Conversion};

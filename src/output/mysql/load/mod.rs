@@ -15,9 +15,7 @@ mod rows;
 mod writers;
 mod zone;
 
-use crate::output::unfinished::Claim;
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,6 +31,7 @@ use zone::Zone;
 use crate::client::{Interrupt, Server, Session};
 use crate::config::{self, MatchColumns};
 use crate::ddl::TableName;
+use crate::output::unfinished::Claim;
 use crate::output::{Loader, Need, Pass, Unfinished, Work};
 use crate::status::Sources;
 use crate::tables::{Catalog, KeyRange, Projection, Snapshot, open_session};

@@ -1,16 +1,17 @@
 //! Routines, views, triggers and events. They are read with the tables' definitions, and created
 //! after the rows.
 
-use crate::output::Pass;
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use binrelay_protocol::{Charset, code, quote, sql_mode};
-use std::collections::BTreeSet;
 
 use super::Target;
 use crate::change::Selection;
 use crate::client::{Feature, Grants, Reach, Row, Session, SqlError};
 use crate::config::FilterRules;
 use crate::ddl::{self, Dialect, NameCase, TableName};
+use crate::output::Pass;
 use crate::output::meter::Meter;
 use crate::output::mysql::zone::SYSTEM;
 use crate::schema;

@@ -1,6 +1,5 @@
 //! Gets the target's tables ready for their rows. Nothing is changed unless all can be.
 
-use crate::schema::Conversion;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
@@ -16,7 +15,7 @@ use crate::config::FilterRules;
 use crate::ddl::{IndexKind, TableName};
 use crate::output::Pass;
 use crate::output::unfinished::{Claim, Unfinished};
-use crate::schema::{Column, FixedDigits};
+use crate::schema::{Column, Conversion, FixedDigits};
 use crate::tables::{Catalog, Field, Form, Projection};
 
 /// In a smaller table, adding indexes afterwards costs more than it saves.

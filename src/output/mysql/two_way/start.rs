@@ -13,10 +13,9 @@ use binrelay_protocol::link::{SiteId, link_site};
 
 use crate::change::Selection;
 use crate::client::Server;
-use crate::config;
-use crate::log;
 use crate::output::{Checkpoint, Failure, LoggedRow, Offer, Output, OutputContext, TwoWaySettings};
 use crate::tables::{Catalog, Chunker, KeyRange, Snapshot};
+use crate::{config, log};
 
 /// How long DDL at the site may have to wait for the checksum.
 const CHUNK_TIME: Duration = Duration::from_millis(250);
