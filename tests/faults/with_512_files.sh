@@ -1,2 +1,2 @@
-#!/bin/sh
+#!/usr/bin/env bash
 ulimit -n 512 && exec "$BINRELAY" "$@"
