@@ -189,6 +189,13 @@ impl Stale {
                     self.mark(to, Need::Again, "it was so under its old name")?;
                 }
             }
+            let may_exchange =
+                parsed.kind == Kind::Ddl(Verb::Alter, Object::Table) && parsed.renames().is_empty();
+            if may_exchange && wanted.iter().any(|name| self.need(name).is_some()) {
+                for name in &wanted {
+                    self.mark(name, Need::Again, "it has exchanged a partition with one that is")?;
+                }
+            }
             return Ok(Fate::Written);
         }
         match parsed.kind {

@@ -169,7 +169,8 @@ fn run(seed: u64) {
                 1 => {
                     let name = random.choice(["mysql", "hash", "stream"]).unwrap();
                     story += &format!("\n-- refresh {name}");
-                    hub.exec(&format!("REFRESH PIPELINE `{name}` TABLES 'a.*'"));
+                    // It may be refused while the target is behind an ALTER TABLE.
+                    drop(hub.try_query(&format!("REFRESH PIPELINE `{name}` TABLES 'a.*'")));
                 }
                 // Lets the pipelines come upon DDL in every state.
                 2..12 => std::thread::sleep(std::time::Duration::from_millis(random.u64(..60))),

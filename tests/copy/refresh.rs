@@ -204,3 +204,19 @@ fn a_refresh_that_would_lose_what_is_not_the_pipelines_own_is_refused() {
     halt(&hub, "the rows of pipeline q");
     assert_eq!(target.column("SELECT id FROM shop.a ORDER BY id"), ["-1", "1"]);
 }
+
+#[test]
+fn a_table_that_gets_a_partition_of_a_stale_one_is_copied_too() {
+    let [source, target] = shop();
+    source.exec("ALTER TABLE shop.a PARTITION BY HASH (id) PARTITIONS 1");
+    let hub = Hub::with_config(BINRELAY, &config(&source, &target, ""));
+    catch_up(&hub, &source);
+    hub.exec("STOP PIPELINE p; REFRESH PIPELINE p TABLES 'shop.a'");
+    source.exec(
+        "USE shop; INSERT INTO a VALUES (2, 2); ALTER TABLE a EXCHANGE PARTITION p0 WITH TABLE b",
+    );
+    hub.wait_for(&source.gtid_executed());
+    hub.exec("START PIPELINE p");
+    catch_up(&hub, &source);
+    target.assert_same_data(&source);
+}

@@ -59,7 +59,7 @@ pub(super) fn check(
         let loss = if let Some((other, _)) = other {
             format!("the rows of pipeline {other}, whose checkpoint at the target also covers it")
         } else if let Some(column) = extra.filter(|_| need(name) == Need::Again) {
-            format!("the values of {}, which only the target has", column.name)
+            format!("the values of {}, which the source's table does not have now", column.name)
         } else if !pipeline.filter.skip_marker_tables.is_empty() {
             "the rows that `skip_marker_tables` has kept".into()
         } else if let Some(Reference { child, .. }) = references.iter().find(is_orphaned) {
