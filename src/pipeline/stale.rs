@@ -221,6 +221,12 @@ impl Stale {
                         "a statement fills it from a table that the output does not have",
                     )?;
                 }
+                for name in wanted.iter().filter(|_| is_created) {
+                    // An admin has named it before the pipeline came to its CREATE.
+                    if self.need(name) == Some(Need::Again) && !self.is_ahead(name, gtid) {
+                        self.mark(name, Need::Replaced, "the output has not had its CREATE")?;
+                    }
+                }
                 // A cache has only to forget.
                 let forgets = self.refreshing == Refreshing::Needless;
                 Ok(if forgets {

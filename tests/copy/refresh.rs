@@ -220,3 +220,20 @@ fn a_table_that_gets_a_partition_of_a_stale_one_is_copied_too() {
     catch_up(&hub, &source);
     target.assert_same_data(&source);
 }
+
+#[test]
+fn a_table_can_be_named_before_the_pipeline_has_come_to_its_create() {
+    let [source, target] = shop();
+    let mut hub =
+        Hub::with_config(BINRELAY, &config(&source, &target, "exclude_tables = ['shop.b']"));
+    catch_up(&hub, &source);
+    hub.exec("STOP PIPELINE p");
+    source.exec(
+        "USE shop; CREATE TABLE c LIKE b; ALTER TABLE c ADD m INT; INSERT INTO c (id) VALUES (1)",
+    );
+    hub.wait_for(&source.gtid_executed());
+    hub.reload_and_wait(&config(&source, &target, ""));
+    hub.exec("REFRESH PIPELINE p TABLES 'shop.c'; START PIPELINE p");
+    catch_up(&hub, &source);
+    target.assert_same_data(&source);
+}
