@@ -53,8 +53,6 @@ pub(super) struct Follower<'a> {
     pub position: Checkpoint,
     pub open: Batch,
     next_tick: Instant,
-    /// How many of the history's misread tables it has seen.
-    pub misread: usize,
 }
 
 impl<'a> Follower<'a> {
@@ -99,7 +97,6 @@ impl<'a> Follower<'a> {
             sent: None,
             open: Batch::default(),
             next_tick: Instant::now() + TICK,
-            misread: handle.logs.history(channel)?.misread(0).len(),
         })
     }
 

@@ -76,6 +76,8 @@ pub(super) struct Handle {
     pub logs: Arc<HeldLogs>,
     pub hub: Arc<PipelineContext>,
     pub conflicts: Arc<Conflicts>,
+    /// How many of the history's misread tables it has dealt with. It outlasts a connection.
+    pub misread: Mutex<usize>,
     state: Mutex<State>,
     changed: Condvar,
     /// Asks the thread to end its present run. It is written under the lock of `state`.
@@ -87,9 +89,10 @@ impl Handle {
         let file = SavedFile::open(hub.disk.clone(), &hub.data_dir, &config.name)?;
         let logs = HeldLogs::new(hub.histories.clone(), format!("pipeline {}", config.name));
         config.channels().for_each(|channel| drop(logs.get(channel)));
+        let misread = logs.history(&config.channel).map_or(0, |it| it.misread(0).len()).into();
         let (conflicts, state, changed, leave) = Default::default();
         let (config, logs) = (config.into(), logs.into());
-        Ok(Self { config, file, logs, hub, conflicts, state, changed, leave })
+        Ok(Self { config, file, logs, hub, conflicts, misread, state, changed, leave })
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {

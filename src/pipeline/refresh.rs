@@ -77,21 +77,23 @@ impl Follower<'_> {
     /// Copies a table again if its rows before `read_to` may have been written under wrong names.
     pub(super) fn mend_misread(&mut self, read_to: Position) -> Result<(), Failure> {
         let config = &self.handle.config;
-        let found = self.handle.logs.history(&config.channel)?.misread(self.misread);
-        self.misread += found.len();
-        let metadata = self.handle.hub.sources.variable(&config.channel, "binlog_row_metadata");
-        if metadata.as_deref() == Some("FULL")
-            || config.match_columns() == Some(MatchColumns::Position)
-        {
+        let found = self.handle.logs.history(&config.channel)?.misread(*self.handle.misread.lock());
+        if found.is_empty() {
             return Ok(());
         }
-        for (name, _) in found.iter().filter(|(_, from)| *from < read_to) {
+        let metadata = self.handle.hub.sources.variable(&config.channel, "binlog_row_metadata");
+        let has_used_names = metadata.as_deref() != Some("FULL")
+            && config.match_columns() != Some(MatchColumns::Position);
+        for (name, _) in found.iter().filter(|(_, from)| has_used_names && *from < read_to) {
             if self.stale.selection.wants(name) {
                 let reason = "DDL that was not logged may have given its latest rows wrong names";
                 self.stale.mark(name, Need::Again, reason)?;
             }
         }
-        self.store_stale()
+        self.store_stale()?;
+        self.flush()?;
+        *self.handle.misread.lock() += found.len();
+        Ok(())
     }
 
     /// Puts what is stale into the position, between two transactions.

@@ -140,9 +140,12 @@ fn rows_that_unlogged_ddl_gave_wrong_names_are_copied_again() {
     );
     catch_up(&hub, &source);
 
+    hub.exec("STOP PIPELINE p");
     // Another address brings the comparison forward.
     let door = Proxy::to(source.port());
     hub.exec(&format!("CHANGE REPLICATION SOURCE TO SOURCE_PORT = {}", door.port()));
+    hub.wait_for_log("shop.a was altered by DDL that was not logged");
+    hub.exec("START PIPELINE p");
     wait_until("the row is right", || target.column("SELECT n FROM shop.a WHERE id = 2") == ["10"]);
 }
 
