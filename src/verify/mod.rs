@@ -17,6 +17,7 @@ mod report;
 mod routes;
 mod rows;
 mod settle;
+mod sight;
 mod statements;
 mod watch;
 mod worker;

@@ -7,7 +7,8 @@ use anyhow::{Result, bail, ensure};
 use super::Options;
 use super::pair::Pair;
 use super::routes::Pipelines;
-use crate::client::{Feature, Grants, Session, SqlError};
+use super::sight::Sight;
+use crate::client::{Feature, Session, SqlError};
 use crate::config::{FilterRules, TablePattern};
 use crate::ddl::{NameCase, TableName};
 use crate::schema::{self, Table};
@@ -48,12 +49,23 @@ impl Plan {
                 !OWN_DATABASES.contains(&&*name.database) || pattern.only_database().is_some();
             is_reachable && rules.matches(pattern, &name.database, &name.table)
         };
-        let is_named = |name: &TableName| {
-            options.tables.iter().any(|it| selects(it, name))
+        let is_named_by = |patterns: &[TablePattern], name: &TableName| {
+            patterns.iter().any(|it| selects(it, name))
                 && options
                     .within
                     .as_ref()
                     .is_none_or(|it| it.wants_table(&name.database, &name.table))
+        };
+        let is_named = |name: &TableName| is_named_by(&options.tables, name);
+        // As in a filter, the working tables of an excluded table are left out too.
+        let exclude_tables = options.exclude_tables.clone();
+        let kept = rules.with_tables_of(FilterRules { exclude_tables, ..FilterRules::default() });
+        let is_kept = |TableName { database, table }: &TableName| {
+            // Whoever names one of these means it, though a filter may leave it out.
+            if OWN_DATABASES.contains(&&**database) {
+                return !kept.exclude_tables.iter().any(|it| kept.matches(it, database, table));
+            }
+            kept.wants_table(database, table)
         };
         let pipelines = Pipelines::read(source, target, &options.pipelines, fold_case)?;
         // A merged table can be compared only with all its shards.
@@ -71,8 +83,19 @@ impl Plan {
             (is_named(name) || pipelines.wants(name) && there.contains(&goes_to(name)))
                 && !pipelines.is_working(name, &all)
         };
-        let at_target =
-            |name: &TableName| is_named(name) && !is_moved(name) || there.contains(&folded(name));
+        // What the target has under a pattern whose tables all go elsewhere is not the pipeline's, so
+        // it is not looked at, and takes no grant.
+        let mut unrouted = options.tables.clone();
+        unrouted.retain(|pattern| {
+            let mut tables = (all.iter())
+                .filter(|it| is_named_by(std::slice::from_ref(pattern), it) && is_kept(it))
+                .filter(|it| !pipelines.is_working(it, &all))
+                .peekable();
+            tables.peek().is_none() || !tables.all(is_moved)
+        });
+        let at_target = |name: &TableName| {
+            is_named_by(&unrouted, name) && !is_moved(name) || there.contains(&folded(name))
+        };
         let (ours, theirs) =
             both(|| schema::load_each(source, at_source), || schema::load_each(target, at_target))?;
         let explained = |(name, error): (TableName, anyhow::Error)| {
@@ -103,21 +126,9 @@ impl Plan {
                 options.source.endpoint.user
             );
         }
-        let mut blind_spots = blind_spots(&options.tables, source, fold_case)?;
-        // Routed tables have other names at the target, where one that is hidden shows as missing.
-        let mut unrouted = options.tables.clone();
-        unrouted.retain(|it| options.within.is_none() || !pipelines.routes_all_of(it));
-        blind_spots.extend(self::blind_spots(&unrouted, target, fold_case)?);
-        // As in a filter, the working tables of an excluded table are left out too.
-        let exclude_tables = options.exclude_tables.clone();
-        let rules = rules.with_tables_of(FilterRules { exclude_tables, ..FilterRules::default() });
-        let is_kept = |TableName { database, table }: &TableName| {
-            // Whoever names one of these means it, though a filter may leave it out.
-            if OWN_DATABASES.contains(&&**database) {
-                return !rules.exclude_tables.iter().any(|it| rules.matches(it, database, table));
-            }
-            rules.wants_table(database, table)
-        };
+        let mut blind_spots = Sight::of(source, fold_case)?.blind_spots(&options.tables);
+        let target_sight = Sight::of(target, fold_case)?;
+        blind_spots.extend(target_sight.blind_spots(&unrouted));
         unreadable.retain(|name, _| is_kept(name));
         let wanted =
             |table: &Table| is_kept(&table.name) && !unreadable.contains_key(&folded(&table.name));
@@ -136,7 +147,11 @@ impl Plan {
                 continue;
             }
             let (Some(twin), first) = (twin, shards[0].name.clone()) else {
-                missing.extend(shards.into_iter().map(|it| it.name));
+                let names = shards.iter().map(|it| it.name.clone());
+                match target_sight.why_hidden(&pipelines.destination(&shards[0].name)) {
+                    Some(why) => failures.extend(names.map(|name| (name, why.clone()))),
+                    None => missing.extend(names),
+                }
                 continue;
             };
             match pipelines.pair(shards, twin.into()) {
@@ -170,26 +185,4 @@ impl Plan {
             && self.extra.is_empty()
             && self.pairs.iter().all(|pair| pair.differences.is_empty())
     }
-}
-
-/// MySQL hides the tables that an account has no privilege on, so only its grants tell that some may be.
-fn blind_spots(
-    tables: &[TablePattern],
-    session: &mut Session,
-    fold_case: bool,
-) -> Result<Vec<String>> {
-    let (grants, server) = (Grants::read(session)?, &session.server);
-    let is_seen = |pattern: &&TablePattern| {
-        pattern.only_database().and(pattern.only_table()).is_some()
-            || grants.show_all_of(pattern)
-            || fold_case && grants.show_all_of(pattern.in_lower_case())
-    };
-    let describe = |pattern: &TablePattern| {
-        format!(
-            "'{pattern}' may match tables that user {} cannot see on {server}, and those were not \
-             compared; GRANT SELECT on all that it covers, or name each database or table",
-            server.endpoint.user
-        )
-    };
-    Ok(tables.iter().filter(|pattern| !is_seen(pattern)).map(describe).collect())
 }

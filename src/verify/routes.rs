@@ -81,12 +81,6 @@ impl Pipelines {
         self.0.iter().any(|it| !it.is_foreign && !it.routes.is_empty())
     }
 
-    /// Whether a route takes all the tables that `pattern` matches.
-    pub fn routes_all_of(&self, pattern: &TablePattern) -> bool {
-        let mut routes = self.0.iter().filter(|it| !it.is_foreign).flat_map(|it| &it.routes);
-        routes.any(|route| route.from.covers(pattern))
-    }
-
     pub fn destination(&self, name: &TableName) -> TableName {
         let moved = self.of(name).map(|it| it.routes().destination(&name.database, &name.table));
         moved.map_or_else(|| name.clone(), |(database, table)| TableName { database, table })

@@ -1,6 +1,7 @@
 //! Verifying a pipeline, and the conflicts of two.
 
 use std::fs;
+use std::process::Command;
 
 use binrelay_sandbox::Version::V8_4;
 use binrelay_sandbox::{Hub, Mysql, free_port, wait_until};
@@ -35,9 +36,10 @@ fn verify_compares_what_the_pipeline_writes_and_can_be_cancelled() {
     let [source, target] = Mysql::start_all([V8_4, V8_4]);
     source.exec("GRANT REFERENCES ON *.* TO repl");
     let pipeline = format!(
-        "[[pipeline]]\nname = 'p'\ninclude_tables = ['shop.*', 'later.*']\nexclude_tables = ['shop.logs']
+        "[[pipeline]]\nname = 'p'\ninclude_tables = ['shop.*', 'later.*', 'hr.staff']\nexclude_tables = ['shop.logs']
          exclude_columns = ['shop.users.ssn']
          [[pipeline.route]]\nfrom = 'shop.*'\nto = 'store.*'
+         [[pipeline.route]]\nfrom = 'hr.staff'\nto = 'store.employees'
          [pipeline.output]\ntype = 'mysql'\nurl = '{}'",
         apply_url(&target, "store")
     );
@@ -93,6 +95,45 @@ fn verify_compares_what_the_pipeline_writes_and_can_be_cancelled() {
     let states = ["cancelled", "failed", "equal", "different", "equal"];
     assert_eq!(lines(&api.get("/verifications").ok()["items"], &["state"]), states);
     api.get("/verifications/7").refused(404, "no such verification");
+
+    lock.exec("UNLOCK TABLES");
+    source.exec(
+        "CREATE DATABASE hr; CREATE TABLE hr.staff (id INT PRIMARY KEY); INSERT INTO hr.staff VALUES (1)",
+    );
+    catch_up(&api, &source);
+    the_command_needs_rights_only_on_the_new_names(&source, &target);
+}
+
+fn the_command_needs_rights_only_on_the_new_names(source: &Mysql, target: &Mysql) {
+    let verify = |user: &str, arguments: &str, code: i32, words: &str| {
+        let target = format!("mysql://{user}:secret@127.0.0.1:{}", target.port());
+        let mut command = Command::new(BINRELAY);
+        command.args(["verify", "--source", &source.admin_url(), "--target", &target, "--tables"]);
+        let output = command.args(arguments.split(' ')).output().unwrap();
+        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(output.status.code() == Some(code) && said.contains(words), "{arguments}: {said}");
+    };
+    verify("apply", "shop.* --exclude-tables shop.logs", 1, "1 equal, 1 different");
+    target.exec("UPDATE store.users SET name = 'bob' WHERE id = 2");
+    verify("apply", "shop.* --exclude-tables shop.logs", 0, "2 equal");
+    // No one route covers these.
+    verify("apply", "hr.*", 0, "1 equal");
+    verify("apply", "*.* --exclude-tables shop.logs", 0, "3 equal");
+    target.exec("DELETE FROM store.employees");
+    verify("apply", "hr.* --repair", 0, "1 repaired");
+
+    // A table that is hidden is not said to be missing, and one that is missing is.
+    verify("apply", "shop.*", 2, "has shop.logs; GRANT SELECT");
+    target.exec(
+        "CREATE USER narrow IDENTIFIED BY 'secret'; GRANT REPLICATION CLIENT ON *.* TO narrow;
+         GRANT SELECT ON store.orders TO narrow",
+    );
+    verify("narrow", "shop.orders --no-wait", 2, "binrelay.checkpoint");
+    target.exec("GRANT SELECT ON binrelay.checkpoint TO narrow");
+    verify("narrow", "shop.orders", 0, "1 equal");
+    verify("narrow", "hr.*", 2, "has store.employees; GRANT SELECT");
+    target.exec("DROP TABLE store.orders");
+    verify("narrow", "shop.orders", 1, "missing from the target");
 }
 
 #[test]
