@@ -3,6 +3,7 @@
 //! A change is written down before it is made and again after, so that a crash cannot hide it.
 
 mod journal;
+mod problems;
 #[cfg(test)]
 mod tests;
 
@@ -16,6 +17,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use journal::Journal;
+use problems::Problems;
 
 use crate::config::{Role, User, Via};
 use crate::disk::Disk;
@@ -29,6 +31,7 @@ const LONGEST_TEXT: usize = 4096;
 
 pub(crate) struct Audit {
     state: Mutex<State>,
+    problems: Arc<Problems>,
     /// Entries before it are from an earlier run.
     first_id: u64,
 }
@@ -86,16 +89,30 @@ pub(crate) struct Change<'a> {
 }
 
 impl Audit {
-    pub fn open(disk: Arc<dyn Disk>, data_dir: &Path) -> io::Result<Self> {
+    /// It cannot fail, since a hub must relay whatever has become of these files.
+    pub fn open(disk: Arc<dyn Disk>, data_dir: &Path) -> Self {
         Self::with_file_size(disk, data_dir, FILE_SIZE)
     }
 
-    fn with_file_size(disk: Arc<dyn Disk>, data_dir: &Path, size: u64) -> io::Result<Self> {
-        let open = |name| Journal::open(disk.clone(), &data_dir.join(FOLDER), name, size);
-        let ((admins, last_of_admins), (others, last_of_others)) =
-            (open("admins")?, open("others")?);
-        let first_id = last_of_admins.max(last_of_others) + 1;
-        Ok(Self { state: Mutex::new(State { next_id: first_id, admins, others }), first_id })
+    fn with_file_size(disk: Arc<dyn Disk>, data_dir: &Path, size: u64) -> Self {
+        let (dir, problems) = (data_dir.join(FOLDER), Arc::<Problems>::default());
+        let [admins, others] = ["admins", "others"]
+            .map(|name| Journal::new(disk.clone(), problems.clone(), &dir, name, size));
+        let first_id = admins.inspect().max(others.inspect()) + 1;
+        Self { state: Mutex::new(State { next_id: first_id, admins, others }), problems, first_id }
+    }
+
+    /// What is wrong with its files, each with the fix.
+    pub fn problems(&self) -> Vec<String> {
+        self.problems.all()
+    }
+
+    /// Writes the entries that the disk has refused so far, if it takes them now.
+    pub fn retry(&self) {
+        if let Some(mut state) = self.state.try_lock() {
+            // A failure is among the problems already.
+            let _ = (state.admins.flush(), state.others.flush());
+        }
     }
 
     /// Makes a change, and records it. `what` must hold no secret, and `make` may say more.
@@ -160,7 +177,8 @@ impl Audit {
             if entry.outcome == Outcome::Running && entry.id < self.first_id {
                 entry.outcome = Outcome::Unknown;
             }
-            newest.insert(entry.id, entry);
+            // With the time, a damaged id cannot make one change pass for the end of another.
+            newest.insert((entry.id, entry.time), entry);
             if newest.len() > limit {
                 newest.pop_first();
             }

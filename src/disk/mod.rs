@@ -93,6 +93,12 @@ pub(crate) fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     name.into()
 }
 
+/// A new name for what is moved out of the way, such as a channel's folder when it is `reset` or `removed`.
+pub(crate) fn aside(path: &Path, why: &str) -> PathBuf {
+    let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ");
+    with_suffix(path, &format!(".{why}-{time}"))
+}
+
 /// The folder that holds `path`.
 pub(crate) fn parent(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))

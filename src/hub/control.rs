@@ -16,7 +16,7 @@ use crate::status::{
     CertificateStatus, ChannelAction, ChannelStatus, Command, ConnectionStatus, Control, Counters,
     Identity, LinkState, Purge, ReaderStatus, Refusal, Sources, UnmatchedPattern, Upstream,
 };
-use crate::{archive, audit};
+use crate::{archive, audit, disk};
 
 impl Control for Hub {
     fn identity(&self) -> Identity {
@@ -95,6 +95,10 @@ impl Control for Hub {
 
     fn unmatched_patterns(&self) -> Vec<UnmatchedPattern> {
         self.unmatched.lock().patterns.clone()
+    }
+
+    fn audit_problems(&self) -> Vec<String> {
+        self.audit.problems()
     }
 
     fn execute(&self, user: &User, command: Command) -> Result<(), Refusal> {
@@ -194,7 +198,7 @@ impl Hub {
         }
         link.close();
         let dir = link.log.dir();
-        let aside = super::aside(dir, "reset");
+        let aside = disk::aside(dir, "reset");
         let moved = self.subscriptions.end_with_log(name).and_then(|()| {
             let moved = self.indexers.without(name, || self.disk.rename(dir, &aside));
             moved.map_err(|error| failed(format!("cannot move {} aside: {error}", dir.display())))

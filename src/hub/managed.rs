@@ -146,7 +146,7 @@ impl Hub {
         let (name, dir) = (&link.name, link.log.dir());
         // One may have been made since they were counted.
         drop(self.subscriptions.end_with_log(name));
-        let aside = super::aside(dir, "removed");
+        let aside = disk::aside(dir, "removed");
         let move_aside =
             || self.disk.rename(dir, &aside).and_then(|()| self.disk.sync_dir(disk::parent(dir)));
         match self.indexers.without(name, move_aside) {

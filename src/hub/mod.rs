@@ -10,7 +10,6 @@ mod reload_summary;
 mod user_channels;
 
 use std::net::TcpListener;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -23,7 +22,7 @@ use crate::audit::Audit;
 use crate::cascade::Indexes;
 use crate::config::{self, Config};
 use crate::console::HttpServer;
-use crate::disk::{self, Disk, OsDisk, data_dir};
+use crate::disk::{Disk, OsDisk, data_dir};
 use crate::history::Indexers;
 use crate::log::Logs;
 use crate::monitor::Monitor;
@@ -107,7 +106,7 @@ impl Hub {
         let hub = Arc::new(Self {
             turn: Mutex::default(),
             config: RwLock::new(config.clone().into()),
-            audit: Arc::new(Audit::open(disk.clone(), &config.data_dir)?),
+            audit: Arc::new(Audit::open(disk.clone(), &config.data_dir)),
             pipelines: Pipelines::new(
                 disk.clone(),
                 &config.data_dir,
@@ -230,6 +229,7 @@ impl Hub {
     /// To be called every second or so.
     pub fn tidy(&self) {
         self.server.tidy();
+        self.audit.retry();
         self.look_for_unmatched_patterns();
         for link in self.links.all() {
             link.log.enforce_retention(SystemTime::now());
@@ -254,11 +254,6 @@ impl Hub {
         self.archives.finish();
         self.links.all().iter().for_each(|link| link.close());
         self.server.stop();
+        self.audit.retry();
     }
-}
-
-/// Where a channel's folder goes when it is `reset` or `removed`.
-fn aside(dir: &Path, why: &str) -> PathBuf {
-    let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ");
-    disk::with_suffix(dir, &format!(".{why}-{time}"))
 }

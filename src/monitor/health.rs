@@ -125,6 +125,9 @@ pub(super) fn problems(hub: &Snapshot) -> Vec<Problem> {
     for unmatched in &hub.unmatched_patterns {
         add(&unmatched.owner, &unmatched.owner, (Severity::Warning, unmatched.to_string()));
     }
+    for message in &hub.audit_problems {
+        add("audit log", "audit log", (Severity::Warning, message.clone()));
+    }
     problems.sort_by_key(|problem| problem.severity);
     problems
 }

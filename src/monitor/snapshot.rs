@@ -19,6 +19,7 @@ pub(crate) struct Snapshot {
     pub subscriptions: Vec<SubscriptionStatus>,
     pub connections: Vec<ConnectionStatus>,
     pub unmatched_patterns: Vec<UnmatchedPattern>,
+    pub audit_problems: Vec<String>,
 }
 
 impl Snapshot {
@@ -35,6 +36,7 @@ impl Snapshot {
             subscriptions: control.subscriptions(),
             connections: control.connections(),
             unmatched_patterns: control.unmatched_patterns(),
+            audit_problems: control.audit_problems(),
         }
     }
 }

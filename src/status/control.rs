@@ -45,6 +45,8 @@ pub(crate) trait Control: Send + Sync {
     ) -> Result<Vec<Conflict>, Refusal>;
     fn subscriptions(&self) -> Vec<SubscriptionStatus>;
     fn unmatched_patterns(&self) -> Vec<super::UnmatchedPattern>;
+    /// What is wrong with the audit log's files.
+    fn audit_problems(&self) -> Vec<String>;
     /// The one way to change the hub: checks the user's role, writes the audit log, and acts.
     fn execute(&self, user: &User, command: Command) -> Result<(), Refusal>;
 }

@@ -140,3 +140,34 @@ fn an_entry_has_the_values_that_changed_and_no_secret() {
         ]
     );
 }
+
+#[test]
+fn hub_starts_with_a_damaged_or_unreadable_file_and_says_so() {
+    let mut hub = hub(&no_source(), LOWER_ROLES).start();
+    hub.exec("STOP REPLICA");
+    hub.kill();
+    let [admins, others] =
+        ["admins.jsonl", "others.jsonl"].map(|name| hub.data_dir().join("audit.d").join(name));
+    let flipped = std::fs::read_to_string(&admins).unwrap().replacen(":1,", ":3,", 1);
+    std::fs::write(&admins, &flipped).unwrap();
+    std::fs::create_dir(&others).unwrap();
+    hub.restart();
+
+    let api = Api::admin(&hub);
+    let problems = api.get("/overview").ok()["problems"].to_string();
+    for words in ["cannot read", "others.jsonl", "line 1 of", "admins.jsonl"] {
+        assert!(problems.contains(words) && hub.log().contains(words), "{words}: {problems}");
+    }
+    hub.exec("START REPLICA");
+    hub.session_as("monitor", "secret").try_query("STOP REPLICA").unwrap_err();
+    assert_eq!(
+        summary(&api, ""),
+        [
+            "repl sql done: STOP REPLICA FOR CHANNEL 'east'",
+            "repl sql done: START REPLICA FOR CHANNEL 'east'",
+            "monitor sql refused: STOP REPLICA FOR CHANNEL 'east'",
+        ]
+    );
+    assert!(std::fs::read_to_string(&admins).unwrap().starts_with(&flipped));
+    assert!(api.get("/status").text.contains("others.jsonl.unreadable-"));
+}

@@ -6,7 +6,8 @@ import { list, utc } from "../lib/format.js";
 import { useResource } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
 import { href } from "../lib/place.js";
-import { Card, empty, loaded, pill, table } from "./basics.js";
+import { useHub } from "../lib/session.js";
+import { Card, empty, loaded, pill, problems, table } from "./basics.js";
 
 /** @import { AuditRecord, List } from "../lib/answers.d.ts" */
 /** @import { Resource } from "../lib/hooks.js" */
@@ -39,6 +40,7 @@ const records = (records) =>
 
 /** @param {{ object?: string }} props */
 export function AuditLog({ object }) {
+  const { overview } = useHub();
   // The id before which each older page begins.
   const [starts, setStarts] = useState(/** @type {number[]} */ ([]));
   const address = withQuery(route("audit"), { object, limit: PAGE + 1, before: starts.at(-1) });
@@ -46,6 +48,7 @@ export function AuditLog({ object }) {
   const page = useResource(address, REFRESH_MS);
   const older = page.data?.items[PAGE] && page.data.items[PAGE - 1]?.id;
   return html`
+    ${problems(overview.problems.filter(({ subject }) => subject === "audit log"))}
     <${Card}>
       ${loaded(page, ({ items }) => (items.length > 0 ? records(items.slice(0, PAGE)) : empty("No changes are on record.")))}
       ${
