@@ -14,7 +14,8 @@ use crate::status::pipeline::{Conflict, Freshness, PipelineStatus};
 use crate::status::subscription::SubscriptionStatus;
 use crate::status::{
     CertificateStatus, ChannelAction, ChannelStatus, Command, ConnectionStatus, Control, Counters,
-    Identity, LinkState, Purge, ReaderStatus, Refusal, Sources, UnmatchedPattern, Upstream,
+    DeferredChange, Identity, LinkState, Purge, ReaderStatus, Refusal, Sources, UnmatchedPattern,
+    Upstream,
 };
 use crate::{archive, audit, disk};
 
@@ -35,6 +36,11 @@ impl Control for Hub {
 
     fn rehearse(&self, drafts: &[Draft]) -> Result<Config, Refusal> {
         self.with_drafts(&self.running(), drafts)
+    }
+
+    fn deferred_changes(&self, rehearsed: Option<&Config>) -> Vec<DeferredChange> {
+        let (running, deferred) = (self.running(), self.deferred.lock());
+        rehearsed.map_or_else(|| deferred.changes(), |new| deferred.after(&running, new).changes())
     }
 
     fn channels(&self) -> Vec<ChannelStatus> {
@@ -222,6 +228,7 @@ impl Hub {
             .into_iter()
             .map(|other| if other.name == *name { fresh.clone() } else { other });
         self.install(links.collect(), std::slice::from_ref(&fresh), config);
+        self.deferred.lock().forget(name);
         inherited?;
         tracing::warn!(channel = name, "reset; the old log is in {}", aside.display());
         if state == LinkState::Halted {

@@ -56,11 +56,14 @@ impl Hub {
             let changes = edit_summary::of_draft(draft, then.map(|it| &**it), now?);
             Some(if drafts.len() == 1 { changes } else { format!("{draft} with {changes}") })
         };
-        let details = Vec::from_iter(drafts.iter().filter_map(describe)).join("; ");
+        let mut details = Vec::from_iter(drafts.iter().filter_map(describe));
         if !drafts.iter().all(is_same) {
             self.commit(&before, new)?;
         }
-        Ok(details)
+        let deferred = self.deferred.lock().changes().into_iter();
+        let own = deferred.filter(|change| drafts.iter().any(|it| change.is_of(it.kind, &it.name)));
+        details.extend(own.map(|change| change.message));
+        Ok(details.join("; "))
     }
 
     /// The configuration that `drafts` would give, or why they would be refused.
@@ -78,6 +81,7 @@ impl Hub {
                 pipeline::check_files(it).map_err(wrong)?;
             }
         }
+        self.deferred.lock().after(before, &new).check(&new).map_err(conflict)?;
         UserChannels::bind(&mut new).map_err(conflict)?;
         Ok(new)
     }

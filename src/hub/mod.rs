@@ -2,6 +2,7 @@
 
 mod access;
 mod control;
+mod deferred;
 mod edit_summary;
 mod managed;
 mod patterns;
@@ -41,6 +42,8 @@ pub(crate) struct Hub {
     /// whether the hub has stopped.
     turn: Mutex<bool>,
     config: RwLock<Arc<Config>>,
+    /// What of the configuration is not in force yet.
+    deferred: Mutex<deferred::Deferred>,
     identity: Identity,
     audit: Arc<Audit>,
     disk: Arc<dyn Disk>,
@@ -106,6 +109,7 @@ impl Hub {
         let hub = Arc::new(Self {
             turn: Mutex::default(),
             config: RwLock::new(config.clone().into()),
+            deferred: Mutex::default(),
             audit: Arc::new(Audit::open(disk.clone(), &config.data_dir)),
             pipelines: Pipelines::new(
                 disk.clone(),

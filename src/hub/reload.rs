@@ -17,7 +17,10 @@ impl Hub {
         let config = self.running();
         let mut change = self.audit.begin(None, "reload", None);
         let reloaded = load(&config).and_then(|new| self.take_file(&config, new));
-        let changes = reload_summary::changes(&config, &self.running());
+        let mut changes = reload_summary::changes(&config, &self.running());
+        if reloaded.is_ok() {
+            changes.extend(self.deferred.lock().changes().into_iter().map(|it| it.message));
+        }
         if !changes.is_empty() {
             change.describe(&format!("reload: {}", changes.join(", ")));
         }
@@ -40,11 +43,10 @@ impl Hub {
         }
         keep!(data_dir, listen, report_host, http, site, server_id, server_uuid, consul);
         self.apply(config, new, |new| access::of(new, &self.identity.hostname))?;
-        if !needs_restart.is_empty() {
-            tracing::warn!(
-                "a change to {} takes effect only at a restart",
-                needs_restart.join(", ")
-            );
+        self.deferred.lock().keys = needs_restart;
+        // An archive logs its own.
+        for change in self.deferred.lock().changes().iter().filter(|it| it.channel.is_none()) {
+            tracing::warn!("{}", change.message);
         }
         Ok(())
     }
@@ -61,6 +63,8 @@ impl Hub {
         for channel in &changed {
             source::check_none_removed(&*self.disk, &new.data_dir, channel)?;
         }
+        let deferred = self.deferred.lock().after(before, &new);
+        deferred.check(&new)?;
         let user_channels = UserChannels::bind(&mut new)?;
         patterns::follow_source_case(&mut new, &(self.links.clone() as _));
         let access = access(&new)?;
@@ -105,6 +109,7 @@ impl Hub {
         }
         let new = Arc::new(new);
         *self.config.write() = new.clone();
+        *self.deferred.lock() = deferred;
         // The rest is in force by now, so a pipeline that cannot start does not fail the change.
         if let Err(error) = self.pipelines.configure(&new.pipelines) {
             tracing::error!("{error:#}");

@@ -125,6 +125,11 @@ pub(super) fn problems(hub: &Snapshot) -> Vec<Problem> {
     for unmatched in &hub.unmatched_patterns {
         add(&unmatched.owner, &unmatched.owner, (Severity::Warning, unmatched.to_string()));
     }
+    for change in &hub.deferred_changes {
+        let channel = change.channel.as_ref().map(|name| Kind::Channel.subject(name));
+        let owner = channel.as_deref().unwrap_or("configuration");
+        add(owner, owner, (Severity::Warning, change.message.clone()));
+    }
     for message in &hub.audit_problems {
         add("audit log", "audit log", (Severity::Warning, message.clone()));
     }

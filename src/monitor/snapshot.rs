@@ -4,8 +4,8 @@ use crate::config::Address;
 use crate::status::pipeline::PipelineStatus;
 use crate::status::subscription::SubscriptionStatus;
 use crate::status::{
-    self, CertificateStatus, ChannelStatus, ConnectionStatus, Control, Counters, Filtered,
-    Identity, ReaderStatus, UnmatchedPattern,
+    self, CertificateStatus, ChannelStatus, ConnectionStatus, Control, Counters, DeferredChange,
+    Filtered, Identity, ReaderStatus, UnmatchedPattern,
 };
 
 pub(crate) struct Snapshot {
@@ -19,6 +19,7 @@ pub(crate) struct Snapshot {
     pub subscriptions: Vec<SubscriptionStatus>,
     pub connections: Vec<ConnectionStatus>,
     pub unmatched_patterns: Vec<UnmatchedPattern>,
+    pub deferred_changes: Vec<DeferredChange>,
     pub audit_problems: Vec<String>,
 }
 
@@ -36,6 +37,7 @@ impl Snapshot {
             subscriptions: control.subscriptions(),
             connections: control.connections(),
             unmatched_patterns: control.unmatched_patterns(),
+            deferred_changes: control.deferred_changes(None),
             audit_problems: control.audit_problems(),
         }
     }

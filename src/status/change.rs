@@ -93,3 +93,17 @@ impl From<Mistake> for Refusal {
         Self { key, ..Self::new(code, message) }
     }
 }
+
+/// A change that has been accepted, and takes effect only at a restart.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct DeferredChange {
+    /// Whose archive it is to. `None` for the keys at the top of the file.
+    pub channel: Option<String>,
+    pub message: String,
+}
+
+impl DeferredChange {
+    pub fn is_of(&self, kind: Kind, name: &str) -> bool {
+        kind == Kind::Channel && self.channel.as_deref() == Some(name)
+    }
+}

@@ -11,7 +11,8 @@ use uuid::Uuid;
 use super::pipeline::{Conflict, Freshness, PipelineAction, PipelineStatus};
 use super::subscription::SubscriptionStatus;
 use super::{
-    CertificateStatus, Change, ChannelStatus, ConnectionStatus, Counters, Lag, ReaderStatus,
+    CertificateStatus, Change, ChannelStatus, ConnectionStatus, Counters, DeferredChange, Lag,
+    ReaderStatus,
 };
 use crate::config::{ClientTls, Config, Draft, Endpoint, Role, Secret, SslMode, User};
 
@@ -22,6 +23,8 @@ pub(crate) trait Control: Send + Sync {
     fn config(&self) -> Arc<Config>;
     /// The one that `drafts` would give, or why they would be refused. It changes nothing.
     fn rehearse(&self, drafts: &[Draft]) -> Result<Config, Refusal>;
+    /// What takes effect only at a restart: now, or once a `rehearsed` configuration is saved.
+    fn deferred_changes(&self, rehearsed: Option<&Config>) -> Vec<DeferredChange>;
     /// In the configuration's order.
     fn channels(&self) -> Vec<ChannelStatus>;
     fn channel(&self, name: &str) -> Option<ChannelStatus>;

@@ -19,7 +19,9 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 pub(crate) use archive::{ArchiveState, ArchiveStatus};
 pub(crate) use certificate::CertificateStatus;
-pub(crate) use change::{CHANGED_MEANWHILE, Change, Condition, Edit, ThresholdChange};
+pub(crate) use change::{
+    CHANGED_MEANWHILE, Change, Condition, DeferredChange, Edit, ThresholdChange,
+};
 pub(crate) use channel::{
     ChannelStatus, Fault, Lag, LinkState, LinkStatus, LogStatus, SourcePosition, SyncLatency,
 };

@@ -7,6 +7,7 @@ mod definitions;
 mod logins;
 mod managing;
 mod observe;
+mod restarts;
 mod routes;
 mod secrets;
 mod tls;

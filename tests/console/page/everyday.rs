@@ -33,6 +33,9 @@ fn a_day_at_the_console() {
     a_channel_is_steered_by_keyboard(&page, &hub, &source);
     thresholds_are_set(&page, &hub);
     a_delete_is_found_and_undone(&page, &hub, &source);
+    an_empty_string_is_a_key_too(&page, &hub, &source);
+    pickers_show_the_channel_that_will_be_read(&page, &hub, &source);
+    a_removed_archive_is_said_to_stay_until_a_restart(&page, &hub, &source);
     a_form_is_neither_lost_nor_saved_unawares(&page, &hub);
     a_user_is_made_while_the_hub_goes_away(&page, &mut hub);
     all_is_on_record_and_can_be_exported(&page);
@@ -302,6 +305,85 @@ fn a_delete_is_found_and_undone(page: &Browser, hub: &Hub, source: &Mysql) {
     page.visit(hub, "search/east?tables=shop.users,shop.%60a,b%60&run=1");
     page.wait_until("document.querySelector('[name=min_deleted]').value === ''");
     assert_eq!(page.value("tables"), "shop.users\nshop.`a,b`");
+}
+
+fn an_empty_string_is_a_key_too(page: &Browser, hub: &Hub, source: &Mysql) {
+    source.exec(
+        "CREATE TABLE shop.tags (id INT, tag VARCHAR(9), PRIMARY KEY (id, tag));
+         INSERT INTO shop.tags VALUES (1, ''), (1, 'new'), (2, '')",
+    );
+    hub.wait_for(&source.gtid_executed());
+    page.press("A row's history");
+    page.fill("table", "shop.tags");
+    page.fill("key.id", &format!("1{ENTER}"));
+    page.wait_for(".count", "Found 2");
+    page.press("Empty string");
+    page.press("Search");
+    page.wait_for(".count", "Found 1");
+    page.post("refresh", json!({}));
+    page.wait_until("!!document.querySelector('[name=\"empty.tag\"]:checked')");
+    page.wait_for(".count", "Found 1");
+    page.look("history-empty");
+
+    // The columns of a table that is gone are typed.
+    source.exec("RENAME TABLE shop.tags TO shop.old_tags; DROP TABLE shop.old_tags");
+    hub.wait_for(&source.gtid_executed());
+    page.fill("table", "shop.old_tags");
+    page.fill("value", "");
+    page.fill("column", &format!("tag{ENTER}"));
+    page.wait_for(".count", "Found 3");
+}
+
+fn pickers_show_the_channel_that_will_be_read(page: &Browser, hub: &Hub, source: &Mysql) {
+    let api = Api::admin(hub);
+    api.put("/channels/other", json!({"source": source.repl_url()})).expect(201);
+    api.put("/users/ann", json!({"password": "secret", "channel": "other"})).expect(201);
+    api.put("/users/ann", json!({"role": "replica"})).ok();
+    let picks_from = |channel: &str| {
+        let finder = format!("[placeholder=\"Find a table of {channel}\"]");
+        page.wait_until(&format!("!!document.querySelector('{finder}')"));
+    };
+    page.visit(hub, "users/ann/edit");
+    page.wait_for("small", "Without one, it reads other.");
+    page.press("Pick tables");
+    picks_from("other");
+
+    page.visit(hub, "new/subscriptions");
+    page.wait_for("h1", "New subscription");
+    page.choose("channel", "");
+    page.press("Pick tables");
+    picks_from("east");
+    page.fill("user", "ann");
+    picks_from("other");
+    page.press("Cancel");
+
+    // A user that comes back gets the channel that it had.
+    api.delete("/users/ann").expect(204);
+    page.visit(hub, "new/users");
+    page.wait_for("h1", "New user");
+    page.choose("channel", "");
+    page.press("Pick tables");
+    picks_from("east");
+    page.fill("name", "ann");
+    picks_from("other");
+    page.press("Cancel");
+    page.wait_for("h1", "Users");
+}
+
+fn a_removed_archive_is_said_to_stay_until_a_restart(page: &Browser, hub: &Hub, source: &Mysql) {
+    let api = Api::admin(hub);
+    let archive = json!({"url": "s3://bucket/a", "endpoint": format!("http://127.0.0.1:{}", free_port()),
+                         "encrypt": false, "access_key_id": "id", "secret_access_key": "secret"});
+    api.put("/channels/other", json!({"source": source.repl_url(), "archive": archive})).ok();
+    api.put("/channels/other", json!({"source": source.repl_url()})).expect(202);
+    page.visit(hub, "channels/other/edit");
+    page.press("Check and save");
+    page.wait_for(".finding.warning", "takes effect only at a restart");
+    page.press("Save anyway");
+    page.done("Its archive changes only when the hub restarts");
+    page.wait_for(".problem", "goes on archiving to s3://bucket/a");
+    page.press("Overview");
+    api.delete("/channels/other").expect(204);
 }
 
 fn a_form_is_neither_lost_nor_saved_unawares(page: &Browser, hub: &Hub) {

@@ -17,6 +17,9 @@ use crate::console::api::JsonBody;
 use crate::console::{ApiError, Caller, Console, blocking};
 use crate::status::{Change, Command, Edit, Finding, Refusal};
 
+/// Names the key that has been saved, and is not in force yet.
+const NEEDS_RESTART: &str = "x-binrelay-needs-restart";
+
 pub(super) fn routes() -> Router<Arc<Console>> {
     let of_kind = |kind: Kind| {
         Router::new()
@@ -26,10 +29,9 @@ pub(super) fn routes() -> Router<Arc<Console>> {
             .route(&format!("/{kind}s/{{name}}/check"), post(check))
             .layer(Extension(kind))
     };
-    Kind::ALL
-        .map(of_kind)
-        .into_iter()
-        .fold(Router::new().route("/export", get(export)), Router::merge)
+    let others =
+        Router::new().route("/export", get(export)).route("/default-channel", get(default_channel));
+    Kind::ALL.map(of_kind).into_iter().fold(others, Router::merge)
 }
 
 impl Entry {
@@ -104,7 +106,11 @@ async fn put(
         let change =
             Change { edit: Edit::Put(vec![draft]), condition: condition(&headers), summary };
         control.execute(&caller.user, Command::Define(change))?;
-        Ok(Entry::find(&control.config(), kind, &name)?.answer(is_new))
+        let answer = Entry::find(&control.config(), kind, &name)?.answer(is_new);
+        if control.deferred_changes(None).iter().any(|it| it.is_of(kind, &name)) {
+            return Ok((StatusCode::ACCEPTED, [(NEEDS_RESTART, "archive")], answer).into_response());
+        }
+        Ok(answer)
     })
     .await
 }
@@ -145,23 +151,45 @@ async fn check(
             control.rehearse(&[Draft::new(kind, &name, body)])?.into()
         };
         let mut subjects = check::one(&config, kind, &name);
-        subjects.extend(
-            (kind == Kind::Channel).then(|| restart_warning(&running, &config, &name)).flatten(),
-        );
+        let deferred = control.deferred_changes(Some(&config)).into_iter();
+        subjects.extend(deferred.filter(|it| it.is_of(kind, &name)).map(|change| Subject {
+            name: format!("archive of channel {name}"),
+            findings: vec![Finding::warning(change.message, "restart it once this is saved")],
+        }));
         Ok(caller.json(json!({"findings": findings(&subjects)})))
     })
     .await
 }
 
-fn restart_warning(running: &Config, new: &Config, channel: &str) -> Option<Subject> {
-    let before = running.channel(channel)?.archive.as_ref()?;
-    let can_follow = new.channel(channel)?.archive.as_ref().is_some_and(|it| it.can_follow(before));
-    let problem =
-        format!("until the hub restarts, it goes on archiving to {} as before", before.url);
-    (!can_follow).then(|| Subject {
-        name: format!("archive of channel {channel}"),
-        findings: vec![Finding::warning(problem, "restart it once this is saved")],
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Reader {
+    #[serde(default)]
+    user: String,
+}
+
+/// The channel that a user reads if its definition names none, which is the one that it has read so far.
+async fn default_channel(
+    State(console): State<Arc<Console>>,
+    caller: Caller,
+    Query(Reader { user }): Query<Reader>,
+) -> Result<Json<Value>, ApiError> {
+    caller.require(Role::Admin)?;
+    blocking(move || {
+        let control = &console.context.control;
+        let mut config = control.config();
+        // The hub remembers the channels of users that are gone, so a new one is tried out.
+        if !user.is_empty() && config.user(&user).is_none() {
+            let keys = json!({"password": "unused", "role": "monitor"});
+            config = control.rehearse(&[Draft::new(Kind::User, &user, keys)])?.into();
+        }
+        let channel = match config.user(&user) {
+            Some(user) => user.why_no_dump().is_none().then_some(&user.channel),
+            None => config.channels.first().map(|channel| &channel.name),
+        };
+        Ok(Json(json!({"channel": channel})))
     })
+    .await
 }
 
 #[derive(Deserialize)]

@@ -98,6 +98,7 @@ export function SchemaPicker({ channel, columns, patterns, onValue }) {
       onClick=${() => setOpen(!isOpen)}>Pick ${columns ? "columns" : "tables"}</button>
     ${
       isOpen &&
+      channel &&
       html`
         <div class="picker">
           <input type="search" aria-label="Find a table" placeholder="Find a table of ${channel}"

@@ -12,7 +12,7 @@ import { asList, get } from "./values.js";
  * @property {boolean} isNew
  * @property {boolean} isAdmin
  * @property {string[]} channels
- * @property {string} channel The one that the object reads.
+ * @property {string} channel The one that the object reads, or empty.
  */
 
 /**

@@ -38,6 +38,10 @@ export const USER = {
           label: "Channel that it reads",
           type: "choice",
           options: setting.channels,
+          hint:
+            values.channel === undefined && setting.channel
+              ? `Without one, it reads ${setting.channel}.`
+              : undefined,
         },
         {
           key: "hosts",

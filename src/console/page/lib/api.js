@@ -45,7 +45,7 @@ export function withQuery(address, parameters) {
  * @param {string} method
  * @param {string} address
  * @param {Options} [options]
- * @returns {Promise<{ text: string, etag: string }>}
+ * @returns {Promise<{ status: number, text: string, etag: string }>}
  */
 export async function request(method, address, { body, headers, signal } = {}) {
   const response = await fetch(address, {
@@ -55,11 +55,12 @@ export async function request(method, address, { body, headers, signal } = {}) {
     headers: { "X-Binrelay": "1", "Content-Type": "application/json", ...headers },
   }).catch(unanswered);
   const text = await response.text().catch(unanswered);
-  if (response.ok) return { text, etag: response.headers.get("ETag") ?? "" };
-  if (response.status === 401 && address !== route("session")) {
+  const { status } = response;
+  if (response.ok) return { status, text, etag: response.headers.get("ETag") ?? "" };
+  if (status === 401 && address !== route("session")) {
     hubEvents.dispatchEvent(new Event("logout"));
   }
-  throw refusal(response.status, text);
+  throw refusal(status, text);
 }
 
 /** @returns {never} */
@@ -98,6 +99,16 @@ export async function ask(method, address, options) {
 
 /**
  * A request after which all that is on the screen is read again.
+ * @type {typeof request}
+ */
+export async function requestChange(method, address, options) {
+  const answer = await request(method, address, options);
+  hubEvents.dispatchEvent(new Event("change"));
+  return answer;
+}
+
+/**
+ * The same, for the JSON of its answer.
  * @template T
  * @param {string} method
  * @param {string} address
@@ -105,7 +116,6 @@ export async function ask(method, address, options) {
  * @returns {Promise<T>}
  */
 export async function change(method, address, options) {
-  const answer = await ask(method, address, options);
-  hubEvents.dispatchEvent(new Event("change"));
-  return answer;
+  const { text } = await requestChange(method, address, options);
+  return JSON.parse(text || "null");
 }

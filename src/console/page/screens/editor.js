@@ -8,7 +8,7 @@ import { PIPELINE } from "../forms/pipeline.js";
 import { SUBSCRIPTION } from "../forms/subscription.js";
 import { USER } from "../forms/user.js";
 import { changedKeys, get, isSame, keysOf, merge, put } from "../forms/values.js";
-import { ApiError, asApiError, ask, change, route } from "../lib/api.js";
+import { ApiError, asApiError, ask, requestChange, route, withQuery } from "../lib/api.js";
 import { setting, singular } from "../lib/format.js";
 import { submitted, useResource, useTask } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
@@ -61,9 +61,27 @@ function useFocusOnFault(error) {
   return form;
 }
 
+/**
+ * The channel that the object will read once it is saved. Empty if there is none, or it is not known yet.
+ * @param {Kind} kind
+ * @param {Definition} values
+ * @param {Definition} before
+ */
+function useChannel(kind, values, before) {
+  const { session, channels, isAdmin } = useHub();
+  const goesByUser = values.channel === undefined && ["users", "subscriptions"].includes(kind);
+  const user = `${kind === "users" ? (values.name ?? "") : (values.user ?? session.user)}`;
+  /** @type {Resource<{ channel: string | null }>} */
+  const ofUser = useResource(
+    goesByUser && isAdmin ? withQuery(route("default-channel"), { user }) : null,
+  );
+  if (goesByUser) return isAdmin ? (ofUser.data?.channel ?? "") : session.channel;
+  return `${values.channel ?? before.channel ?? (channels.length === 1 ? channels[0] : "")}`;
+}
+
 /** @param {{ kind: Kind, entry?: Entry, initial: Definition }} props */
 function Editor({ kind, entry, initial }) {
-  const { session, channels, isAdmin } = useHub();
+  const { channels, isAdmin } = useHub();
   const form = FORMS[kind];
   // The version that the edits are made on. Only a merge moves it.
   const [base, setBase] = useState(entry);
@@ -78,12 +96,8 @@ function Editor({ kind, entry, initial }) {
   const before = base?.definition ?? {};
   useUnsaved(changedKeys(initial, values).length > 0);
 
-  /** @param {Definition} values */
-  const sectionsFor = (values) => {
-    const channel = `${values.channel ?? session.channel}`;
-    return form.sections(values, { isNew: !base, isAdmin, channels, channel });
-  };
-  const sections = sectionsFor(values);
+  const channel = useChannel(kind, values, before);
+  const sections = form.sections(values, { isNew: !base, isAdmin, channels, channel });
   const fields = fieldsOf(sections);
   const isShown = (/** @type {string} */ key) => fields.some((field) => field.key === key);
 
@@ -121,8 +135,9 @@ function Editor({ kind, entry, initial }) {
     /** @type {Record<string, string>} */
     const headers = base ? { "If-Match": base.etag } : { "If-None-Match": "*" };
     try {
-      await change("PUT", route(kind, name), { body, headers });
-      toast(`Saved ${singular(kind)} ${name}`);
+      const { status } = await requestChange("PUT", route(kind, name), { body, headers });
+      const later = status === 202 ? ". Its archive changes only when the hub restarts." : "";
+      toast(`Saved ${singular(kind)} ${name}${later}`);
       if (!element.current) return;
       dropUnsaved();
       go(href(kind, name));

@@ -27,6 +27,9 @@ const LIMIT = 200;
 /** Between commas, but for those in a quoted name. */
 const PATTERNS = /(?:`[^`]*`|[^,])+/g;
 
+/** The types that have an empty string among their values. */
+const STRINGS = /^((var)?(char|binary)|\w*(text|blob)|enum|set)/i;
+
 /** @type {Record<string, [string, string]>} */
 const OPERATIONS = {
   c: ["inserted", "ok"],
@@ -227,7 +230,7 @@ function RowHistory({ channel, query }) {
   const [[typedColumn, typedValue] = ["", ""]] = Object.entries(key);
   const start = () => {
     const given = Object.entries(key).filter(
-      ([column, value]) => value !== "" && (columns?.includes(column) ?? true),
+      ([column, value]) => value !== undefined && (columns?.includes(column) ?? column !== ""),
     );
     search.start({
       ...asParameters(TIMES, times),
@@ -241,6 +244,28 @@ function RowHistory({ channel, query }) {
       <span>${label}</span>
       <input name=${name} autocomplete="off" value=${value ?? ""} onInput=${typed(set)} />
     </label>`;
+  /**
+   * An empty box leaves its column out of the search, so the empty string takes a tick.
+   * @param {string} column
+   */
+  const keyBox = (column) => {
+    const set = (/** @type {string | undefined} */ value) => setKey({ ...key, [column]: value });
+    const isEmpty = key[column] === "";
+    const type = chosen?.columns.find(({ name }) => name === column)?.type ?? "";
+    return html`
+      <div class="field" key=${column}>
+        <label for="key.${column}">${column}</label>
+        <input id="key.${column}" name="key.${column}" autocomplete="off" value=${key[column] ?? ""}
+          onInput=${typed((text) => set(text || undefined))} />
+        ${
+          STRINGS.test(type) &&
+          html`<label class="tick">
+            <input type="checkbox" name="empty.${column}" aria-label="${column} is the empty string"
+              checked=${isEmpty} onChange=${() => set(isEmpty ? undefined : "")} />Empty string
+          </label>`
+        }
+      </div>`;
+  };
   return html`
     <form class="card search" onSubmit=${submitted(start)}>
       <div class="fields">
@@ -253,11 +278,7 @@ function RowHistory({ channel, query }) {
           </datalist>
         </label>
         ${
-          columns?.map((column) =>
-            box(column, `key.${column}`, key[column], (value) =>
-              setKey({ ...key, [column]: value }),
-            ),
-          ) ?? [
+          columns?.map(keyBox) ?? [
             box("Column of the key", "column", typedColumn, (column) =>
               setKey({ [column]: typedValue }),
             ),
