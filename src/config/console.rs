@@ -51,6 +51,14 @@ pub(crate) struct ConsoleUrl(pub Url);
 
 deserialize_from_str!(ConsoleUrl, Peer);
 
+impl ConsoleUrl {
+    /// Whether nobody on the way could read one.
+    pub fn may_take_password(&self) -> bool {
+        let host = self.0.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        self.0.scheme() == "https" || is_loopback(host)
+    }
+}
+
 impl FromStr for ConsoleUrl {
     type Err = String;
 
@@ -90,8 +98,7 @@ impl FromStr for Peer {
             return Ok(Self { url: text.parse()?, login: None });
         };
         let url: ConsoleUrl = format!("{scheme}://{address}").parse()?;
-        let host = url.0.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        if url.0.scheme() != "https" && !is_loopback(host) {
+        if !url.may_take_password() {
             return Err(format!("the password for {} would travel in the clear; use https", url.0));
         }
         let (user, password) = login.split_once(':').unwrap_or((login, ""));

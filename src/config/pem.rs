@@ -18,6 +18,11 @@ impl From<PathBuf> for Pem {
 }
 
 impl Pem {
+    /// The `text` that `key` holds.
+    pub fn inline(key: &str, text: Secret) -> Self {
+        Self { name: key.into(), text: Some(text) }
+    }
+
     /// A file is read anew each time.
     pub fn read(&self) -> std::io::Result<Vec<u8>> {
         match &self.text {
@@ -52,9 +57,7 @@ impl Pem {
             (_, Some(text)) if key != "ssl_key" && text.expose().contains("PRIVATE KEY") => {
                 Err(format!("`{key}_pem` holds a private key; that goes in `ssl_key_pem` alone"))
             }
-            (_, Some(text)) => {
-                Ok(Some(Self { name: format!("{key}_pem").into(), text: Some(text) }))
-            }
+            (_, Some(text)) => Ok(Some(Self::inline(&format!("{key}_pem"), text))),
             (file, None) => Ok(file.map(|file| folder.join(file).into())),
         }
     }

@@ -70,6 +70,8 @@ impl Monitor {
 
 /// Fails if the certificates for Consul or for peers cannot be read.
 pub(crate) fn check_files(config: &Config) -> anyhow::Result<()> {
-    config.console.peer_ca.iter().try_for_each(|ca| consul::authorities(Some(ca)).map(drop))?;
+    if let Some(ca) = &config.console.peer_ca {
+        crate::net::tls::read_certificates(&ca.clone().into())?;
+    }
     config.consul.iter().try_for_each(|settings| consul::Agent::new(settings).map(drop))
 }

@@ -1,4 +1,4 @@
-//! A MySQL connection in either direction: packets over TCP, TLS and compression.
+//! A MySQL connection in either direction: packets over TCP, TLS and compression. Also the HTTP client.
 //!
 //! Everything here blocks. Each connection has its own thread, so a stalled peer, a slow disk or a
 //! page fault holds up that connection alone.
@@ -9,6 +9,7 @@ mod compress;
 mod connection;
 pub(crate) mod descriptors;
 mod frame_cache;
+pub(crate) mod http;
 mod stream;
 pub(crate) mod tls;
 

@@ -91,7 +91,7 @@ fn read_identity(
     Ok((read_certificates(&identity.cert)?, key))
 }
 
-pub(super) fn read_certificates(pem: &Pem) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+pub(crate) fn read_certificates(pem: &Pem) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     let read = || {
         let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&pem.read()?).collect();
         anyhow::Ok(all.map_err(malformed)?)

@@ -12,7 +12,8 @@ const SHOP: &str =
                     INSERT INTO `my-shop`.t VALUES (1, 1)";
 
 fn empty_hub(site: &str) -> Hub {
-    let admin = "[[user]]\nname = 'repl'\npassword = 'secret'\nrole = 'admin'";
+    let admin =
+        "[[user]]\nname = 'repl'\npassword = 'secret'\nrole = 'admin'\n[console]\ntls = true";
     Hub::builder(BINRELAY).config(format!("site = '{site}'\n{admin}")).http().start()
 }
 
@@ -222,7 +223,23 @@ fn two_way_is_one_task() {
         east.get("/channels/local").expect(404);
         west.get("/channels/local").expect(404);
     }
-    task["peer"]["url"] = console(1).into();
+
+    // Over HTTPS, the password goes only to a certificate that is trusted.
+    let certificate = |at: usize| {
+        let pem = std::fs::read_to_string(hubs[at].data_dir().join("self-signed.pem")).unwrap();
+        json!(pem[..pem.find("-----BEGIN PRIVATE").unwrap()])
+    };
+    task["peer"]["url"] = format!("{}/#/fleet", console(1).replace("http", "https")).into();
+    for (ca, status, cause) in [
+        (Value::Null, 502, "invalid peer certificate"),
+        (certificate(0), 502, "invalid peer certificate"),
+        (json!("an authority"), 400, "peer.ca_pem holds no PEM certificate"),
+    ] {
+        task["peer"]["ca_pem"] = ca;
+        east.post("/two-way", task.clone()).refused(status, cause);
+        west.get("/channels/local").expect(404);
+    }
+    task["peer"]["ca_pem"] = certificate(1);
     assert_eq!(east.post("/two-way", task.clone()).ok()["saved"], json!(["east", "west"]));
     for hub in &hubs {
         wait_until("it is running", || {

@@ -22,7 +22,7 @@ use tracing::{info, warn};
 use super::snapshot::Snapshot;
 use crate::config::Consul;
 use crate::status::Control;
-pub(super) use agent::{Agent, authorities, http_client};
+pub(super) use agent::Agent;
 use service::Service;
 
 const UPDATE_EVERY: Duration = Duration::from_secs(1);

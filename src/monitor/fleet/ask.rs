@@ -4,20 +4,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use headers::{Authorization, HeaderMapExt};
-use serde_json::Value;
-use ureq::tls::TlsConfig;
 use url::Url;
 use uuid::Uuid;
 
 use super::report::{self, Absence, Sighting, Summary};
-use crate::config::Secret;
-use crate::monitor::consul;
+use crate::config::{Pem, Secret};
+use crate::net::http::{self, Client, Trust};
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(3);
-const LONGEST_ANSWER: u64 = 8 << 20;
-/// Parsed, each takes hundreds of bytes, however short its text.
-const MOST_OBJECTS: usize = 50_000;
 
 pub(super) struct Request {
     /// The console's root.
@@ -41,12 +35,12 @@ impl Request {
     pub fn send(&self) -> Result<Answer, Absence> {
         let silent = |why: String| Absence::Silent(format!("{} {why}", self.url).as_str().into());
         let closed = |why: &str| Err(Absence::Closed(why.into()));
-        let (code, body) = self.get().map_err(|error| match error.downcast_ref() {
-            Some(ureq::Error::Timeout(_)) => silent(format!("has not answered in {TIMEOUT:?}")),
-            Some(ureq::Error::Protocol(_)) => silent("does not speak HTTP".into()),
+        let answer = self.get().map_err(|error| match error.downcast_ref() {
+            Some(http::Error::Timeout(_)) => silent(format!("has not answered in {TIMEOUT:?}")),
+            Some(http::Error::Protocol(_)) => silent("does not speak HTTP".into()),
             _ => silent(format!("cannot be read: {error}")),
         })?;
-        match code {
+        match answer.status {
             200 => {}
             401 | 403 | 429 if self.login.is_some() => {
                 return closed("it refuses the login in `peers`; its log says why");
@@ -56,12 +50,10 @@ impl Request {
                     "its status needs a login; list it in `peers`, with that of a monitor",
                 );
             }
-            _ => return Err(silent(format!("answers with the HTTP status {code}"))),
+            code => return Err(silent(format!("answers with the HTTP status {code}"))),
         }
-        if body.iter().filter(|byte| b"{[".contains(byte)).count() > MOST_OBJECTS {
-            return Err(silent(format!("answers with more than {MOST_OBJECTS} JSON objects")));
-        }
-        let status: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let status =
+            answer.json().map_err(|too_much| silent(format!("answers with {too_much}")))?;
         let id = report::uuid(&status["server_uuid"]).filter(|_| status["channels"].is_array());
         let id = id.ok_or_else(|| silent("does not answer as a hub does".into()))?;
         Ok(Answer {
@@ -71,28 +63,20 @@ impl Request {
         })
     }
 
-    fn get(&self) -> anyhow::Result<(u16, Vec<u8>)> {
+    fn get(&self) -> anyhow::Result<http::Answer> {
         let url = format!("{}api/status?fleet={}", self.url, self.awake_for.as_secs());
-        let mut request = ureq::http::Request::get(url).body(())?;
+        let mut request = http::Request::get(url);
         if let Some((user, password)) = &self.login {
-            request.headers_mut().typed_insert(Authorization::basic(user, password.expose()));
+            request = http::with_login(request, user, password);
         }
         if let Some(key) = self.fleet_key {
-            request.headers_mut().insert(super::KEY_HEADER, key.to_string().try_into()?);
+            request = request.header(super::KEY_HEADER, key.to_string());
         }
-        let mut response = consul::http_client(self.tls()?, TIMEOUT).run(request)?;
-        let body = response.body_mut().with_config().limit(LONGEST_ANSWER).read_to_vec()?;
-        Ok((response.status().as_u16(), body))
-    }
-
-    /// A hub's certificate is self-signed by default, so it is checked only where there is an
-    /// authority to check it by, or a password to protect.
-    fn tls(&self) -> anyhow::Result<TlsConfig> {
-        let tls =
-            TlsConfig::builder().unversioned_rustls_crypto_provider(crate::net::tls::provider());
-        if self.url.scheme() == "https" && (self.login.is_some() || self.ca.is_some()) {
-            return Ok(tls.root_certs(consul::authorities(self.ca.as_ref())?).build());
-        }
-        Ok(tls.disable_verification(true).build())
+        // A hub's certificate is self-signed by default, so it is checked only where there is an
+        // authority to check it by, or a password to protect.
+        let ca = self.ca.clone().map(Pem::from);
+        let is_checked = self.url.scheme() == "https" && (self.login.is_some() || ca.is_some());
+        let trust = if is_checked { Trust::SignedBy(ca.as_ref()) } else { Trust::Anyone };
+        Ok(Client::new(trust, None, TIMEOUT)?.send(request, None)?)
     }
 }

@@ -184,6 +184,28 @@ fn a_peer_gets_its_own_login_alone_and_sends_the_hub_nowhere() {
 }
 
 #[test]
+fn an_answer_that_would_take_much_memory_is_not_parsed() {
+    let peer = |n: u8, site: &str, filler: Value| {
+        let id = format!("0000000{n}-0000-4000-8000-000000000000");
+        let status = json!({"server_uuid": id, "site": site, "channels": [], "filler": filler});
+        Mock::start("200 OK", &status.to_string()).url
+    };
+    let peers = [
+        peer(1, "objects", json!(vec![json!({}); 50_000])),
+        peer(2, "values", json!(vec![0; 500_000])),
+        peer(3, "text", json!("\"{,".repeat(500_000))),
+    ];
+    let hub = hub_at("here", &no_source(), &format!("[console]\npeers = {peers:?}")).start();
+    let fleet = answer_once(&Api::admin(&hub), "/fleet", |fleet| {
+        list(&fleet["hubs"]).iter().all(|hub| hub["state"] != "asking")
+    });
+    let hubs = lines(&fleet["hubs"], &["site", "state", "error"]).join("\n");
+    for words in ["more than 50000 JSON objects", "more than 500000 JSON values", "text ok"] {
+        assert!(hubs.contains(words), "{hubs}");
+    }
+}
+
+#[test]
 fn a_peers_password_is_refused_where_it_would_travel_in_the_clear() {
     let peers = "[console]\npeers = ['http://me:hunter2@hub2.invalid:9307']";
     let log = hub_at("here", &no_source(), peers).try_start().unwrap_err().log;

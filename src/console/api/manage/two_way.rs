@@ -82,7 +82,7 @@ impl Task {
         task.sites[0].hub.get_or_insert(listened_on.to_string());
         task.name.parse::<Name>().map_err(|problem| Mistake::of_key("name", problem))?;
         task.sites.iter().try_for_each(Site::check)?;
-        task.peer.iter().try_for_each(|peer| peer.url().map(drop))?;
+        task.peer.iter().try_for_each(Peer::check)?;
         Ok(task)
     }
 
