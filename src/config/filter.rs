@@ -33,6 +33,49 @@ pub(crate) struct FilterRules {
     pub source_case: SourceCase,
 }
 
+/// Declares a table of the file that has the filter keys too. Serde's `flatten` would let unknown keys pass.
+macro_rules! with_filter_keys {
+    ($visibility:vis struct $name:ident { $($own:tt)* }) => {
+        #[derive(serde::Deserialize)]
+        #[serde(deny_unknown_fields)]
+        $visibility struct $name {
+            $($own)*
+            include_tables: Option<List<super::TablePattern>>,
+            #[serde(default)]
+            exclude_tables: List<super::TablePattern>,
+            skip_loop_tags: Option<super::LoopTags>,
+            #[serde(default)]
+            skip_marker_tables: List<super::TablePattern>,
+            #[serde(default)]
+            exclude_columns: List<super::ColumnPattern>,
+            #[serde(default)]
+            mask_columns: List<super::ColumnPattern>,
+            mask_key_file: Option<PathBuf>,
+            mask_key: Option<Secret>,
+        }
+
+        impl $name {
+            fn take_filter(&mut self, folder: &Path) -> Result<FilterRules, String> {
+                use std::mem::take;
+                let mut filter = FilterRules::new(
+                    self.include_tables.take(),
+                    take(&mut self.exclude_tables),
+                    self.skip_loop_tags.take().unwrap_or_default(),
+                    take(&mut self.skip_marker_tables),
+                )?;
+                filter.columns = super::ColumnRules::new(
+                    take(&mut self.exclude_columns),
+                    take(&mut self.mask_columns),
+                    (self.mask_key_file.take(), self.mask_key.take()),
+                    folder,
+                )?;
+                Ok(filter)
+            }
+        }
+    };
+}
+pub(super) use with_filter_keys;
+
 /// Asks whether the source ignores the case of names, which is not known when the rules are read.
 /// It is no setting, so it makes no two rules differ.
 #[derive(Clone, Default)]

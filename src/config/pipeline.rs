@@ -9,14 +9,15 @@ use toml::Spanned;
 use toml::de::{DeValue, ValueDeserializer};
 
 use super::copy::{CopyFrom, CopyTable, ExistingRows, Loading};
+use super::filter::with_filter_keys;
 use super::pem::client_pems;
 use super::redis::{RedisOutput, RedisTable, only_name};
 use super::route::{self, Route, RouteTable, Routes};
 use super::two_way::{Setting, TwoWay, TwoWayKeys};
 use super::values::{self, List, Name, choice};
 use super::{
-    Cascades, ClientTls, ColumnPattern, ColumnRules, Endpoint, FilterRules, Labels, LoopTags,
-    RedisMode, Secret, SslMode, Start, TablePattern,
+    Cascades, ClientTls, Endpoint, FilterRules, Labels, RedisMode, Secret, SslMode, Start,
+    TablePattern,
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -240,35 +241,23 @@ choice! {
     }
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct PipelineTable {
-    name: Name,
-    // These two are taken from the definition.
-    #[serde(rename = "labels")]
-    _labels: Option<Labels>,
-    #[serde(rename = "replaces")]
-    _replaces: Option<String>,
-    channel: Option<String>,
-    include_tables: Option<List<TablePattern>>,
-    #[serde(default)]
-    exclude_tables: List<TablePattern>,
-    skip_loop_tags: Option<LoopTags>,
-    #[serde(default)]
-    skip_marker_tables: List<TablePattern>,
-    #[serde(default)]
-    exclude_columns: List<ColumnPattern>,
-    #[serde(default)]
-    mask_columns: List<ColumnPattern>,
-    mask_key_file: Option<PathBuf>,
-    mask_key: Option<Secret>,
-    #[serde(default)]
-    route: Vec<RouteTable>,
-    cascades: Option<Cascades>,
-    start: Option<Start>,
-    copy_from: Option<Endpoint>,
-    copy: Option<CopyTable>,
-    output: OutputHead,
+with_filter_keys! {
+    pub(super) struct PipelineTable {
+        name: Name,
+        // These two are taken from the definition.
+        #[serde(rename = "labels")]
+        _labels: Option<Labels>,
+        #[serde(rename = "replaces")]
+        _replaces: Option<String>,
+        channel: Option<String>,
+        #[serde(default)]
+        route: Vec<RouteTable>,
+        cascades: Option<Cascades>,
+        start: Option<Start>,
+        copy_from: Option<Endpoint>,
+        copy: Option<CopyTable>,
+        output: OutputHead,
+    }
 }
 
 /// The one key that says which others `[pipeline.output]` may have.
@@ -319,13 +308,15 @@ impl PipelineTable {
     }
 
     pub fn check(
-        self,
+        mut self,
         output: OutputTable,
         folder: &Path,
         site: Option<&str>,
         channels: &[String],
         only_channel: Option<&str>,
     ) -> Result<Pipeline, String> {
+        let has_loop_tags = self.skip_loop_tags.is_some();
+        let mut filter = self.take_filter(folder)?;
         let channel = match (self.channel, only_channel) {
             (Some(channel), _) => channel,
             (None, Some(only)) => only.into(),
@@ -335,19 +326,6 @@ impl PipelineTable {
             _ => return Err("name the channel that it reads in `channel`".into()),
         };
         values::known_name("channel", &channel, channels)?;
-        let has_loop_tags = self.skip_loop_tags.is_some();
-        let mut filter = FilterRules::new(
-            self.include_tables,
-            self.exclude_tables,
-            self.skip_loop_tags.unwrap_or_default(),
-            self.skip_marker_tables,
-        )?;
-        filter.columns = ColumnRules::new(
-            self.exclude_columns,
-            self.mask_columns,
-            (self.mask_key_file, self.mask_key),
-            folder,
-        )?;
         let routes = route::read(self.route)?;
         let output = match output {
             OutputTable::Mysql(table) => {

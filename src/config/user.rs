@@ -2,14 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
-
+use super::filter::with_filter_keys;
 use super::hosts::{ClientHost, Network};
 use super::password::{PasswordKeys, Passwords};
 use super::values::{self, List, choice};
-use super::{
-    Cascades, ColumnPattern, ColumnRules, FilterRules, Labels, LoopTags, Secret, TablePattern,
-};
+use super::{Cascades, FilterRules, Labels, Secret};
 
 choice! {
     /// Each role may do all that those before it may.
@@ -113,52 +110,41 @@ impl User {
     }
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct UserTable {
-    name: String,
-    // These two are taken from the definition.
-    #[serde(rename = "labels")]
-    _labels: Option<Labels>,
-    #[serde(rename = "replaces")]
-    _replaces: Option<String>,
-    password: Option<Secret>,
-    password_file: Option<PathBuf>,
-    password_env: Option<String>,
-    password_hash: Option<Secret>,
-    second_password: Option<Secret>,
-    second_password_file: Option<PathBuf>,
-    second_password_env: Option<String>,
-    second_password_hash: Option<Secret>,
-    hosts: Option<List<Network>>,
-    role: Option<Role>,
-    channel: Option<String>,
-    positions: Option<Positions>,
-    #[serde(default)]
-    assign_gtids: bool,
-    cascades: Option<Cascades>,
-    include_tables: Option<List<TablePattern>>,
-    #[serde(default)]
-    exclude_tables: List<TablePattern>,
-    skip_loop_tags: Option<LoopTags>,
-    #[serde(default)]
-    skip_marker_tables: List<TablePattern>,
-    #[serde(default)]
-    exclude_columns: List<ColumnPattern>,
-    #[serde(default)]
-    mask_columns: List<ColumnPattern>,
-    mask_key_file: Option<PathBuf>,
-    mask_key: Option<Secret>,
+with_filter_keys! {
+    pub(super) struct UserTable {
+        name: String,
+        // These two are taken from the definition.
+        #[serde(rename = "labels")]
+        _labels: Option<Labels>,
+        #[serde(rename = "replaces")]
+        _replaces: Option<String>,
+        password: Option<Secret>,
+        password_file: Option<PathBuf>,
+        password_env: Option<String>,
+        password_hash: Option<Secret>,
+        second_password: Option<Secret>,
+        second_password_file: Option<PathBuf>,
+        second_password_env: Option<String>,
+        second_password_hash: Option<Secret>,
+        hosts: Option<List<Network>>,
+        role: Option<Role>,
+        channel: Option<String>,
+        positions: Option<Positions>,
+        #[serde(default)]
+        assign_gtids: bool,
+        cascades: Option<Cascades>,
+    }
 }
 
 impl UserTable {
-    pub fn check(self, folder: &Path, channels: &[String]) -> Result<User, String> {
+    pub fn check(mut self, folder: &Path, channels: &[String]) -> Result<User, String> {
         if self.name.is_empty() {
             return Err("`name` is empty".into());
         }
         if let Some(character) = values::invisible_character(&self.name) {
             return Err(format!("`name` holds {character}: type it anew"));
         }
+        let filter = self.take_filter(folder)?;
         let first = PasswordKeys {
             plain: self.password,
             file: self.password_file,
@@ -181,18 +167,6 @@ impl UserTable {
         if names_channel {
             values::known_name("channel", &channel, channels)?;
         }
-        let mut filter = FilterRules::new(
-            self.include_tables,
-            self.exclude_tables,
-            self.skip_loop_tags.unwrap_or_default(),
-            self.skip_marker_tables,
-        )?;
-        filter.columns = ColumnRules::new(
-            self.exclude_columns,
-            self.mask_columns,
-            (self.mask_key_file, self.mask_key),
-            folder,
-        )?;
         Ok(User {
             name: self.name,
             passwords,

@@ -14,32 +14,13 @@ mod tls;
 #[allow(dead_code)]
 #[path = "../common/http.rs"]
 mod web;
+#[path = "../common/west.rs"]
+mod west;
 
 mod browser;
 mod page;
 
-use binrelay_sandbox::{Hub, HubBuilder, free_port};
-
-const BINRELAY: &str = env!("CARGO_BIN_EXE_binrelay");
-
-/// The channel `east`, the admin `repl`, and then `more`.
-fn config(source_url: &str, more: &str) -> String {
-    format!(
-        "site = 'west'
-         [[channel]]
-         name = 'east'
-         source = '{source_url}'
-         [[user]]
-         name = 'repl'
-         password = 'secret'
-         role = 'admin'
-         {more}"
-    )
-}
-
-fn hub(source_url: &str, more: &str) -> HubBuilder {
-    Hub::builder(BINRELAY).config(config(source_url, more)).http()
-}
+use west::{BINRELAY, config, hub, no_source};
 
 /// A user for each lower role, named after it.
 const LOWER_ROLES: &str = "
@@ -51,8 +32,3 @@ const LOWER_ROLES: &str = "
     name = 'replica'
     password = 'secret'
 ";
-
-/// The URL of a source that is down.
-fn no_source() -> String {
-    format!("mysql://repl:secret@127.0.0.1:{}", free_port())
-}

@@ -17,12 +17,14 @@ mod prometheus;
 mod shipped;
 mod two_sites;
 mod web;
+#[path = "../common/west.rs"]
+mod west;
 
 use std::path::{Path, PathBuf};
 
-use binrelay_sandbox::{Hub, HubBuilder, free_port, wait_for_some};
+use binrelay_sandbox::{HubBuilder, wait_for_some};
 
-const BINRELAY: &str = env!("CARGO_BIN_EXE_binrelay");
+use west::{BINRELAY, config, hub, no_source};
 
 /// A path in the repository.
 fn shipped(path: &str) -> PathBuf {
@@ -31,30 +33,6 @@ fn shipped(path: &str) -> PathBuf {
 
 fn read_shipped(path: &str) -> String {
     std::fs::read_to_string(shipped(path)).expect(path)
-}
-
-/// The channel `east`, the admin `repl`, and then `more`.
-fn config(source_url: &str, more: &str) -> String {
-    format!(
-        "site = 'west'
-         [[channel]]
-         name = 'east'
-         source = '{source_url}'
-         [[user]]
-         name = 'repl'
-         password = 'secret'
-         role = 'admin'
-         {more}"
-    )
-}
-
-fn hub(source_url: &str, more: &str) -> HubBuilder {
-    Hub::builder(BINRELAY).config(config(source_url, more)).http()
-}
-
-/// The URL of a source that is down.
-fn no_source() -> String {
-    format!("mysql://repl:secret@127.0.0.1:{}", free_port())
 }
 
 /// The log of a hub that gives up as it starts, which it may do after it has opened its SQL port.
