@@ -134,7 +134,7 @@ impl Grant {
 #[cfg(test)]
 mod tests {
     use binrelay_protocol::quote;
-    use binrelay_sandbox::{Mysql, Version};
+    use binrelay_sandbox::{Mariadb, Mysql, Version};
 
     use super::*;
     use crate::client::{Interrupt, Server};
@@ -143,6 +143,34 @@ mod tests {
     const DATABASES: [&str; 4] = ["shop_1", "shopx1", "shop`s", "hr"];
     const SCOPES: [&str; 7] =
         ["*.*", "`shop_1`.*", r"`shop\_1`.*", "`shop%`.*", "`shop``s`.*", "hr.*", "shop_1.t"];
+
+    fn log_in(user: &str, port: u16) -> Session {
+        let url = format!("mysql://{user}:p@127.0.0.1:{port}");
+        let account = Server::new("server", &url.parse().unwrap(), &ClientTls::default());
+        account.connect(&Interrupt::default()).unwrap()
+    }
+
+    #[test]
+    fn on_mariadb_an_account_has_its_own_grants_and_its_roles_together() {
+        let server = Mariadb::start();
+        server.exec("CREATE DATABASE shop; CREATE TABLE shop.t (a INT)");
+        let privileges = ["SELECT", "INSERT"];
+        for (n, own) in privileges.iter().enumerate() {
+            for (m, of_role) in privileges.iter().enumerate() {
+                let (user, role) = (format!("u{n}{m}"), format!("r{n}{m}"));
+                server.exec(&format!(
+                    "CREATE USER {user} IDENTIFIED BY 'p'; GRANT {own} ON shop.* TO {user};
+                     CREATE ROLE {role}; GRANT {of_role} ON shop.* TO {role};
+                     GRANT {role} TO {user}; SET DEFAULT ROLE {role} FOR {user}"
+                ));
+                let mut session = log_in(&user, server.port());
+                let is_given =
+                    Grants::read(&mut session).unwrap().give("SELECT", Reach::AllOf("shop"));
+                let can = session.run("SELECT * FROM shop.t").is_ok();
+                assert_eq!(is_given, can, "{own}, and {of_role} by a role");
+            }
+        }
+    }
 
     #[test]
     fn account_can_read_what_its_grants_are_taken_to_give() {
@@ -165,9 +193,7 @@ mod tests {
                 }
             }
             server.exec(&sql);
-            let url = format!("mysql://{user}:p@127.0.0.1:{}", server.port());
-            let account = Server::new("source", &url.parse().unwrap(), &ClientTls::default());
-            let mut session = account.connect(&Interrupt::default()).unwrap();
+            let mut session = log_in(&user, server.port());
             let grants = Grants::read(&mut session).unwrap();
             for name in DATABASES.map(|database| TableName::new(database, "t")) {
                 let can = session.run(format!("SELECT * FROM {}", name.quoted())).is_ok();

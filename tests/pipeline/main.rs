@@ -1,5 +1,6 @@
 //! Pipelines into real MySQL servers.
 
+mod chains;
 mod computed;
 mod conflicts;
 mod control;

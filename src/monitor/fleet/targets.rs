@@ -228,12 +228,18 @@ impl Target {
         let mut pause = ASK_EVERY;
         match outcome {
             Ok(answer) => {
+                // Asked without the key, it has said nothing of its neighbours, so it is asked again at once.
+                let Place { fleet_key, login, .. } = &self.place;
+                if self.absence.is_some() && fleet_key.is_some() && login.is_none() {
+                    pause = Duration::ZERO;
+                } else {
+                    self.others = answer.others;
+                }
                 self.failures = 0;
                 self.absence = None;
                 self.has_tls = answer.has_tls;
                 self.last_seen = Some(status::now());
                 self.summary = Some(answer.summary);
-                self.others = answer.others;
             }
             Err(absence) => {
                 if self.summary.is_none() && self.found_by.first() == Some(&FoundBy::Chain) {
@@ -280,5 +286,53 @@ impl Target {
         let others =
             others.map(move |hub| Sighting { absence: cut_off.clone().or(hub.absence), ..hub });
         [own].into_iter().chain(others)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::super::report;
+    use super::*;
+
+    fn neighbour() -> Target {
+        let place = Place::at(&"127.0.0.1:9307".parse().unwrap(), None);
+        let mut target = Target::new(Place { fleet_key: Some(Uuid::new_v4()), ..place });
+        target.found_by.insert(FoundBy::Chain);
+        target
+    }
+
+    /// Answers its next request as a hub with TLS and one other neighbour does. Returns the
+    /// request's scheme, and whether it had the key.
+    fn answer(target: &mut Target) -> (String, bool) {
+        let request = target.request(&config::Console::default(), Duration::ZERO).unwrap();
+        let (id, has_key) = (Uuid::nil(), request.fleet_key.is_some());
+        let far = has_key.then(|| json!({"id": Uuid::max(), "name": "far", "via": []}));
+        let status = json!({"fleet": {"hubs": Vec::from_iter(far)}});
+        let summary = Summary::of(id, &status, None).into();
+        target.hear(Ok(Answer { summary, others: report::passed_on(id, &status), has_tls: true }));
+        (request.url.scheme().into(), has_key)
+    }
+
+    #[test]
+    fn key_goes_out_only_once_it_is_known_whether_the_port_takes_tls() {
+        let mut target = neighbour();
+        for _ in 0..2 {
+            assert_eq!(answer(&mut target), ("http".into(), false));
+            assert_eq!(answer(&mut target), ("https".into(), true));
+            target.hear(Err(Absence::Silent("it is down".into())));
+        }
+    }
+
+    #[test]
+    fn hubs_behind_a_neighbour_stay_in_the_picture_as_it_comes_back() {
+        let mut target = neighbour();
+        answer(&mut target);
+        assert!(target.due <= Some(Instant::now()), "it is asked again at once");
+        answer(&mut target);
+        target.hear(Err(Absence::Silent("it is down".into())));
+        answer(&mut target);
+        assert_eq!(target.sightings().count(), 2);
     }
 }
