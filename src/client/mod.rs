@@ -22,6 +22,7 @@ use binrelay_protocol::wire::command;
 use binrelay_protocol::wire::reply::{self, Outcome, ServerError};
 
 use crate::net::{Closer, Connection, is_timeout};
+use crate::status::BytesSent;
 
 pub(crate) use error::{ClientError, SqlError};
 pub(crate) use features::{Feature, Features};
@@ -52,6 +53,7 @@ pub(crate) struct Client {
     outcome: Outcome,
     /// Asked when the server has been silent for the connection's timeout: whether to wait on.
     is_alive: Option<Box<dyn Fn() -> bool + Send>>,
+    sent: BytesSent,
     _watched: Arc<Closer>,
 }
 
@@ -66,6 +68,7 @@ impl Client {
             columns: None,
             outcome: Outcome::default(),
             is_alive: None,
+            sent: BytesSent::default(),
             _watched: watched,
         }
     }
@@ -113,6 +116,7 @@ impl Client {
 
     fn send_command(&mut self, payload: &[u8]) -> Result<()> {
         self.connection.set_deadline(self.time_limit.map(|limit| Instant::now() + limit));
+        self.sent.add(payload);
         Ok(self.connection.send_command(payload)?)
     }
 
@@ -211,6 +215,7 @@ impl Client {
             return Err(Malformed("answer to LOAD DATA").into());
         }
         for piece in contents.flat_map(|block| block.chunks(16 << 10)) {
+            self.sent.add(piece);
             self.connection.write_packet(piece)?;
         }
         self.connection.send(&[])?;

@@ -12,7 +12,7 @@ use binrelay_protocol::{Malformed, code};
 
 use super::{Client, ClientError, Feature, Features, Interrupt, Row, SqlError, parse_gtid_owned};
 use crate::config::{ClientTls, Compression, Endpoint};
-use crate::status::SourcePosition;
+use crate::status::{BytesSent, SourcePosition};
 
 type Result<T> = std::result::Result<T, SqlError>;
 
@@ -24,17 +24,25 @@ pub(crate) struct Server {
     tls: ClientTls,
     /// The warnings of a login are logged once, however many connections there are.
     warned: Arc<Once>,
+    sent: BytesSent,
 }
 
 impl Server {
     pub fn new(role: &'static str, endpoint: &Endpoint, tls: &ClientTls) -> Self {
-        Self { role, endpoint: endpoint.clone(), tls: tls.clone(), warned: Arc::new(Once::new()) }
+        let (warned, sent) = (Arc::new(Once::new()), BytesSent::default());
+        Self { role, endpoint: endpoint.clone(), tls: tls.clone(), warned, sent }
+    }
+
+    /// The same, with its sessions counting in `sent`.
+    pub fn counted_in(&self, sent: &BytesSent) -> Self {
+        Self { sent: sent.clone(), ..self.clone() }
     }
 
     /// Its statements may take any time, until `interrupt` fires.
     pub fn connect(&self, interrupt: &Interrupt) -> Result<Session> {
         let log_in = || {
             let mut client = self.client(interrupt)?;
+            client.sent = self.sent.clone();
             let multi_statements_on = [command::SET_OPTION, 0, 0];
             client.command(&multi_statements_on)?;
             client.set_silence_limit(None).map(|()| client)

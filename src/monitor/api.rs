@@ -260,6 +260,7 @@ fn pipeline(pipeline: &PipelineStatus, gravest: &Gravest<'_>) -> Value {
         "transactions_behind": pipeline.transactions_behind,
         "transactions_applied": pipeline.work.transactions,
         "commits": pipeline.work.commits,
+        "bytes_sent": pipeline.bytes_sent,
         "conflicts": pipeline.conflicts,
         "near_purge": pipeline.near_purge,
         "two_way": pipeline.two_way.as_deref().and_then(|terms| terms.parse::<Value>().ok()),

@@ -11,7 +11,7 @@ use crate::change::{Position, Reader, Selection};
 use crate::client::Interrupt;
 use crate::log::{self, Log, Pin};
 use crate::schema::history::{Histories, History};
-use crate::status::Sources;
+use crate::status::{BytesSent, Sources};
 use crate::xa::Undecided;
 
 #[derive(Clone)]
@@ -22,6 +22,8 @@ pub(crate) struct OutputContext {
     pub data_dir: PathBuf,
     /// Fires if the pipeline is to stop and has not.
     pub interrupt: Interrupt,
+    /// Where the output and its loaders count what they send.
+    pub sent: BytesSent,
 }
 
 impl OutputContext {

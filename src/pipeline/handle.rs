@@ -75,6 +75,7 @@ pub(super) struct State {
     active: bool,
     pub error: Option<Fault>,
     pub work: Work,
+    pub sent: crate::status::BytesSent,
     pub copy: Option<CopyStatus>,
     pub finishing: Finishing,
     interrupt: Interrupt,
@@ -122,11 +123,13 @@ impl Handle {
     }
 
     pub fn output_context(&self) -> OutputContext {
+        let state = self.state();
         OutputContext {
             logs: self.logs.clone(),
             sources: self.hub.sources.clone(),
             data_dir: self.hub.data_dir.clone(),
-            interrupt: self.state().interrupt.clone(),
+            interrupt: state.interrupt.clone(),
+            sent: state.sent.clone(),
         }
     }
 

@@ -43,6 +43,7 @@ impl Handle {
                 transactions_behind: 0,
                 conflicts: saved.conflicts,
                 work: state.work,
+                bytes_sent: state.sent.get(),
                 copy: state.copy.clone(),
                 not_copied: [&left_out[..], &saved.notes.held_back].concat(),
                 method: saved.notes.method.map(Method::name),

@@ -32,7 +32,7 @@ pub(crate) use control::{
 pub(crate) use downstream::{ConnectionStatus, Counters, Filtered, ReaderStatus};
 pub(crate) use finding::{Finding, UnmatchedPattern};
 pub(crate) use known::{HoldThreat, KnownReplica, ReplicaIdentity};
-pub(crate) use traffic::{Encoding, Traffic};
+pub(crate) use traffic::{BytesSent, Encoding, Traffic};
 
 pub(crate) fn now() -> u64 {
     micros(SystemTime::now())

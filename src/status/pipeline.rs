@@ -27,6 +27,8 @@ pub(crate) struct PipelineStatus {
     /// Rows that `on_conflict` has settled in the pipeline's whole life.
     pub conflicts: u64,
     pub work: Work,
+    /// Of statements, commands and copied rows, before TLS, since it was last configured.
+    pub bytes_sent: u64,
     /// `retain_size` will soon purge what it needs.
     pub near_purge: bool,
     /// The last pass of a copy, if this process has begun one.

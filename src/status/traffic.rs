@@ -1,6 +1,23 @@
 //! What a link carries, upstream or downstream.
 
 use std::ops::AddAssign;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// What several connections have sent between them. Clones share the count.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct BytesSent(Arc<AtomicU64>);
+
+impl BytesSent {
+    pub fn add(&self, bytes: &[u8]) {
+        self.0.fetch_add(bytes.len() as u64, Relaxed);
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
 
 /// Bytes of packets, and of the frames that carried them. Without compression the two are equal.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -154,8 +154,10 @@ fn links(status: &Value) -> impl Iterator<Item = Link> {
             ..link(LinkKind::Channel, channel, source, &source["address"])
         }
     });
-    let pipelines =
-        list(&status["pipelines"]).map(|it| link(LinkKind::Pipeline, it, it, &it["target"]));
+    let pipelines = list(&status["pipelines"]).map(|pipeline| Link {
+        bytes: pipeline["bytes_sent"].as_u64(),
+        ..link(LinkKind::Pipeline, pipeline, pipeline, &pipeline["target"])
+    });
     let readers = list(&status["readers"]).map(|reader| Link {
         name: text(&reader["channel"]).unwrap_or_default(),
         state: "streaming".into(),

@@ -147,7 +147,7 @@ impl Connector for MysqlConnector {
         &self,
         context: &OutputContext,
     ) -> Result<(Box<dyn Output>, Option<Checkpoint>), Failure> {
-        let session = apply::connect(&self.server, &context.interrupt)?;
+        let session = apply::connect(&self.server.counted_in(&context.sent), &context.interrupt)?;
         let (mut link, checkpoint) = TargetLink::open(session, &self.pipeline, self.config.method)?;
         let held_back = HeldBack::load(link.idle()?, &self.pipeline.name)?;
         self.leftovers.lock().method = link.method();

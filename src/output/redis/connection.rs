@@ -13,6 +13,7 @@ use super::socket::{ANSWER_TIMEOUT, Socket};
 use crate::client::Interrupt;
 use crate::config::{self, ClientTls, SslMode};
 use crate::output::Failure;
+use crate::status::BytesSent;
 use crate::status::sensitive;
 use crate::{disk, net};
 
@@ -69,6 +70,7 @@ pub(crate) struct Connection {
     last_used: Instant,
     config: config::RedisOutput,
     pub interrupt: Interrupt,
+    pub sent: BytesSent,
 }
 
 impl Connection {
@@ -82,6 +84,7 @@ impl Connection {
             last_used: Instant::now(),
             config: config.clone(),
             interrupt: interrupt.clone(),
+            sent: BytesSent::default(),
         };
         let (login, mut commands) = (info.redis_settings(), Commands::default());
         if let Some(password) = config.password.as_ref().map(|it| it.expose()).or(login.password())
@@ -103,7 +106,7 @@ impl Connection {
     /// Connects again if Redis has closed it while it was idle. No answer may be due.
     pub fn revive(&mut self) -> Result<(), Failure> {
         if self.last_used.elapsed() > IDLE && self.query::<()>(&[b"PING"]).is_err() {
-            *self = Self::open(&self.config, &self.interrupt)?;
+            *self = Self { sent: self.sent.clone(), ..Self::open(&self.config, &self.interrupt)? };
         }
         Ok(())
     }
@@ -124,6 +127,7 @@ impl Connection {
     pub fn send(&mut self, commands: &mut Commands) -> Result<usize, Failure> {
         self.socket.get_mut().send(&commands.bytes).map_err(|error| self.lost(&error))?;
         self.last_used = Instant::now();
+        self.sent.add(&commands.bytes);
         commands.bytes.clear();
         Ok(std::mem::take(&mut commands.count))
     }

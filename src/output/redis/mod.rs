@@ -67,7 +67,8 @@ impl Connector for RedisConnector {
         context: &OutputContext,
     ) -> Result<(Box<dyn Output>, Option<Checkpoint>), Failure> {
         let key = format!("{}{}", keys::CHECKPOINT_PREFIX, self.pipeline.name);
-        let writer = Writer::open(&self.pipeline, &self.config, &key, &context.interrupt)?;
+        let writer =
+            Writer::open(&self.pipeline, &self.config, &key, &context.interrupt, &context.sent)?;
         let checkpoint = writer.target.batch.checkpoint().map(Checkpoint::decode).transpose()?;
         let mut output =
             RedisOutput { pipeline: self.pipeline.clone(), writer, next_check: Instant::now() };
@@ -183,7 +184,8 @@ impl Output for RedisOutput {
     }
 
     fn loader(&self, interrupt: &Interrupt) -> anyhow::Result<Box<dyn Loader>> {
-        let store = RedisStore::open(&self.pipeline, &self.writer.config, interrupt)?;
+        let sent = &self.writer.target.side.sent;
+        let store = RedisStore::open(&self.pipeline, &self.writer.config, interrupt, sent)?;
         Ok(Box::new(KeyedLoader::new(store)))
     }
 }

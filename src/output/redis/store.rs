@@ -13,6 +13,7 @@ use crate::output::keyed::KeyedStore;
 use crate::output::{Checkpoint, Failure, Unfinished};
 use crate::schema::Table;
 use crate::status;
+use crate::status::BytesSent;
 
 pub(super) struct RedisStore {
     writer: Writer,
@@ -29,9 +30,10 @@ impl RedisStore {
         pipeline: &config::Pipeline,
         config: &config::RedisOutput,
         interrupt: &Interrupt,
+        sent: &BytesSent,
     ) -> Result<Self, Failure> {
         let key = format!("{COPY_PREFIX}{}", pipeline.name);
-        let mut writer = Writer::open(pipeline, config, &key, interrupt)?;
+        let mut writer = Writer::open(pipeline, config, &key, interrupt, sent)?;
         writer.target.batch.may_idle = true;
         let [claims_key, marks_key] =
             ["tables", "written"].map(|end| format!("{key}:{end}").into());

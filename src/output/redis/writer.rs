@@ -13,6 +13,7 @@ use crate::client::Interrupt;
 use crate::config::{self, FilterRules, RedisMode};
 use crate::output::{Checkpoint, Failure, Origin};
 use crate::status;
+use crate::status::BytesSent;
 
 /// The field of a stream entry that holds the JSON.
 const STREAM_FIELD: &[u8] = b"change";
@@ -44,12 +45,18 @@ impl Writer {
         config: &config::RedisOutput,
         checkpoint_key: &str,
         interrupt: &Interrupt,
+        sent: &BytesSent,
     ) -> Result<Self, Failure> {
-        let mut batch = Batch::open(Connection::open(config, interrupt)?, checkpoint_key)?;
+        let connect = || {
+            let mut connection = Connection::open(config, interrupt)?;
+            connection.sent = sent.clone();
+            Ok::<_, Failure>(connection)
+        };
+        let mut batch = Batch::open(connect()?, checkpoint_key)?;
         batch.may_be_evicted = config.mode == RedisMode::Invalidate;
         let target = Target {
             batch,
-            side: Connection::open(config, interrupt)?,
+            side: connect()?,
             streams: HashSet::new(),
             mode: config.mode,
             max_length: config.max_length.to_string(),

@@ -33,6 +33,7 @@ fn a_migration_and_then_two_way() {
 
     a_pipeline_is_made_and_copies(&page, &hubs[0], &servers);
     it_is_verified_and_refreshed(&page, &servers);
+    the_fleet_counts_what_it_applies_and_copies(&hubs[0], &servers[0]);
     it_skips_and_finishes(&page, &hubs[0], &servers);
     a_redis_pipeline_is_made_and_narrowed(&page, &hubs[0]);
     two_way_is_one_task(&page, &hubs, &servers);
@@ -130,6 +131,25 @@ fn it_is_verified_and_refreshed(page: &Browser, [_, target]: &[Mysql; 2]) {
     page.wait_for("h2 .pill", "equal");
 }
 
+#[track_caller]
+fn wait_for_bytes(hub: &Hub, pipeline: &str, least: u64) -> u64 {
+    let api = crate::api::Api::admin(hub);
+    binrelay_sandbox::wait_for_some(&format!("the link of {pipeline} shows {least} bytes"), || {
+        let fleet = api.get("/fleet").ok();
+        let link = fleet["links"].as_array()?.iter().find(|it| it["name"] == pipeline)?;
+        link["bytes"].as_u64().filter(|&bytes| bytes >= least)
+    })
+}
+
+fn the_fleet_counts_what_it_applies_and_copies(hub: &Hub, source: &Mysql) {
+    source.exec("UPDATE shop.orders SET item = REPEAT('x', 50000) WHERE id BETWEEN 11 AND 30");
+    let applied = wait_for_bytes(hub, "move", 1_000_000);
+    source.exec("SET sql_log_bin = 0; UPDATE shop.orders SET item = REPEAT('y', 50000) WHERE id BETWEEN 31 AND 50");
+    hub.exec("REFRESH PIPELINE move TABLES 'shop.orders'");
+    wait_for_bytes(hub, "move", applied + 1_000_000);
+    wait_until("the copy has ended", || &hub.row("SHOW PIPELINES")["State"] == "running");
+}
+
 fn it_skips_and_finishes(page: &Browser, hub: &Hub, [source, target]: &[Mysql; 2]) {
     target.exec("DELETE FROM store.orders WHERE id = 1");
     source.exec("UPDATE shop.orders SET item = 'lost' WHERE id = 1; UPDATE shop.orders SET item = 'kept' WHERE id = 2");
@@ -174,6 +194,7 @@ fn a_redis_pipeline_is_made_and_narrowed(page: &Browser, hub: &Hub) {
     wait_until("Redis has the last row", || {
         redis.cli(&["HGET", "shop:orders:1001", "item"]).contains("last")
     });
+    wait_for_bytes(hub, "cache", 1_000_000);
 
     page.press("Edit");
     page.fill("include_tables", "shop.orders");
