@@ -108,6 +108,7 @@ impl<'a> Follower<'a> {
         self.release_logs();
         self.confirm_peer()?;
         self.replay()?;
+        self.repair_misread()?;
         self.take_requests()?;
         // What the log had when a table went stale. The pass comes once that is applied.
         let mut goal = None;
@@ -118,7 +119,7 @@ impl<'a> Follower<'a> {
                 self.take_requests()?;
             }
             if self.tick_if_due()? {
-                self.mend_misread(self.reader.cursor().position())?;
+                self.repair_misread()?;
                 self.take_requests()?;
             }
             if self.stale.state.has_stale() {
@@ -138,7 +139,11 @@ impl<'a> Follower<'a> {
 
     /// For a pipeline that has nothing to apply.
     fn finish_if_asked(&mut self) -> Result<(), Failure> {
-        if self.handle.state().finishing != Finishing::Asked || self.stale.state.has_stale() {
+        if self.handle.state().finishing != Finishing::Asked {
+            return Ok(());
+        }
+        self.repair_misread()?;
+        if self.stale.state.has_stale() {
             return Ok(());
         }
         if !self.position.details.undecided.is_empty() {

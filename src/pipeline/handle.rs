@@ -47,6 +47,8 @@ pub(super) enum Consent {
     Afresh,
     /// To go on from a checkpoint that is for other tables.
     Tables(Purpose),
+    /// To go on without copying the tables that were misread, through this serial number.
+    Misread(u64),
 }
 
 /// How far a `FINISH PIPELINE` has come.
@@ -91,8 +93,6 @@ pub(super) struct Handle {
     pub logs: Arc<HeldLogs>,
     pub hub: Arc<PipelineContext>,
     pub conflicts: Arc<Conflicts>,
-    /// How many of the history's misread tables it has dealt with. It outlasts a connection.
-    pub misread: Mutex<usize>,
     state: Mutex<State>,
     changed: Condvar,
     /// Asks the thread to end its present run. It is written under the lock of `state`.
@@ -104,10 +104,9 @@ impl Handle {
         let file = SavedFile::open(hub.disk.clone(), &hub.data_dir, &config.name)?;
         let logs = HeldLogs::new(hub.histories.clone(), format!("pipeline {}", config.name));
         config.channels().for_each(|channel| drop(logs.get(channel)));
-        let misread = logs.history(&config.channel).map_or(0, |it| it.misread(0).len()).into();
         let (conflicts, state, changed, leave) = Default::default();
         let (config, logs) = (config.into(), logs.into());
-        Ok(Self { config, file, logs, hub, conflicts, misread, state, changed, leave })
+        Ok(Self { config, file, logs, hub, conflicts, state, changed, leave })
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -197,6 +196,7 @@ impl Handle {
                     (saved.progress, saved.applied) = (Progress::New, GtidSet::new())
                 }
                 Some(Consent::Tables(purpose)) => saved.accepted = Some(purpose.clone()),
+                Some(Consent::Misread(serial)) => saved.misread_accepted = *serial,
                 None => {}
             }
         })?;

@@ -16,7 +16,7 @@ use super::follow::Follower;
 use super::handle::Handle;
 use crate::change::{Change, Found, Selection};
 use crate::client::{Interrupt, Server};
-use crate::config::{MatchColumns, TablePattern};
+use crate::config::TablePattern;
 use crate::ddl::TableName;
 use crate::log::Position;
 use crate::output::{Failure, Loaded, Loader, Need, Origin, Refreshing, Unfinished};
@@ -76,28 +76,6 @@ impl Follower<'_> {
         self.handle.save(|saved| saved.to_refresh.retain(|name| !asked.contains(name)))
     }
 
-    /// Copies a table again if its rows before `read_to` may have been written under wrong names.
-    pub(super) fn mend_misread(&mut self, read_to: Position) -> Result<(), Failure> {
-        let config = &self.handle.config;
-        let found = self.handle.logs.history(&config.channel)?.misread(*self.handle.misread.lock());
-        if found.is_empty() {
-            return Ok(());
-        }
-        let metadata = self.handle.hub.sources.variable(&config.channel, "binlog_row_metadata");
-        let has_used_names = metadata.as_deref() != Some("FULL")
-            && config.match_columns() != Some(MatchColumns::Position);
-        for (name, _) in found.iter().filter(|(_, from)| has_used_names && *from < read_to) {
-            if self.stale.selection.wants(name) {
-                let reason = "DDL that was not logged may have given its latest rows wrong names";
-                self.stale.mark(name, Need::Again, reason)?;
-            }
-        }
-        self.store_stale()?;
-        self.flush()?;
-        *self.handle.misread.lock() += found.len();
-        Ok(())
-    }
-
     /// Puts what is stale into the position, between two transactions.
     pub(super) fn store_stale(&mut self) -> Result<(), Failure> {
         let is_level =
@@ -148,6 +126,7 @@ impl Follower<'_> {
         let unfinished = self.stale.state.unfinished.clone().unwrap_or_default();
         let (applied, meter) = copy::pass(handle, &config, &log, self, unfinished)?;
         let tables = self.stale.in_pass.take().unwrap_or_default();
+        self.stale.forget_left_behind(handle, &tables)?;
         self.stale.clear();
         self.stale.state.loaded = Some(Loaded {
             is_replayed: tables.is_empty(),

@@ -1,9 +1,13 @@
 //! Whether a stored checkpoint is this pipeline's, and what an edit of its tables asks for.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+
+use binrelay_protocol::gtid::GtidSet;
 
 use super::handle::{Consent, Handle};
 use super::stale;
+use crate::change::Selection;
 use crate::config::{self, Start};
 use crate::ddl::TableName;
 use crate::log::Log;
@@ -71,6 +75,10 @@ pub(super) fn adopt(
             handle.config.output.describe().1
         ));
     }
+    if refreshing != Refreshing::Needless {
+        let is_vouched_for = is_accepted && stale::obstacle(handle, refreshing).is_some();
+        note_left_behind(handle, &then, &checkpoint.applied, is_vouched_for)?;
+    }
     if now.reshaping != then.reshaping && refreshing != Refreshing::Needless {
         let reshaped = reshaped_tables(handle, &then)?;
         match (stale::obstacle(handle, refreshing), reshaped.first()) {
@@ -113,13 +121,44 @@ pub(super) fn adopt(
     }
 }
 
-/// The tables that have gone elsewhere than they do now, or with other columns.
-fn reshaped_tables(handle: &Handle, then: &Purpose) -> Result<Vec<(TableName, Need)>, Failure> {
+fn as_it_was(handle: &Handle, then: &Purpose) -> Result<Arc<config::Pipeline>, Failure> {
     let mut filter = handle.config.filter.with_tables_of(then.rules()?);
     filter.columns = then.reshaping.columns().map_err(Checkpoint::damaged)?;
     let routes = then.reshaping.routes().map_err(Checkpoint::damaged)?;
-    let earlier =
-        Arc::new(config::Pipeline { filter, routes, ..config::Pipeline::clone(&handle.config) });
+    Ok(Arc::new(config::Pipeline { filter, routes, ..config::Pipeline::clone(&handle.config) }))
+}
+
+/// Remembers the tables whose rows the edit leaves at the output. If the source drops one, no copy
+/// clears those when its name is wanted again, and they would pass for the rows of the next table of
+/// that name. `is_vouched_for` says that an admin has seen to the tables that are wanted now.
+fn note_left_behind(
+    handle: &Handle,
+    then: &Purpose,
+    applied: &GtidSet,
+    is_vouched_for: bool,
+) -> Result<(), Failure> {
+    let history = handle.logs.history(&handle.config.channel)?;
+    let at = history.log.cursor_after(applied)?.position().before();
+    let (new, old) = (handle.routing()?, Routing::new(&as_it_was(handle, then)?, Some(history)));
+    let selection = Selection::new(&handle.config.filter);
+    let is_wanted = |(name, there): &(TableName, TableName)| {
+        selection.wants(name) && new.destination(name) == *there
+    };
+    let mut left = handle.file.get().left_behind.clone();
+    left.extend(old.present(at)?.into_iter().filter(|it| !is_wanted(it)));
+    if is_vouched_for {
+        left.retain(|it| !is_wanted(it));
+    } else if !new.knows_all_tables() {
+        // The history may have first heard of such a table at its DROP.
+        let earlier = BTreeSet::from_iter(old.absent(at)?);
+        left.extend(new.absent(at)?.into_iter().filter(|it| !earlier.contains(it)));
+    }
+    handle.save(|saved| saved.left_behind.clone_from(&left))
+}
+
+/// The tables that have gone elsewhere than they do now, or with other columns.
+fn reshaped_tables(handle: &Handle, then: &Purpose) -> Result<Vec<(TableName, Need)>, Failure> {
+    let earlier = as_it_was(handle, then)?;
     let history = handle.logs.history(&handle.config.channel)?;
     let (new, old) = (handle.routing()?, Routing::new(&earlier, Some(history.clone())));
     if !new.knows_all_tables() {

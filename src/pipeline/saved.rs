@@ -46,6 +46,15 @@ pub(super) struct Saved {
     /// What `REFRESH PIPELINE` has asked for, until the checkpoint has it.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub to_refresh: BTreeSet<TableName>,
+    /// The serial number of the last of the history's misread tables that it has dealt with.
+    #[serde(default)]
+    pub misread: u64,
+    /// That of the last which an admin has repaired, for a pipeline that cannot copy.
+    #[serde(default)]
+    pub misread_accepted: u64,
+    /// Tables that an edit has left behind at the output, each with its name there.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub left_behind: BTreeSet<(TableName, TableName)>,
     /// Only to show until the output is reached.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_refreshing: bool,

@@ -52,6 +52,8 @@ pub(super) struct Stale {
     pub in_pass: Option<BTreeSet<TableName>>,
     /// Those that have gone stale beside that pass, and wait for the next.
     late: BTreeSet<TableName>,
+    /// Wanted names under which the output may still have a table from before an edit.
+    left_behind: BTreeSet<TableName>,
 }
 
 impl Stale {
@@ -63,13 +65,17 @@ impl Stale {
         let state = stored.details.refresh.as_deref().cloned().unwrap_or_default();
         let select = |rules| Selection::new(&handle.config.filter.with_tables_of(rules));
         let earlier = state.earlier.as_ref().map(|it| it.rules().map(select));
+        let (selection, routing) = (Selection::new(&handle.config.filter), handle.routing()?);
+        let mut left = handle.file.get().left_behind.clone();
+        left.retain(|(name, there)| selection.wants(name) && routing.destination(name) == *there);
         Ok(Self {
+            left_behind: left.into_iter().map(|(name, _)| name).collect(),
             earlier: earlier.transpose()?,
             state,
             refreshing,
             obstacle: obstacle(handle, refreshing),
-            selection: Selection::new(&handle.config.filter),
-            routing: handle.routing()?,
+            selection,
+            routing,
             newly_marked: Vec::new(),
             is_dirty: false,
             in_pass: None,
@@ -149,7 +155,10 @@ impl Stale {
     pub fn fate(&mut self, change: Change<'_>, gtid: Gtid) -> Result<Fate, Failure> {
         match change {
             Change::Ddl(statement) | Change::Statement(statement)
-                if statement.crosses_filter || statement.is_withheld() || !self.is_empty() =>
+                if statement.crosses_filter
+                    || statement.is_withheld()
+                    || !self.is_empty()
+                    || !self.left_behind.is_empty() =>
             {
                 self.fate_of_statement(&statement, gtid)
             }
@@ -193,6 +202,7 @@ impl Stale {
                 Fate::Dropped(self.half_loaded().filter(drops_database).collect())
             });
         }
+        self.mark_left_behind(parsed)?;
         let has_own_rows = parsed.writes_rows();
         if statement.is_withheld() && parsed.reshapes() && !has_own_rows {
             return self.define_anew(parsed, &wanted);
@@ -267,6 +277,34 @@ impl Stale {
                 })
             }
         }
+    }
+
+    /// A table that takes the name of one that was left behind joins, and so obeys `existing_rows`.
+    fn mark_left_behind(&mut self, parsed: &ddl::Statement) -> Result<(), Failure> {
+        let is_created = parsed.kind == Kind::Ddl(Verb::Create, Object::Table);
+        let created = parsed.changes.first().filter(|_| is_created);
+        for name in created.into_iter().chain(parsed.renames().into_iter().map(|(_, to)| to)) {
+            if self.left_behind.contains(name) && self.need(name).is_none() {
+                let reason = "an edit may have left an earlier table of that name at the output";
+                self.mark(name, Need::Joining, reason)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Once `tables` have been copied, nothing earlier is left under their names.
+    pub fn forget_left_behind(
+        &mut self,
+        handle: &Handle,
+        tables: &BTreeSet<TableName>,
+    ) -> Result<(), Failure> {
+        let copied = self.left_behind.extract_if(.., |name| tables.contains(name));
+        let with_destination = |name: TableName| (name.clone(), self.routing.destination(&name));
+        let copied = BTreeSet::from_iter(copied.map(with_destination));
+        if copied.is_empty() {
+            return Ok(());
+        }
+        handle.save(|saved| saved.left_behind.retain(|it| !copied.contains(it)))
     }
 
     /// For DDL that cannot be passed on without a hidden value, or that changes which columns are hidden.

@@ -9,7 +9,7 @@ use binrelay_protocol::gtid::GtidSet;
 use super::follow::Follower;
 use super::handle::{Consent, Handle, fault};
 use super::saved::{Progress, Saved};
-use super::{copy, resume};
+use super::{copy, misread, resume};
 use crate::config::Start;
 use crate::log::positions::Miss;
 use crate::log::{self, Log};
@@ -119,9 +119,13 @@ impl Worker<'_> {
         stored.iter().try_for_each(|stored| resume::check(self.handle, &log, stored))?;
         let offer = stored.as_ref().and_then(|stored| stored.details.offer.clone());
         let stored = stored.filter(|_| offer.is_none());
+        let is_new = stored.as_ref().is_none_or(|it| it.details.copy.is_some());
         let stored = copy::complete(self.handle, &mut *output, &log, stored)?;
         let pairing = self.connector.pairing(&self.context);
         let progress = self.handle.file.get().progress;
+        if is_new && progress != Progress::Checkpointed {
+            misread::dismiss(self.handle)?;
+        }
         let mut checkpoint = match &stored {
             Some(checkpoint) => checkpoint.clone(),
             None if progress == Progress::Checkpointed

@@ -1,9 +1,10 @@
 //! A table is copied into MySQL again, inside a running pipeline.
 
 use binrelay_sandbox::Version::V8_4;
-use binrelay_sandbox::{Hub, Mysql, Proxy, wait_until};
+use binrelay_sandbox::{Hub, Mysql, Proxy, Redis, wait_until};
 
-use crate::{BINRELAY, CRAWL, catch_up, config, copied, halt, numbers, restart_with};
+use crate::into_redis::hashes;
+use crate::{BINRELAY, CRAWL, catch_up, config, config_from, copied, halt, numbers, restart_with};
 
 const ONLY_A: &str = "include_tables = ['shop.a']";
 
@@ -130,7 +131,7 @@ fn rows_that_unlogged_ddl_gave_wrong_names_are_copied_again() {
     let [source, target] = shop();
     source.exec("GRANT REFERENCES ON *.* TO repl; ALTER TABLE shop.a ADD m INT");
     let keys = format!("{ONLY_A}\ncopy_from = '{}'", source.admin_url());
-    let hub = Hub::with_config(BINRELAY, &from_log(&source, &target, "", &keys));
+    let mut hub = Hub::with_config(BINRELAY, &from_log(&source, &target, "", &keys));
     catch_up(&hub, &source);
     source.exec("UPDATE shop.a SET m = 1");
     catch_up(&hub, &source);
@@ -145,8 +146,94 @@ fn rows_that_unlogged_ddl_gave_wrong_names_are_copied_again() {
     let door = Proxy::to(source.port());
     hub.exec(&format!("CHANGE REPLICATION SOURCE TO SOURCE_PORT = {}", door.port()));
     hub.wait_for_log("shop.a was altered by DDL that was not logged");
+    // The finding outlasts the hub, and an edit of the pipeline.
+    wait_until("it is stored", || {
+        let journal = std::fs::read_to_string(hub.data_dir().join("main/schema.jsonl"));
+        journal.unwrap().contains("not logged")
+    });
+    hub.kill();
+    hub.restart();
+    hub.reload_and_wait(&from_log(&source, &target, "", ONLY_A));
     hub.exec("START PIPELINE p");
-    wait_until("the row is right", || target.column("SELECT n FROM shop.a WHERE id = 2") == ["10"]);
+    halt(&hub, "shop.a must be copied again, since DDL that was not logged");
+    hub.reload_and_wait(&from_log(&source, &target, "", &keys));
+    let row = |id| target.column(&format!("SELECT CONCAT(n, ' ', m) FROM shop.a WHERE id = {id}"));
+    wait_until("the row is right", || row(2) == ["10 20"]);
+    catch_up(&hub, &source);
+
+    // With nothing to copy from, an admin repairs the rows. Each finding counts once.
+    restart_with(&mut hub, &from_log(&source, &target, "", ONLY_A));
+    source.exec("INSERT INTO shop.a (id, n, m) VALUES (3, 10, 20)");
+    catch_up(&hub, &source);
+    source.exec(
+        "SET sql_log_bin = 0; ALTER TABLE shop.a MODIFY n INT AFTER id; SET sql_log_bin = 1;
+         INSERT INTO shop.a (id, n, m) VALUES (4, 10, 20)",
+    );
+    catch_up(&hub, &source);
+    assert_eq!(row(4), ["20 10"]);
+    hub.kill();
+    hub.restart();
+    halt(&hub, "Or repair those rows at the output yourself");
+    target.exec("UPDATE shop.a SET n = 10, m = 20 WHERE id = 4");
+    hub.exec("START PIPELINE p");
+    source.exec("INSERT INTO shop.a (id, n, m) VALUES (5, 10, 20)");
+    catch_up(&hub, &source);
+    hub.kill();
+    hub.restart();
+    source.exec("INSERT INTO shop.a (id, n, m) VALUES (6, 10, 20)");
+    catch_up(&hub, &source);
+    assert_eq!([row(5), row(6)].concat(), ["10 20", "10 20"]);
+}
+
+#[test]
+fn a_table_that_an_edit_left_behind_does_not_pass_for_the_next_of_its_name() {
+    let [source, target] = shop();
+    source.exec(
+        "USE shop; DELETE FROM b WHERE id > 2; CREATE TABLE c LIKE b; INSERT INTO c VALUES (1, 0)",
+    );
+    let redis = Redis::start();
+    let with = |keys: &str| {
+        let output = format!("type = 'redis'\nurl = '{}'", redis.url());
+        let into_redis = config_from(&source, &source.admin_url(), keys, &output);
+        let into_mysql = config(&source, &target, keys);
+        [into_redis, into_mysql]
+    };
+    let mut hubs = with("").map(|it| Hub::with_config(BINRELAY, &it));
+    let edit = |hubs: &mut [Hub; 2], keys: &str| {
+        for (hub, config) in hubs.iter_mut().zip(with(keys)) {
+            restart_with(hub, &config);
+        }
+    };
+    let all_catch_up = |hubs: &[Hub; 2]| {
+        source.exec("UPDATE shop.a SET n = n + 1");
+        hubs.iter().for_each(|hub| drop(catch_up(hub, &source)));
+    };
+    all_catch_up(&hubs);
+    edit(&mut hubs, ONLY_A);
+    source.exec("DROP TABLE shop.b, shop.c");
+    all_catch_up(&hubs);
+    edit(&mut hubs, "");
+    all_catch_up(&hubs);
+
+    source.exec(
+        "USE shop; CREATE TABLE IF NOT EXISTS b (id INT PRIMARY KEY, n INT); INSERT INTO b VALUES (7, 0)",
+    );
+    hubs.iter().for_each(|hub| halt(hub, "shop.b already has rows"));
+    edit(&mut hubs, "[pipeline.copy]\nexisting_rows = 'delete'");
+    all_catch_up(&hubs);
+    source
+        .exec("USE shop; CREATE TABLE d LIKE b; INSERT INTO d VALUES (8, 0); RENAME TABLE d TO c");
+    all_catch_up(&hubs);
+    target.assert_same_data(&source);
+    assert_eq!(
+        Vec::from_iter(hashes(&redis, "shop:*").keys()),
+        ["shop:a:1", "shop:b:7", "shop:c:8"]
+    );
+
+    // From then on they are tables like any other.
+    edit(&mut hubs, "");
+    source.exec("CREATE TABLE IF NOT EXISTS shop.b (id INT PRIMARY KEY)");
+    all_catch_up(&hubs);
 }
 
 #[test]

@@ -182,6 +182,18 @@ impl Routing {
         Ok(present.map(|(name, _)| (name.clone(), self.by_own_name(&name))).collect())
     }
 
+    /// The same for those that the history has heard of, and that do not exist then.
+    pub fn absent(&self, at: Position) -> Result<Vec<(TableName, TableName)>, Failure> {
+        let absent = self.tables(at, |_| true)?.into_iter().filter(|it| it.1 == TableState::Absent);
+        Ok(absent.map(|(name, _)| (name.clone(), self.by_own_name(&name))).collect())
+    }
+
+    /// Whether the history has the column's members, and not only what a server shows of them.
+    pub fn knows_members(&self, name: &TableName, column: &str) -> bool {
+        let state = self.history.as_ref().and_then(|it| it.table(&it.now().ok()?, name).ok());
+        matches!(state, Some(TableState::Known(spec)) if !spec.doubtful_columns().iter().any(|it| it == column))
+    }
+
     /// Whether the history knows of every table that a route could take.
     pub fn knows_all_tables(&self) -> bool {
         let Some((history, now)) = self.history.as_ref().and_then(|it| Some((it, it.now().ok()?)))

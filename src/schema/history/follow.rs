@@ -184,17 +184,30 @@ impl History {
     /// Adds facts that did not come from the log.
     pub(super) fn learn(&self, state: &mut State, entries: Vec<Entry>) {
         let is_news = entries.iter().any(|entry| !matches!(entry.fact, Fact::Compared));
-        for Entry { at, fact } in &entries {
-            if let Fact::Table { name, state: TableState::Unknown(reason), .. } = fact
-                && **reason == *UNLOGGED
-            {
-                self.misread.lock().push((name.clone(), *at));
-            }
-        }
+        // Before the journal has them, since no later comparison would find them again.
+        self.note_misread(&entries);
         if !entries.is_empty() {
             self.record(state, entries);
         }
         self.revision.fetch_add(is_news.into(), Ordering::Release);
+    }
+
+    fn note_misread(&self, entries: &[Entry]) {
+        let mut found =
+            Vec::from_iter(entries.iter().filter_map(|Entry { at, fact }| match fact {
+                Fact::Table { name, state: TableState::Unknown(why), .. } if **why == *UNLOGGED => {
+                    Some((name.clone(), *at))
+                }
+                _ => None,
+            }));
+        found.sort();
+        found.dedup_by(|later, first| later.0 == first.0);
+        let logs_names = || {
+            self.sources.variable(&self.channel, "binlog_row_metadata").as_deref() == Some("FULL")
+        };
+        if !found.is_empty() && !logs_names() && !self.log.is_closed() {
+            self.misread.lock().add(found);
+        }
     }
 
     /// The facts count even if the disk does not take them. They are then written with the next.

@@ -25,6 +25,7 @@ mod gauge;
 mod journal;
 mod lineage;
 mod listing;
+mod misread;
 mod reading;
 mod timeline;
 mod unseen;
@@ -40,6 +41,7 @@ use parking_lot::{Mutex, RwLock};
 
 use ask::Questions;
 use follow::State;
+use misread::MisreadFile;
 
 use super::TableName;
 use super::spec::{DatabaseState, TableState};
@@ -54,6 +56,7 @@ pub(crate) use children::Era;
 pub(crate) use describe::Describer;
 pub(crate) use gauge::{Gauge, NotLevel, Positions};
 pub(crate) use lineage::{Origin, possible_renames};
+pub(crate) use misread::Misread;
 pub(crate) use unseen::{DroppedKey, Interest, Unseen};
 
 /// How long a statement waits for the history to catch up, or for the source.
@@ -112,7 +115,7 @@ impl Histories {
             revision: crate::status::now().into(),
             questions: Questions::default(),
             has_read_part: false.into(),
-            misread: Mutex::default(),
+            misread: MisreadFile::new(self.disk.clone(), log).into(),
             located: Mutex::default(),
         });
         let started =
@@ -134,8 +137,7 @@ pub(crate) struct History {
     questions: Questions,
     /// An account that sees only some of the source's databases has read them.
     has_read_part: AtomicBool,
-    /// Tables that DDL was found to have altered unlogged, each at some place after this one.
-    misread: Mutex<Vec<(TableName, Position)>>,
+    misread: Mutex<MisreadFile>,
     /// What precedes those facts' places that have been looked up.
     located: Mutex<BTreeMap<Position, GtidSet>>,
 }
@@ -160,9 +162,9 @@ impl History {
         (self.revision(), self.questions.problem())
     }
 
-    /// Those whose rows may have had wrong names from a place on, but for the first `seen`.
-    pub fn misread(&self, seen: usize) -> Vec<(TableName, Position)> {
-        self.misread.lock().iter().skip(seen).cloned().collect()
+    /// The tables whose rows may have had wrong names, as found after that serial number.
+    pub fn misread(&self, after: u64) -> io::Result<Vec<Misread>> {
+        self.misread.lock().after(after)
     }
 
     /// Has the source asked once more, as after a GRANT.
