@@ -74,7 +74,7 @@ pub(crate) enum Error {
     #[error("it has text in collation {0}, which this binrelay does not know; upgrade it")]
     UnknownCollation(u16),
     #[error(
-        "the source shows a member of {0} with '?', which may stand for an emoji, and the log has no members; at \
+        "the source may not show the true members of {0}, as with '?' for an emoji, and the log has none; at \
          the source, redefine the column with ALTER TABLE ... MODIFY, or set binlog_row_metadata = FULL. Either \
          mends later transactions only"
     )]

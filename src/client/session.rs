@@ -86,6 +86,11 @@ impl Session {
         work(&mut self.client).map_err(|cause| self.server.error(cause))
     }
 
+    /// A new connection to the same server, which the same interrupt ends.
+    pub fn another(&self) -> Result<Self> {
+        self.server.connect(&self.interrupt)
+    }
+
     pub fn features(&self) -> Features {
         self.client.features
     }

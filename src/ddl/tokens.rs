@@ -226,7 +226,7 @@ impl<'a> Tokens<'a> {
         let mut bytes = Vec::with_capacity(rest.len());
         while let Some((&byte, after)) = rest.split_first() {
             rest = after;
-            if self.dialect.charset.starts_pair(byte) {
+            if self.is_pair(byte, rest) {
                 bytes.extend([byte].iter().chain(rest.split_off_first()));
             } else if byte == *quote {
                 bytes.extend(rest.split_off_first());
@@ -272,10 +272,16 @@ impl<'a> Tokens<'a> {
         }
     }
 
+    /// No character ends in a quote or a space, so the server takes a lead byte before one by itself.
+    #[inline]
+    fn is_pair(&self, lead: u8, after: &[u8]) -> bool {
+        self.dialect.charset.starts_pair(lead) && after.first().is_some_and(|&next| next >= b'0')
+    }
+
     fn word_len(&self, rest: &[u8]) -> usize {
         let mut length = 0;
         while let Some(&byte) = rest.get(length).filter(|&&byte| is_in_word(byte)) {
-            length += 1 + usize::from(self.dialect.charset.starts_pair(byte));
+            length += 1 + usize::from(self.is_pair(byte, &rest[length + 1..]));
         }
         length
     }
@@ -288,7 +294,7 @@ impl<'a> Tokens<'a> {
                 [first, second, ..] if *first == rest[0] && first == second => 2,
                 [quote, ..] if *quote == rest[0] => return length + 1,
                 [b'\\', ..] if escapes => 2,
-                [byte, ..] => 1 + usize::from(self.dialect.charset.starts_pair(*byte)),
+                [byte, after @ ..] => 1 + usize::from(self.is_pair(*byte, after)),
             };
         }
     }

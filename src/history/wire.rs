@@ -121,6 +121,8 @@ struct SentColumn {
     collation: Option<u16>,
     members: Vec<Vec<u8>>,
     members_charset: Option<String>,
+    #[serde(default)]
+    members_as_shown: bool,
     sql_type: String,
     generated: bool,
 }
@@ -137,6 +139,7 @@ impl SentTable {
             collation: column.collation,
             members: column.members.clone(),
             members_charset: column.members_charset.map(|charset| charset.name().into()),
+            members_as_shown: column.members_as_shown,
             sql_type: column.sql_type.clone(),
             generated: column.generated,
         });
@@ -166,6 +169,7 @@ impl SentTable {
             column.charset = sent.collation.and_then(Charset::of_collation);
             column.members = sent.members;
             column.members_charset = sent.members_charset.as_deref().and_then(Charset::named);
+            column.members_as_shown = sent.members_as_shown;
             column.sql_type = sent.sql_type;
             column.generated = sent.generated;
         }

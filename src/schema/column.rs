@@ -1,6 +1,7 @@
 //! A column of a table.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use binrelay_protocol::event::{ColumnType, MappedColumn};
 use binrelay_protocol::{Charset, quote};
@@ -22,6 +23,8 @@ pub(crate) struct Column {
     pub members: Vec<Vec<u8>>,
     /// That of `members`: the column's own in the log, and UTF-8 from a server.
     pub members_charset: Option<Charset>,
+    /// `members` are what a server shows, with '?' for what utf8mb3 lacks.
+    pub members_as_shown: bool,
 
     // Only a server fills the rest.
     /// As in CREATE TABLE, in one spelling for all versions.
@@ -49,6 +52,7 @@ impl From<MappedColumn> for Column {
             charset,
             members,
             members_charset: charset,
+            members_as_shown: false,
             sql_type: String::new(),
             collation_name: String::new(),
             max_chars: 0,
@@ -95,6 +99,20 @@ impl Column {
         self.members_charset?.decode(member)
     }
 
+    /// A member in the form in which tables are compared: as UTF-8, or else as it is stored.
+    pub fn label<'a>(&self, member: &'a [u8]) -> Cow<'a, [u8]> {
+        match self.member_text(member) {
+            Some(Cow::Owned(text)) => text.into_bytes().into(),
+            Some(Cow::Borrowed(text)) => text.as_bytes().into(),
+            None => member.into(),
+        }
+    }
+
+    /// Whether it is a column of text with a member that is none, as CONVERT TO can leave.
+    pub fn has_garbled_members(&self) -> bool {
+        !self.is_binary() && self.members.iter().any(|member| self.member_text(member).is_none())
+    }
+
     /// A logged string as SELECT gives it: the log leaves out the zeros that end a BINARY.
     pub fn whole_string<'a>(&self, raw: &'a [u8]) -> Cow<'a, [u8]> {
         let mut whole = Cow::from(raw);
@@ -113,7 +131,19 @@ impl Column {
         self.charset.is_some_and(Charset::is_wide) && text.contains(&b'?')
     }
 
+    /// Whether one of its members may stand for another.
+    pub fn is_doubtful(&self, member: &[u8]) -> bool {
+        self.members_as_shown && self.may_be_garbled(member)
+    }
+
     pub fn has_doubtful_members(&self) -> bool {
-        self.members.iter().any(|member| self.may_be_garbled(member))
+        self.members.iter().any(|member| self.is_doubtful(member))
+    }
+
+    /// Whether two members are shown alike, so that their order cannot be seen.
+    pub fn has_ambiguous_members(&self) -> bool {
+        let mut seen = BTreeSet::new();
+        let mut doubtful = self.members.iter().filter(|member| member.contains(&b'?'));
+        self.members_as_shown && doubtful.any(|member| !seen.insert(member))
     }
 }

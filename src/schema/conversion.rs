@@ -127,23 +127,31 @@ impl FixedDigits {
 /// A member that the source gains unlogged must not pass as the target's of that number.
 fn may_gain_members(source: &Column, target: &Column) -> bool {
     let is_shown = |member: &Vec<u8>| {
-        source
-            .member_text(member)
-            .is_some_and(|text| target.members.iter().any(|it| it == text.as_bytes()))
+        let label = source.label(member);
+        !source.is_doubtful(member) && target.members.iter().any(|it| **it == *label)
     };
     (1..target.members.len()).contains(&source.members.len()) && source.members.iter().all(is_shown)
 }
 
 /// Whether each member has the same number at the target, as far as the source names them.
 fn keeps_members(source: &Column, target: &Column) -> bool {
+    let shown =
+        |label: &[u8]| String::from_utf8_lossy(label).replace(|c: char| c.len_utf8() == 4, "?");
     let is_same = |(from, to): (&Vec<u8>, &Vec<u8>)| {
-        // information_schema cannot show characters beyond three bytes, nor binary members before 8.0.
-        match source.member_text(from) {
-            Some(from) => {
-                from.as_bytes() == to
-                    || from.replace(|c: char| c.len_utf8() == 4, "?").as_bytes() == to
-            }
-            None => from == to || !target.members.contains(from),
+        let label = source.label(from);
+        if *label == **to || source.members_as_shown && *label == *shown(to).as_bytes() {
+            return true;
+        }
+        if !target.members_as_shown {
+            return false;
+        }
+        // A server shows '?' for what utf8mb3 lacks, and may cut a member short at what is no text.
+        if target.is_binary() {
+            to.contains(&b'?') && !label.is_ascii() && !target.members.contains(from)
+        } else if source.member_text(from).is_some() {
+            shown(&label).as_bytes() == to
+        } else {
+            !target.members.contains(from)
         }
     };
     source.members.len() <= target.members.len()

@@ -17,6 +17,7 @@ impl Column {
             collation: None,
             charset: None,
             members_charset: Some(Charset::utf8mb4()),
+            members_as_shown: !data_type.members.is_empty(),
             sql_type: sql_type(&data_type, shown),
             collation_name: String::new(),
             max_chars: 0,

@@ -9,6 +9,7 @@ mod declared;
 mod definition;
 pub(crate) mod history;
 mod load;
+mod members;
 mod show;
 pub(crate) mod spec;
 
@@ -23,6 +24,7 @@ pub(crate) use definition::Definition;
 pub(crate) use load::{
     Reference, database_charset, keys_to, load_all, load_each, load_one, references,
 };
+pub(crate) use members::load_true_members;
 pub(crate) use show::{prepare_to_show, show_tables};
 
 pub(crate) use crate::ddl::TableName;

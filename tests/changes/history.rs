@@ -348,3 +348,29 @@ fn a_member_that_the_source_cannot_show_is_not_guessed() {
     assert_stops(&hub, "shop.mood", &["shop.mood.m", "MODIFY"]);
     assert_rows(&hub, "shop.logged", json!([{"m": "😀"}, {"m": "?"}]));
 }
+
+#[test]
+fn members_that_convert_to_has_garbled_read_as_with_names_in_the_log() {
+    let source = granted(V8_4);
+    let mut hub = late_hub(&source, "", "");
+    commit(
+        &source,
+        &hub,
+        "SET NAMES utf8mb4; USE shop;
+         CREATE TABLE t (e ENUM('a', 'é', 'zé'), s SET('a', 'é')) CHARSET latin1;
+         CREATE TABLE wide (e ENUM('a', '中')) CHARSET gbk;
+         ALTER TABLE t CONVERT TO CHARSET utf8mb4; ALTER TABLE wide CONVERT TO CHARSET utf8mb4",
+    );
+    // The source shows them cut short, which a comparison must not take for unlogged DDL.
+    hub.stop();
+    hub.restart();
+    let rows = "INSERT INTO shop.t VALUES (1, 1), (2, 2), (3, 3)";
+    commit(&source, &hub, &format!("{rows}; INSERT INTO shop.wide VALUES (2)"));
+    source.exec("SET GLOBAL binlog_row_metadata = FULL");
+    commit(&source, &hub, rows);
+    let changes = tail(&hub, "shop.t").unwrap().into_iter().filter(|it| it["op"] != "ddl");
+    let rows = Vec::from_iter(changes.map(|change| change["after"].clone()));
+    assert_eq!(rows[..3], rows[3..]);
+    assert_eq!(rows[1]["e"], json!({"base64": "6Q==", "charset": "utf8mb4"}));
+    assert_stops(&hub, "shop.wide", &["shop.wide.e", "MODIFY"]);
+}

@@ -4,6 +4,7 @@ mod accounts;
 mod computed;
 mod interrupted;
 mod into_redis;
+mod members;
 mod precreated;
 mod purpose;
 mod random;

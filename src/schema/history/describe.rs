@@ -144,6 +144,7 @@ fn named(logged: &Table, spec: &TableSpec) -> std::result::Result<Table, Misfit>
             charset: collated.charset,
             members: defined.members.clone(),
             members_charset: defined.members_charset,
+            members_as_shown: defined.members_as_shown,
             sql_type: defined.sql_type.clone(),
             generated: defined.generated,
             ..logged.clone()
@@ -213,7 +214,9 @@ pub(super) fn compare(name: &TableName, old: &TableSpec, new: &TableSpec) -> Dif
     // One that has only gained members reads earlier rows as before.
     let means_the_same = |(old, new): (&Column, &Column)| {
         (&old.name, old.unsigned, old.charset) == (&new.name, new.unsigned, new.charset)
-            && (doubtful.contains(&old.name) || members(new).starts_with(&members(old)))
+            && (doubtful.contains(&old.name)
+                || old.has_garbled_members()
+                || members(new).starts_with(&members(old)))
     };
     let keys = |table: &Table| {
         Vec::from_iter(table.unique_keys.iter().map(|key| (key.name.clone(), key.parts.clone())))

@@ -21,7 +21,7 @@ use crate::client::{Grants, Interrupt, Reach, Session};
 use crate::ddl::TableName;
 use crate::log::{self, Position};
 use crate::schema;
-use crate::schema::spec::{DatabaseState, TableSpec, TableState};
+use crate::schema::spec::{DatabaseState, GARBLED_MEMBERS, TableSpec, TableState};
 
 /// Their rows are never logged.
 const VIRTUAL_DATABASES: [&str; 2] = ["information_schema", "performance_schema"];
@@ -290,6 +290,13 @@ impl Reading {
         );
         starts.dedup();
         let (&newest, known) = (starts.last()?, timeline.table_at(name, *starts.last()?));
+        let doubted = match (&known, read) {
+            (TableState::Unknown(why), TableState::Known(spec)) if **why == *GARBLED_MEMBERS => {
+                Some(TableState::Known(spec.with_doubtful_members()))
+            }
+            _ => None,
+        };
+        let read = doubted.as_ref().unwrap_or(read);
         let mut put = |at, state: &TableState| entries.push(Entry::table(at, name, state.clone()));
         let is_open = |state: &TableState| {
             needs_reading(state) && *state != TableState::Unknown(UNLOGGED.into())

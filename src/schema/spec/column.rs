@@ -2,6 +2,7 @@
 
 use binrelay_protocol::{Charset, Collation};
 
+use super::GARBLED_MEMBERS;
 use super::context::{Context, charset_named, collation_named};
 use super::model::{ColumnDefault, ColumnSpec, Member, Reason};
 use crate::ddl::{ColumnDefinition, DataType, DefaultValue, IndexKind, Literal};
@@ -53,8 +54,9 @@ impl ColumnSpec {
             let own = collation(definition, inherited, context)?;
             column.collation = converted.filter(|_| !is_binary(own)).or(own);
             if data_type.binary_collation {
-                // 5.7 keeps the BINARY after CHARACTER SET, and not that beside ASCII or UNICODE.
-                if converted.is_some() && data_type.charset.is_some() && context.is_5_7() {
+                // The server keeps the BINARY after CHARACTER SET, and not that beside ASCII or UNICODE.
+                let may_be_lost = |it: &str| context.is_5_7() || matches!(it, "latin1" | "ucs2");
+                if converted.is_some() && data_type.charset.as_deref().is_some_and(may_be_lost) {
                     return Err(format!("one ALTER both redefined and converted {}", column.name));
                 }
                 column.collation =
@@ -120,7 +122,14 @@ impl ColumnSpec {
                     && to.charset().extends_ascii()
         };
         if !self.members.iter().all(keeps_meaning) {
-            return Err(format!("CONVERT TO may have changed the members of {}", self.name));
+            self.members = self.garbled_members(from, to.charset())?;
+        }
+        // A number meant a member's place or its name, by the version and the old character set.
+        let is_number = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
+        if matches!(&self.default, Some(ColumnDefault::Literal(text)) if is_number(text))
+            && !self.members.is_empty()
+        {
+            return Err(format!("CONVERT TO hides which member is the default of {}", self.name));
         }
         if let Some(ColumnDefault::Text(text)) = &self.default
             && to.charset().is_binary()
@@ -134,6 +143,26 @@ impl ColumnSpec {
         }
         self.collation = Some(to);
         self.fit_type()
+    }
+
+    /// Its members, if some of their bytes are no text in `to`. A server shows those cut short, so only
+    /// this can say what they are. Any others are left for it to show.
+    fn garbled_members(&self, from: Charset, to: Charset) -> Result<Vec<Member>, Reason> {
+        let can_be_shown =
+            || Err(format!("CONVERT TO may have changed the members of {}", self.name));
+        if to.is_binary() || to.name() == "latin1" {
+            return can_be_shown();
+        }
+        let stored = self.members.iter().map(|member| match member {
+            _ if self.doubtful_members => None,
+            Member::Text(text) => encode(text, from),
+            Member::Bytes(bytes) => Some(bytes.clone()),
+        });
+        let stored: Vec<_> = stored.collect::<Option<_>>().ok_or(GARBLED_MEMBERS)?;
+        if stored.iter().all(|bytes| to.decode(bytes).is_some()) {
+            return can_be_shown();
+        }
+        Ok(stored.into_iter().map(Member::Bytes).collect())
     }
 
     /// Chooses the type that holds the declared length, and the binary twin for binary text.
@@ -285,6 +314,18 @@ impl ColumnSpec {
             }
         }
     }
+}
+
+/// `None` if that takes a character of several bytes, outside UTF-8.
+fn encode(text: &str, charset: Charset) -> Option<Vec<u8>> {
+    if charset.is_utf8() {
+        return Some(text.into());
+    }
+    let byte_of = |character| {
+        (0..=u8::MAX)
+            .find(|&byte| charset.decode(&[byte]).is_some_and(|it| it.chars().eq([character])))
+    };
+    text.chars().map(byte_of).collect()
 }
 
 fn is_binary(collation: Option<Collation>) -> bool {

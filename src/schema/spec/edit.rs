@@ -135,9 +135,10 @@ fn add_timestamp_defaults<'a>(
         spec.columns[at].default = Some(ColumnDefault::Now);
         spec.columns[at].on_update_now = true;
     }
-    for new in defined
-        .filter(|it| it.data_type.name == "timestamp" && !it.keys.contains(&IndexKind::Primary))
-    {
+    let primary = spec.keys.iter().filter(|key| key.kind == IndexKind::Primary);
+    let primary = Vec::from_iter(primary.flat_map(|key| &key.parts));
+    let is_in_key = |name: &str| primary.iter().any(|part| is_same_name(&part.column, name));
+    for new in defined.filter(|it| it.data_type.name == "timestamp" && !is_in_key(&it.name)) {
         if let Some(column) =
             spec.columns.iter_mut().find(|it| it.name == new.name && lacks_default(it))
         {

@@ -27,6 +27,9 @@ use context::Context;
 use edit::Edit;
 use model::Spec;
 
+/// A reason for which a table is unknown. The members that a server then shows may be cut short.
+pub(crate) const GARBLED_MEMBERS: &str = "CONVERT TO may have left members that are no text";
+
 /// A table's definition. It is cheap to clone and small to keep, and its JSON is a stored format.
 ///
 /// Defaults and expressions are spelt as the DDL had them, and an engine that it left out is not
@@ -71,6 +74,14 @@ impl TableSpec {
     pub fn doubtful_columns(&self) -> Vec<String> {
         let columns = self.unpack().columns.into_iter();
         columns.filter(|column| column.doubtful_members).map(|column| column.name).collect()
+    }
+
+    #[must_use]
+    pub fn with_doubtful_members(&self) -> Self {
+        let mut spec = self.unpack();
+        let columns = spec.columns.iter_mut().filter(|column| !column.members.is_empty());
+        columns.for_each(|column| column.doubtful_members = true);
+        Self::pack(&spec)
     }
 
     fn pack(spec: &Spec) -> Self {

@@ -74,7 +74,7 @@ type TypeName = &'static str;
 #[serde(untagged)]
 pub(super) enum Member {
     Text(String),
-    /// Of a binary column, if they are not UTF-8.
+    /// Of a binary column, if they are not UTF-8, or of one that CONVERT TO has left with no text.
     Bytes(Vec<u8>),
 }
 

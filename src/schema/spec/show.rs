@@ -72,6 +72,7 @@ impl ColumnSpec {
             max_chars: self.max_chars(),
             generated: self.generated.is_some(),
             stamps_updates: self.on_update_now,
+            members_as_shown: self.doubtful_members,
             ..Column::declared(&self.name, data_type, &self.column_type(), max_bytes)
         };
         if self.members.iter().any(|member| matches!(member, Member::Bytes(_))) {

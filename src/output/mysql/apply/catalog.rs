@@ -147,12 +147,13 @@ impl TargetTables {
         server: &mut Session,
         name: &TableName,
     ) -> Result<Arc<TargetTable>, Failure> {
-        let Some(table) = schema::load_one(server, name)? else {
+        let Some(mut table) = schema::load_one(server, name)? else {
             return Err(Failure::fatal(format!(
                 "the target has no table {name}, or does not let this user see it; create it, grant \
                  its privileges, or list it in `exclude_tables`"
             )));
         };
+        schema::load_true_members(server, &mut table)?;
         if self.refuses_triggers {
             self.check_no_triggers(server, &table.name)?;
         }

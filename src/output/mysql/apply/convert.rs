@@ -43,9 +43,10 @@ impl Conversion {
 
 fn relabeled(raw: &[u8], source: &Column, target: &Column) -> Option<Vec<u8>> {
     let place = |at: u64| {
-        let member = source.members.get(at as usize).filter(|it| !target.may_be_garbled(it))?;
-        let label = source.member_text(member)?;
-        target.members.iter().position(|it| it == label.as_bytes()).map(|at| at as u64)
+        let member = source.members.get(at as usize).filter(|it| !source.is_doubtful(it))?;
+        let label = source.label(member);
+        let is_it = |there: &Vec<u8>| **there == *label && !target.is_doubtful(there);
+        target.members.iter().position(is_it).map(|at| at as u64)
     };
     let number = read::little_endian(raw);
     let (number, bytes) = match target.kind {

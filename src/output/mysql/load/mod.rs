@@ -8,6 +8,7 @@ mod computed;
 mod definition;
 mod existing;
 mod hazards;
+mod members;
 mod objects;
 mod plan;
 mod resume;
@@ -119,6 +120,14 @@ impl Loader for MysqlLoader {
             })?;
             claim_own(pass, &mut unfinished);
         }
+        let by_name = self.pipeline.match_columns() != Some(MatchColumns::Position);
+        let row_metadata = self.sources.variable(channel, "binlog_row_metadata");
+        for table in pass.catalog.tables.iter().flat_map(Projection::parts) {
+            members::check_order([source, session], table, |column| {
+                row_metadata.as_deref() == Some("FULL")
+                    || by_name && pass.routing.knows_members(table.stored_name(), &column.name)
+            })?;
+        }
         self.objects.name_system_zone(time_zone.system_at_target.as_deref());
         self.objects.left_out.iter().for_each(|what| pass.meter.leave_out(what.clone()));
 
@@ -147,12 +156,7 @@ impl Loader for MysqlLoader {
             shared: shared.collect(),
             objects: &self.objects,
             features: source.features(),
-            row_metadata: match self.pipeline.match_columns() {
-                Some(MatchColumns::Position) => {
-                    self.sources.variable(channel, "binlog_row_metadata")
-                }
-                _ => Some("FULL".into()),
-            },
+            row_metadata: if by_name { Some("FULL".into()) } else { row_metadata },
             time_zone,
         };
         let plans = plan::prepare(pass, &mut self.target, &about, &mut unfinished)?;

@@ -173,7 +173,7 @@ fn columns(table: &Table) -> Vec<Column> {
         for member in &mut column.members {
             *member = narrow(&String::from_utf8_lossy(member)).into();
         }
-        Column { sql_type: narrow(&column.sql_type), ..column }
+        Column { sql_type: narrow(&column.sql_type), members_as_shown: true, ..column }
     };
     table.columns.iter().map(as_shown).collect()
 }

@@ -13,7 +13,8 @@ use super::compare;
 use crate::client::{Interrupt, Server, Session};
 use crate::config::ClientTls;
 use crate::ddl::{NameCase, TableName};
-use crate::schema::spec::{LoggedDdl, Schema, TableSpec, TableState};
+use crate::schema::Column;
+use crate::schema::spec::{GARBLED_MEMBERS, LoggedDdl, Schema, TableSpec, TableState};
 use crate::tables::open_session;
 
 /// Where definitions are tried out, unlogged.
@@ -112,12 +113,21 @@ impl Rig {
         // In 5.7, one that fails has deleted the database's options, and the log does not say so.
         if error.is_some() && sql.contains("DROP DATABASE IF EXISTS Two") {
             self.writer.run("ALTER DATABASE Two CHARSET latin1").unwrap();
+            // It has deleted views too.
+            let views = self.schema.tables.iter().filter(|(_, state)| **state == TableState::View);
+            for name in Vec::from_iter(views.map(|(name, _)| name.clone())) {
+                self.set_from_server(&name);
+            }
         }
         // 5.7 can leave such an ALTER half done, and does not log it.
         if self.version == Version::V5_7
             && error.as_ref().is_some_and(|it| it.code() == Some(ERROR_ON_RENAME))
         {
             for name in self.all_names() {
+                // It may hide a foreign key until the table's next rename, so what it shows is no oracle.
+                if compare::table(self, &name).is_err() {
+                    drop(self.reader.run(format!("DROP TABLE IF EXISTS {}", name.quoted())));
+                }
                 self.set_from_server(&name);
             }
         }
@@ -132,7 +142,8 @@ impl Rig {
             let server = self.reader.features();
             let touched =
                 self.schema.apply(&LoggedDdl { query, header, name_case: self.name_case, server });
-            assert!(!touched.is_unreadable, "{}", self.last_statement);
+            let logged = query.text.escape_ascii();
+            assert!(!touched.is_unreadable, "{} is logged as {logged}", self.last_statement);
             tables.extend(touched.tables);
             databases.extend(touched.databases);
         }
@@ -143,6 +154,13 @@ impl Rig {
         for name in tables {
             match self.schema.table(&name) {
                 TableState::Unknown(reason) => outcome.unknown.push((name, reason)),
+                // The server cannot show such members.
+                TableState::Known(spec)
+                    if spec.table(&name).columns.iter().any(Column::has_garbled_members) =>
+                {
+                    self.compare_table_map(&name);
+                    outcome.unknown.push((name, GARBLED_MEMBERS.into()));
+                }
                 state => {
                     self.compare(&name);
                     match state {

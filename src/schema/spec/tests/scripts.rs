@@ -14,6 +14,8 @@ pub fn run(rig: &mut Rig) {
         an_unknown_default_leaves_a_table_incomplete,
         text_that_the_server_wrote_is_utf8,
         shown_members_are_doubted_until_redefined,
+        convert_to_keeps_the_bytes_of_members,
+        a_timestamp_in_the_primary_key_gets_no_default,
         foreign_keys_follow_an_unknown_parent,
         a_dump_makes_children_first,
         only_whole_stored_values_stand_in_for_a_primary_key,
@@ -160,6 +162,9 @@ fn text_that_the_server_wrote_is_utf8(rig: &mut Rig) {
     // The second byte of this character is that of a backslash.
     run_all(rig, "SET NAMES sjis; CREATE TABLE `表` (a ENUM('表') DEFAULT '表') CHARSET utf8mb4");
     known(rig, "表");
+    // In UTF-8, it ends in a byte that begins a character of gbk, and then comes a quote.
+    run_all(rig, "SET NAMES gbk; CREATE TABLE filled SELECT * FROM `表`");
+    assert_ne!(rig.schema.table(&name("filled")), TableState::Absent);
 }
 
 fn shown_members_are_doubted_until_redefined(rig: &mut Rig) {
@@ -171,6 +176,31 @@ fn shown_members_are_doubted_until_redefined(rig: &mut Rig) {
     assert_eq!(known(rig, "t").doubtful_columns(), ["a"]);
     rig.must("ALTER TABLE t MODIFY a ENUM('?') CHARSET utf8mb4");
     assert!(known(rig, "t").doubtful_columns().is_empty());
+}
+
+fn convert_to_keeps_the_bytes_of_members(rig: &mut Rig) {
+    run_all(rig, "CREATE TABLE t (a ENUM('a', 'zé')); ALTER TABLE t CONVERT TO CHARSET utf8mb4");
+    assert_eq!(known(rig, "t").table(&name("t")).columns[0].members, [&b"a"[..], b"z\xE9"]);
+    run_all(
+        rig,
+        "CREATE TABLE u (a ENUM('m', '1') DEFAULT 1); ALTER TABLE u CONVERT TO CHARSET utf8",
+    );
+    assert_unknown(rig, "u", "which member is the default");
+    run_all(
+        rig,
+        "CREATE TABLE v (a INT); ALTER TABLE v ADD b TEXT BINARY ASCII, CONVERT TO CHARSET cp1251",
+    );
+    assert_unknown(rig, "v", "both redefined and converted");
+}
+
+fn a_timestamp_in_the_primary_key_gets_no_default(rig: &mut Rig) {
+    run_all(
+        rig,
+        "SET @was = @@explicit_defaults_for_timestamp, explicit_defaults_for_timestamp = 0;
+         CREATE TABLE t (a TIMESTAMP, b TIMESTAMP, PRIMARY KEY (b));
+         SET explicit_defaults_for_timestamp = @was",
+    );
+    assert!(known(rig, "t").create_statement("t").contains("`b` timestamp NOT NULL,"));
 }
 
 fn foreign_keys_follow_an_unknown_parent(rig: &mut Rig) {

@@ -1,0 +1,56 @@
+//! ENUM and SET members that MySQL does not show, in another order at the target.
+
+use binrelay_sandbox::Version::{V5_7, V8_4};
+use binrelay_sandbox::{Hub, Mysql};
+
+use crate::refresh::from_log;
+use crate::{BINRELAY, catch_up, config, halt, purge};
+
+fn create(table: &str, emoji: &str, bytes: &str) -> String {
+    format!(
+        "SET NAMES utf8mb4; CREATE DATABASE IF NOT EXISTS shop CHARSET utf8mb4;
+         CREATE TABLE shop.{table} (id INT PRIMARY KEY, e ENUM({emoji}), s SET({emoji}),
+           b ENUM({bytes}) CHARSET binary) COLLATE utf8mb4_bin"
+    )
+}
+
+#[track_caller]
+fn assert_same([source, target]: [&Mysql; 2], table: &str) {
+    let sql =
+        format!("SELECT CONCAT_WS(' ', id, HEX(e), HEX(s), HEX(b)) FROM shop.{table} ORDER BY id");
+    assert_eq!(target.column(&sql), source.column(&sql));
+}
+
+#[test]
+fn members_that_are_shown_alike_are_told_apart() {
+    let [source, target] = Mysql::start_all([V8_4, V5_7]);
+    let (both, emoji, bytes) = ([&source, &target], "'ok', '😀', '😁', '?'", "0xFF, 0xFE, 'x'");
+    let rows = |table: &str| {
+        format!("INSERT INTO shop.{table} VALUES (1, 2, 2, 1), (2, 3, 5, 2), (3, 4, 8, 3)")
+    };
+    for method in ["binlog", "sql"] {
+        let table = format!("in_{method}");
+        source.exec(&create(&table, emoji, bytes));
+        target.exec(&create(&table, "'ok', '?', '😀', '😁'", "0xFE, 0xFF, 'x'"));
+        let keys = format!("start = '{}'", source.gtid_executed());
+        let settings = from_log(&source, &target, "", &keys) + &format!("method = '{method}'");
+        let hub = Hub::with_config(BINRELAY, &settings.replace("'p'", &format!("'{method}'")));
+        source.exec(&format!("{}; UPDATE shop.{table} SET e = 3 WHERE id = 1", rows(&table)));
+        catch_up(&hub, &source);
+        assert_same(both, &table);
+    }
+
+    // Of a table that is older than the log, the hub has only what the source shows.
+    source.exec(&format!("{}; {}", create("old", emoji, bytes), rows("old")));
+    purge(&source);
+    target.exec(&create("old", "'ok', '😁', '😀', '?'", bytes));
+    let hub =
+        Hub::with_config(BINRELAY, &config(&source, &target, "include_tables = ['shop.old']"));
+    halt(&hub, "shop.old.e has its members in another order at the target");
+    target.exec(&format!("DROP TABLE shop.old; {}", create("old", emoji, bytes)));
+    hub.exec("START PIPELINE p");
+    catch_up(&hub, &source);
+    source.exec("INSERT INTO shop.old VALUES (4, 3, 6, 2)");
+    catch_up(&hub, &source);
+    assert_same(both, "old");
+}
