@@ -47,6 +47,7 @@ use crate::status::{Finding, Sources};
 use crate::tables::Catalog;
 
 pub(crate) use apply::applier::replay::{Lessons, Replayer};
+pub(crate) use apply::key::tuple as key_tuple;
 pub(crate) use method::{has_gtids, may_send_events, may_set_gtids};
 
 /// The applier's parts that turn rows into statements, for `binrelay undo`.
@@ -283,6 +284,7 @@ impl Output for MysqlOutput {
     }
 
     fn sql_session(&mut self) -> Result<Option<&mut Session>, Failure> {
+        self.applier.push()?;
         self.applier.batch.link.caught_up().map(Some)
     }
 

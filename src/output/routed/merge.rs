@@ -7,8 +7,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use binrelay_protocol::sql_mode::{STRICT_ALL_TABLES, STRICT_TRANS_TABLES};
-
 use super::Routed;
 use super::reconcile::Reconciliation;
 use super::statement::Logged;
@@ -268,14 +266,13 @@ impl Routed {
                 if let TableState::Known(spec) = state { Some(spec.table(name)) } else { None };
             others.push(self.routing.shown(known(name, table)?, logged.at)?);
         }
-        let sql_mode = logged.statement.query.status()?.sql_mode.unwrap_or(0);
-        let plan = Reconciliation {
+        let mut plan = Reconciliation {
             before: before.as_ref(),
             after: &after,
             there: &there,
             others: &others,
             is_shared: !writers.is_empty(),
-            is_strict: sql_mode & (STRICT_ALL_TABLES | STRICT_TRANS_TABLES) != 0,
+            sql_mode: logged.statement.query.status()?.sql_mode.unwrap_or(0),
             synonyms: &self.routing.synonyms(into)?,
             has_had: &|column| old.as_ref().is_some_and(|it| self.history.has_had_column(it, column, logged.at)),
             gives_up: &|column| gives_up(logged.statement.parsed, column),
@@ -290,6 +287,14 @@ impl Routed {
         plan.left.iter().for_each(|what| {
             tracing::warn!("{into} keeps {what}, since other pipelines write it; alter it yourself")
         });
+        for (condition, reason) in plan.doubts_if {
+            if plan.doubt.is_none()
+                && let Some(target) = self.inner.sql_session()?
+            {
+                let sql = format!("SELECT 1 FROM {} WHERE {condition} LIMIT 1", into.quoted());
+                plan.doubt = target.rows(sql)?.pop().map(|_| reason);
+            }
+        }
         if !plan.clauses.is_empty() || keeps_step {
             self.substitute(
                 logged,

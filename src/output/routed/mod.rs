@@ -12,6 +12,7 @@
 mod catalog;
 mod clash;
 mod databases;
+mod keyless;
 mod merge;
 mod names;
 mod reconcile;
@@ -41,6 +42,8 @@ pub(crate) struct Routed {
     tables: PerTable<Option<Arc<MappedTable>>>,
     /// By name at the output. Shards that are alike share one, so their rows are batched together.
     shapes: HashMap<TableName, Vec<Arc<MappedTable>>>,
+    /// For the logged tables that have no key.
+    lookalikes: PerTable<keyless::Lookalikes>,
     /// By the name of a parent at the output, the tables that go there.
     parents: HashMap<TableName, Vec<TableName>>,
     /// The target's other pipelines, as of the last DDL.
@@ -59,7 +62,7 @@ impl Routed {
         let Some(history) = routing.history.clone().filter(|_| routing.pipeline.reshapes()) else {
             return inner;
         };
-        let (tables, shapes, parents, writers, current) = Default::default();
+        let (tables, shapes, lookalikes, parents, writers, current) = Default::default();
         Box::new(Self {
             inner,
             routing,
@@ -67,6 +70,7 @@ impl Routed {
             refreshing,
             tables,
             shapes,
+            lookalikes,
             parents,
             writers,
             current,
@@ -78,8 +82,10 @@ impl Routed {
         let table = tables.get_or_try(rows.table, || self.at_output(rows.table)).cloned();
         self.tables = tables;
         match &table? {
-            Some(table) => self.inner.write(Change::Rows(rows.with_table(table)), origin),
-            None => Ok(()),
+            Some(table) if self.finds_own_rows(&rows, table, origin)? => {
+                self.inner.write(Change::Rows(rows.with_table(table)), origin)
+            }
+            _ => Ok(()),
         }
     }
 
@@ -146,7 +152,7 @@ impl Routed {
 
     fn forget_tables(&mut self) {
         self.parents.clear();
-        (self.tables, self.shapes) = Default::default();
+        (self.tables, self.shapes, self.lookalikes) = Default::default();
     }
 }
 

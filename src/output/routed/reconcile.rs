@@ -4,6 +4,9 @@
 
 use binrelay_protocol::event::ColumnType;
 use binrelay_protocol::quote;
+use binrelay_protocol::sql_mode::{
+    STRICT_ALL_TABLES, STRICT_TRANS_TABLES, TIME_TRUNCATE_FRACTIONAL,
+};
 
 use super::names::Synonyms;
 use crate::ddl::{
@@ -21,8 +24,8 @@ pub(super) struct Reconciliation<'a> {
     pub others: &'a [Table],
     /// Other pipelines merge shards into it, of which nothing is known.
     pub is_shared: bool,
-    /// The statement would have failed at a value that does not fit.
-    pub is_strict: bool,
+    /// That of the statement.
+    pub sql_mode: u64,
     pub synonyms: &'a Synonyms,
     /// Whether the shard has had a column of that name before.
     pub has_had: &'a dyn Fn(&str) -> bool,
@@ -35,6 +38,8 @@ pub(super) struct Plan {
     pub clauses: Vec<String>,
     /// Why the rows will not be the shard's after it.
     pub doubt: Option<String>,
+    /// More such reasons. Each holds if a row of the merged table meets its condition beforehand.
+    pub doubts_if: Vec<(String, String)>,
     /// What waits for the shards of other pipelines, and so for ever.
     pub left: Vec<String>,
 }
@@ -204,7 +209,8 @@ impl Reconciliation<'_> {
                     new.describe()
                 ));
             }
-            if !self.is_strict && !holds(new.column, old.column) {
+            let is_strict = self.sql_mode & (STRICT_ALL_TABLES | STRICT_TRANS_TABLES) != 0;
+            if !is_strict && !holds(new.column, old.column) {
                 plan.doubt = Some(format!("a shard may have cut values of the column {name}"));
             }
             if !holds(there.column, new.column) && !is_alone {
@@ -217,6 +223,14 @@ impl Reconciliation<'_> {
                     there.column.quoted(),
                     new.named(name)
                 ));
+            }
+            let rounds_alike =
+                plan.clauses.len() > count && self.sql_mode & TIME_TRUNCATE_FRACTIONAL == 0;
+            if !rounds_alike && !holds(new.column, old.column) {
+                let reason =
+                    format!("a shard may have rounded or trimmed values of the column {name}");
+                let conditions = changed_without_error(there.column, new.column);
+                plan.doubts_if.extend(conditions.into_iter().map(|it| (it, reason.clone())));
             }
         }
         if is_renamed && plan.clauses.len() == count {
@@ -471,6 +485,28 @@ impl<'a> Defined<'a> {
         };
         Some(text.trim_end_matches(" 00:00:00").trim_start_matches('0').into())
     }
+}
+
+/// Conditions for the values of `wide` that an ALTER TABLE to `narrow` changes even in strict mode.
+fn changed_without_error(wide: &Column, narrow: &Column) -> Vec<String> {
+    use ColumnType as T;
+    let (name, length) = (wide.quoted(), narrow.max_chars);
+    let ends_in_space = format!("ASCII(CONVERT(RIGHT({name}, 1) USING utf8mb4)) BETWEEN 9 AND 32");
+    let changed = match narrow.kind {
+        T::Decimal { scale, .. } => Some(format!("{name} <> ROUND({name}, {scale})")),
+        T::DateTime { digits } | T::Timestamp { digits } => {
+            Some(format!("MICROSECOND({name}) % {} <> 0", 10u32.pow(6 - u32::from(digits))))
+        }
+        T::Char { .. } if narrow.is_binary() => Some(format!("LENGTH({name}) < {length}")),
+        T::Char { .. } => Some(ends_in_space),
+        _ if narrow.is_text() => {
+            Some(format!("CHAR_LENGTH({name}) > {length} AND {ends_in_space}"))
+        }
+        _ => None,
+    };
+    // NULL may become the time of the statement.
+    let is_stamped = matches!(narrow.kind, T::Timestamp { .. }) && !narrow.nullable;
+    changed.into_iter().chain(is_stamped.then(|| format!("{name} IS NULL"))).collect()
 }
 
 /// Whether `wide` takes every value of `narrow` as it is.

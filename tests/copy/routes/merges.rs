@@ -250,6 +250,74 @@ fn shards_without_a_key_keep_their_rows_while_another_is_truncated() {
         assert_merged(&hub, [&source, &target], left, "*");
     }
     assert_never_emptied(&target);
+
+    // Nor do they go if the merged table has no transactions.
+    hub.stop();
+    target.exec("ALTER TABLE shop.orders ENGINE = MyISAM");
+    hub.restart();
+    target.exec("INSERT INTO shop.orders (id, n) VALUES (-1, 0)");
+    hub.exec("REFRESH PIPELINE p TABLES 'shop_0.orders'");
+    wait_until("the stray row is gone", || {
+        let count: usize = target.value("SELECT COUNT(*) FROM shop.orders").parse().unwrap();
+        assert!(count >= 40, "only {count} rows are left");
+        status_when(&hub, "any", |it| &it["State"] != "error");
+        count == 40
+    });
+    assert_merged(&hub, [&source, &target], &[0], "*");
+    assert!(!target.query("SHOW BINLOG EVENTS").iter().any(|it| it["Info"].contains("TRUNCATE")));
+    assert_eq!(rows(&target, "SHOW TABLES FROM shop"), ["orders"]);
+}
+
+#[test]
+fn shards_that_differ_for_a_while_keep_their_own_values() {
+    let [source, target] = Mysql::start_all([V8_4, V8_4]);
+    let both = [&source, &target];
+    for method in ["binlog", "sql"] {
+        for shard in 0..2 {
+            source.exec(&format!(
+                "DROP DATABASE IF EXISTS shop_{shard}; CREATE DATABASE shop_{shard};
+                 CREATE TABLE shop_{shard}.orders (id INT, price DECIMAL(6, 3), paid DATETIME(3), note VARCHAR(9));
+                 INSERT INTO shop_{shard}.orders VALUES ({shard}, 1.255, '2024-01-01 00:00:00.6', 'a '),
+                   (7, 1, NULL, NULL), (8, 1, NULL, NULL)"
+            ));
+        }
+        target.exec("DROP DATABASE IF EXISTS shop; DROP DATABASE IF EXISTS binrelay");
+        let hub = Hub::with_config(BINRELAY, &config_with(method, &source, &target, &merging()));
+        catch_up(&hub, &source);
+        for (change, values) in [
+            ("price DECIMAL(5, 2)", "id, CAST(price AS DECIMAL(9, 4))"),
+            ("paid DATETIME", "id, CAST(paid AS DATETIME(6))"),
+            ("note CHAR(9)", "id, LENGTH(note)"),
+        ] {
+            source.exec(&format!("ALTER TABLE shop_0.orders MODIFY {change}"));
+            assert_merged(&hub, both, &[0, 1], values);
+        }
+
+        // Either shard has the rows 7 and 8. Whichever comes first at the target, one delete would miss.
+        source.exec(
+            "ALTER TABLE shop_0.orders ADD flag INT DEFAULT 0; UPDATE shop_0.orders SET flag = 1",
+        );
+        for change in [
+            "DELETE FROM shop_1.orders WHERE id = 7",
+            "UPDATE shop_1.orders SET id = 9 WHERE id = 8",
+        ] {
+            source.exec(change);
+            catch_up(&hub, &source);
+            let expected =
+                "SELECT id, flag FROM shop_0.orders UNION ALL SELECT id, 0 FROM shop_1.orders";
+            assert_eq!(rows(&target, "SELECT id, flag FROM shop.orders"), rows(&source, expected));
+        }
+
+        // What changes no value, and a row that has no lookalike, cost no copy.
+        let copies = || hub.log().matches("copying 1 tables").count();
+        let before = copies();
+        source.exec(
+            "DELETE FROM shop_1.orders WHERE id = 1; ALTER TABLE shop_1.orders MODIFY price DECIMAL(5, 2);
+             ALTER TABLE shop_1.orders MODIFY note VARCHAR(5)",
+        );
+        assert_merged(&hub, both, &[0, 1], "id, price");
+        assert_eq!((before, copies()), (6, 6));
+    }
 }
 
 #[test]

@@ -464,7 +464,7 @@ impl Applier {
     }
 
     /// Moves all rows that wait into the link's script.
-    fn push(&mut self) -> Result<(), Failure> {
+    pub fn push(&mut self) -> Result<(), Failure> {
         self.release()?;
         self.batch.push()
     }

@@ -7,6 +7,7 @@ use binrelay_protocol::{code, quote};
 
 use super::existing::{self, Existing};
 use super::objects::Objects;
+use super::shards::working_table;
 use super::writers::Job;
 use super::zone::Zone;
 use super::{Target, definition};
@@ -56,8 +57,10 @@ pub(crate) struct Plan {
     pub shared_with: Option<String>,
     /// It is shared, and has rows from an earlier pass too.
     pub fills_in: bool,
-    /// Its rows are deleted and copied in one transaction.
+    /// Its rows are all replaced at one moment.
     pub swaps_rows: bool,
+    /// Where they go until then, if the table has no transactions.
+    pub stand_in: Option<TableName>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -117,12 +120,9 @@ pub(crate) fn prepare(
         plan.choose_time_zone(&target.session, &about.time_zone)?;
         let there = existing.tables.get(name).unwrap_or(source);
         // Emptied first, it would lack every shard's rows for the sake of one.
-        if pass.is_refresh
-            && plan.first_step == Step::Empty
-            && source.shard.is_some()
-            && there.is_transactional
-        {
+        if pass.is_refresh && plan.first_step == Step::Empty && source.shard.is_some() {
             (plan.first_step, plan.swaps_rows) = (Step::Keep, true);
+            plan.stand_in = (!there.is_transactional).then(|| working_table(name, "new"));
         }
         for shard in &source.shards {
             let differs = || {
@@ -134,6 +134,7 @@ pub(crate) fn prepare(
             plan.shards.push(Plan {
                 replaces,
                 time_zone,
+                stand_in: plan.stand_in.clone(),
                 ..Plan::reusing(shard, there, None, false)
             });
         }
@@ -201,6 +202,7 @@ impl Plan {
             shared_with: None,
             fills_in: false,
             swaps_rows: false,
+            stand_in: None,
         }
     }
 
@@ -245,6 +247,7 @@ impl Plan {
             shared_with: None,
             fills_in: false,
             swaps_rows: false,
+            stand_in: None,
         }
     }
 

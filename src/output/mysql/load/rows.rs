@@ -53,7 +53,8 @@ pub(crate) fn insert(
     let values = Vec::from_iter(exact::expressions(&plan.columns));
     let names: Vec<_> = plan.columns.iter().map(|field| field.quoted()).collect();
     let verb = if plan.replaces { "REPLACE" } else { "INSERT" };
-    let head = format!("{verb} INTO {} ({}) VALUES ", table.name.quoted(), names.join(", "));
+    let into = plan.stand_in.as_ref().unwrap_or(&table.name).quoted();
+    let head = format!("{verb} INTO {into} ({}) VALUES ", names.join(", "));
     // A warning means a changed value. The exceptions are an ENUM's "no member", which arrives
     // exactly, and an expression, which may warn of each row as it did at the source.
     let warns_anyway = plan.is_alike && !table.definition.parsed.computed().is_empty();

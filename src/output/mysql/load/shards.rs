@@ -11,6 +11,7 @@ use super::resume::{KEYS_PER_STATEMENT, deletion, only_in};
 use super::writers::{ANY_WARNINGS, Job};
 use super::{Target, rows, shared};
 use crate::client::{Interrupt, SqlError};
+use crate::ddl::TableName;
 use crate::output::Pass;
 use crate::tables::{KeyRange, Projection, Queries, Snapshot, Total, open_session};
 
@@ -23,6 +24,8 @@ pub(super) fn load(
 ) -> Result<()> {
     let loaded = if plan.has_rows {
         sweep(pass, target, snapshot, plan)
+    } else if let Some(stand_in) = &plan.stand_in {
+        swap_tables(pass, target, snapshot, plan, stand_in)
     } else if plan.swaps_rows {
         swap(pass, target, snapshot, plan)
     } else {
@@ -67,6 +70,34 @@ fn swap(pass: &Pass<'_>, target: &mut Target, snapshot: &mut Snapshot, plan: &Pl
         target.writers.start(name, Job::Rows { sql, most_warnings: ANY_WARNINGS, time_zone });
     let copied = deleted.and_then(|()| copy(pass, target, snapshot, plan));
     target.writers.end_transaction(copied)
+}
+
+/// The same for a table without transactions: another is filled, and takes its name.
+fn swap_tables(
+    pass: &Pass<'_>,
+    target: &mut Target,
+    snapshot: &mut Snapshot,
+    plan: &Plan,
+    stand_in: &TableName,
+) -> Result<()> {
+    let name = &plan.source.name;
+    let [own, new, old] = [name, stand_in, &working_table(name, "old")].map(TableName::quoted);
+    let run = |target: &mut Target, sql| {
+        target.writers.start(name, Job::Ddl(sql))?;
+        target.writers.drain()
+    };
+    target.writers.drain()?;
+    run(target, format!("DROP TABLE IF EXISTS {new}, {old}"))?;
+    run(target, format!("CREATE TABLE {new} LIKE {own}"))?;
+    copy(pass, target, snapshot, plan)?;
+    run(target, format!("RENAME TABLE {own} TO {old}, {new} TO {own}"))?;
+    run(target, format!("DROP TABLE {old}"))
+}
+
+/// The same in each pass, which so clears up after one that was cut short.
+pub(super) fn working_table(name: &TableName, role: &str) -> TableName {
+    let hash = crc32fast::hash(name.table.as_bytes());
+    TableName::new(&name.database, format!("binrelay_{role}_{hash:08x}"))
 }
 
 /// In place, a range of keys at a time, so that no row that should stay is ever missing.
