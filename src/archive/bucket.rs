@@ -3,11 +3,11 @@
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{
     GetOptions, GetResult, GetResultPayload, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode,
+    PutPayload,
 };
 use tokio::runtime::{self, Runtime};
 
@@ -131,10 +131,10 @@ impl Bucket {
     }
 
     /// Fails with [`Error::Taken`] if there is such an object.
-    pub async fn create(&self, name: &str, bytes: Bytes) -> Result<()> {
-        let timeout = TIMEOUT + Duration::from_secs(bytes.len() as u64 / SLOWEST_UPLOAD);
+    pub async fn create(&self, name: &str, bytes: PutPayload) -> Result<()> {
+        let timeout = TIMEOUT + Duration::from_secs(bytes.content_length() as u64 / SLOWEST_UPLOAD);
         let (store, path) = (self.store()?, self.path(name)?);
-        let put = store.put_opts(&path, bytes.into(), PutMode::Create.into());
+        let put = store.put_opts(&path, bytes, PutMode::Create.into());
         #[cfg(test)]
         let put = self.faults.apply(put);
         self.request("write", name, timeout, put).await.map(drop)

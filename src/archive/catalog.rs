@@ -15,8 +15,16 @@ use crate::log::Block;
 use crate::log::archived::{ArchivedSegment, Extent, Witness};
 use crate::schema::history::Facts;
 
-/// The most transactions' bytes in one object or part.
-pub(super) const CHUNK_SIZE: usize = 4 << 20;
+/// The transactions' bytes in each part of an object.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct PartSize(pub u64);
+
+/// That of format 1, whose headers do not give it.
+impl Default for PartSize {
+    fn default() -> Self {
+        Self(4 << 20)
+    }
+}
 
 /// What one object adds. All but `log` and `time` are there only if they have changed.
 #[derive(Default, Serialize, Deserialize)]
@@ -28,6 +36,8 @@ pub(super) struct Header {
     pub blocks: Vec<Block>,
     /// The hashes that name the parts, which hold the extent's bytes before those in the body.
     pub parts: Vec<String>,
+    #[serde(default)]
+    pub part_size: PartSize,
     pub part_bytes: u64,
     pub witness: Option<Witness>,
     pub channel: Option<ChannelState>,
@@ -36,6 +46,13 @@ pub(super) struct Header {
     pub first_object: Option<u64>,
     /// Some objects from this one on were deleted. None of them counts, and their transactions come again.
     pub withdrawn_from: Option<u64>,
+}
+
+impl Header {
+    /// How many of the extent's bytes come before those in the body.
+    pub fn bytes_in_parts(&self) -> u64 {
+        self.parts.len() as u64 * self.part_size.0
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

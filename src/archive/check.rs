@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use bytes::Bytes;
 use uuid::Uuid;
 
 use super::bucket::{Bucket, block_on};
@@ -21,8 +20,8 @@ pub(super) fn try_conditional_put(bucket: &Bucket) -> Result<Option<Error>> {
     }
     let name = format!("probe-{}", Uuid::new_v4());
     block_on(async {
-        bucket.create(&name, Bytes::from_static(b"first")).await?;
-        let second = bucket.create(&name, Bytes::from_static(b"second")).await;
+        bucket.create(&name, "first".into()).await?;
+        let second = bucket.create(&name, "second".into()).await;
         let read = bucket.read(&name).await;
         let deleted = bucket.delete([name]).await;
         match (second, read?) {

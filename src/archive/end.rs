@@ -7,6 +7,7 @@ use binrelay_protocol::gtid::GtidSet;
 use serde::{Deserialize, Serialize};
 
 use super::catalog::Catalog;
+use super::pack::Body;
 use super::store::{Kind, Store};
 use super::{Error, Result};
 use crate::disk::record::as_text;
@@ -31,7 +32,7 @@ impl Store {
             return Ok(());
         }
         let (name, mark) = (generation.name(Kind::End, last), Mark { through: catalog.end() });
-        let object = self.seal(catalog.id, catalog.keys.last(), &name, &mark, &[])?;
+        let object = self.seal(catalog.id, catalog.keys.last(), &name, &mark, Body::default())?;
         match self.create(&name, object).await {
             Err(Error::Taken) if self.bucket.has(&name).await? => {}
             stored => stored?,

@@ -1,6 +1,5 @@
 //! Downloading one segment's objects, many at once, in bounded memory and from the front.
 
-use std::cell::Cell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,7 +8,8 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::sync::{Semaphore, mpsc};
 use uuid::Uuid;
 
-use super::catalog::{CHUNK_SIZE, Header};
+use super::catalog::{Header, PartSize};
+use super::pack::with_buffer;
 use super::store::{Generation, Kind, Store};
 use super::{Error, Result};
 use crate::log::Block;
@@ -25,11 +25,6 @@ const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 static HELD: Semaphore = Semaphore::const_new(MOST_HELD);
 
-thread_local! {
-    /// Kept from one object to the next, to spare the page faults of fresh memory. An idle thread ends.
-    static BODY: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
-}
-
 /// Takes transactions' bytes, with the offset that they had in the log that archived them.
 pub(super) type Sink = Arc<dyn Fn(&[u8], u64) -> std::io::Result<()> + Send + Sync>;
 
@@ -41,8 +36,8 @@ pub(super) struct Fetcher {
 
 /// What takes the fetched front of a segment further.
 struct Step {
-    /// A part to fetch, by its object and hash. Otherwise the bytes came with the object.
-    part: Option<(u64, String)>,
+    /// A part to fetch, by its object, hash and size. Otherwise the bytes came with the object.
+    part: Option<(u64, String, PartSize)>,
     /// The offset after those bytes.
     end: u64,
     blocks: Vec<Block>,
@@ -59,8 +54,8 @@ impl Fetcher {
         // Both ends are always polled, or an object that waits for its turn would keep the others' room.
         let (sender, mut steps) = mpsc::unbounded_channel();
         let steps = stream::poll_fn(|context| steps.poll_recv(context)).map(|step: Step| async {
-            if let Some((object, hash)) = &step.part {
-                self.part(*object, hash, step.end - CHUNK_SIZE as u64, sink).await?;
+            if let Some((object, hash, size)) = &step.part {
+                self.part(*object, hash, *size, step.end - size.0, sink).await?;
             }
             Ok::<_, Error>(step)
         });
@@ -84,7 +79,7 @@ impl Fetcher {
             let is_ours =
                 |it: &&Extent| (header.log, it.segment) == (log, number) && it.from >= from;
             let start = header.extent.as_ref().filter(is_ours)?.from;
-            Some(start + (header.parts.len() * CHUNK_SIZE) as u64)
+            Some(start + header.bytes_in_parts())
         };
         let objects =
             stream::iter(segment.first_object..=segment.last_object).map(|object| async move {
@@ -94,14 +89,18 @@ impl Fetcher {
         let (mut objects, mut end) = (objects.buffered(OBJECTS_AT_ONCE), from);
         while let Some((object, (header, len))) = objects.try_next().await? {
             let Some(body) = offset_of_body(&header) else { continue };
-            if body != end + (header.parts.len() * CHUNK_SIZE) as u64 {
+            if body != end + header.bytes_in_parts() {
                 break;
             }
             let mut blocks = header.blocks;
             for hash in header.parts {
-                end += CHUNK_SIZE as u64;
+                end += header.part_size.0;
                 let blocks = std::mem::take(&mut blocks);
-                drop(steps.send(Step { part: Some((object, hash)), end, blocks }));
+                drop(steps.send(Step {
+                    part: Some((object, hash, header.part_size)),
+                    end,
+                    blocks,
+                }));
             }
             end += len;
             drop(steps.send(Step { part: None, end, blocks }));
@@ -115,10 +114,17 @@ impl Fetcher {
         Ok(())
     }
 
-    pub async fn part(&self, object: u64, hash: &str, offset: u64, sink: &Sink) -> Result<()> {
+    pub async fn part(
+        &self,
+        object: u64,
+        hash: &str,
+        size: PartSize,
+        offset: u64,
+        sink: &Sink,
+    ) -> Result<()> {
         let name = self.generation.part(object, hash);
         match self.object(&name, sink, move |_: &IgnoredAny| Some(offset)).await? {
-            (_, len) if len == CHUNK_SIZE as u64 => Ok(()),
+            (_, len) if len == size.0 => Ok(()),
             _ => Err(self.store.damaged(&name, "it has the wrong length")),
         }
     }
@@ -156,18 +162,15 @@ impl Fetcher {
         let object = self.store.bucket.receive(name, download).await?;
         let (store, archive, name, sink) =
             (self.store.clone(), self.archive, name.to_owned(), sink.clone());
-        let unpacked = super::bucket::in_background(move || {
-            let mut body = BODY.take();
-            let opened = store.open::<T>(&name, Some(archive), object, &mut body)?;
+        let unpack = move |body: &mut Vec<u8>| {
+            let opened = store.open::<T>(&name, Some(archive), object, body)?;
             if let Some(offset) = offset_of_body(&opened.header) {
-                sink(&body, offset).map_err(|error| {
+                sink(body, offset).map_err(|error| {
                     Error::Unreachable(format!("cannot write it to disk: {error}"))
                 })?;
             }
-            let len = body.len() as u64;
-            BODY.set(body);
-            Ok((opened.header, len))
-        });
-        unpacked.await
+            Ok((opened.header, body.len() as u64))
+        };
+        super::bucket::in_background(|| with_buffer(unpack)).await
     }
 }

@@ -106,8 +106,8 @@ impl Snapshot {
             let read = async {
                 let name = catalog.generation.name(Kind::Log, number);
                 let (header, _) = fetcher.object(&name, sink, |_: &Header| None).await?;
-                let parts =
-                    stream::iter(&header.parts).map(|hash| fetcher.part(number, hash, 0, sink));
+                let parts = stream::iter(&header.parts)
+                    .map(|hash| fetcher.part(number, hash, header.part_size, 0, sink));
                 parts.buffer_unordered(PARTS_AT_ONCE).try_collect::<()>().await
             };
             match read.await {

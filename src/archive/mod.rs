@@ -20,6 +20,8 @@ mod expiry;
 mod fetch;
 pub(crate) mod inspect;
 mod load;
+mod mask;
+mod pack;
 mod past;
 mod seal;
 mod store;

@@ -8,23 +8,24 @@
 //! Each tag also covers the first line and the object's name, so no object can stand in for another.
 
 use binrelay_protocol::event::checksum_matches;
-use bytes::{Buf, BufMut};
+use bytes::{Buf, BufMut, Bytes};
+use object_store::PutPayload;
 use ring::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use ring::hmac;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use xxhash_rust::xxh3::Xxh3;
 
+use super::mask;
+use super::pack::{self, Body};
 use crate::config::ArchiveKey;
 
 const MAGIC: &[u8] = b"brly-arc";
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
+/// Its bodies are not masked.
+const UNMASKED_FORMAT: u32 = 1;
 const PREFIX_LEN: usize = 64;
 const TAG_LEN: usize = 16;
-/// On rows, it is both smaller and faster than zstd's default.
-const LEVEL: i32 = 1;
-/// Twice the level's own table. On rows it saves a tenth of the bytes, which the bucket then need not hash and store.
-const HASH_LOG: u32 = 15;
 
 pub(super) type KeyId = [u8; 8];
 /// In an archive that is not encrypted.
@@ -69,6 +70,7 @@ pub(super) enum Section {
 
 /// What an object says of itself in the clear.
 pub(super) struct Prefix {
+    format: u32,
     pub archive: Uuid,
     pub key: KeyId,
     salt: [u8; 16],
@@ -87,6 +89,7 @@ impl Prefix {
             return Err(Unsound::NewerFormat(format));
         }
         let prefix = Self {
+            format,
             archive: Uuid::from_u128(rest.get_u128()),
             key: rest.get_u64().to_be_bytes(),
             salt: rest.get_u128().to_be_bytes(),
@@ -102,7 +105,7 @@ impl Prefix {
 
     fn encode(&self) -> Vec<u8> {
         let mut bytes = MAGIC.to_vec();
-        bytes.put_u32_le(FORMAT);
+        bytes.put_u32_le(self.format);
         bytes.extend([&self.archive.as_bytes()[..], &self.key, &self.salt].concat());
         bytes.put_u32_le(self.header_len as u32);
         bytes.put_u32_le(self.body_len as u32);
@@ -162,11 +165,14 @@ impl Prefix {
                 (*tag == self.checksum(name, section, bytes)).then_some(bytes).ok_or(ALTERED)?
             }
         };
-        let len = zstd::zstd_safe::get_frame_content_size(compressed).ok().flatten();
-        let len = len.and_then(|len| u32::try_from(len).ok()).ok_or(ALTERED)?;
         content.clear();
-        content.reserve_exact(len as usize);
-        zstd::zstd_safe::decompress(content, compressed).map(drop).map_err(|_| ALTERED)
+        if !compressed.is_empty() {
+            pack::decompress(compressed, content).ok_or(ALTERED)?;
+            if matches!(section, Section::Body) && self.format > UNMASKED_FORMAT {
+                mask::unmask(content).ok_or(ALTERED)?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -175,40 +181,32 @@ pub(super) fn seal(
     key: Option<&Key>,
     name: &str,
     header: &[u8],
-    body: &[u8],
-) -> std::io::Result<Vec<u8>> {
-    let mut compressor = zstd::bulk::Compressor::new(LEVEL)?;
-    compressor.set_parameter(zstd::zstd_safe::CParameter::HashLog(HASH_LOG))?;
-    let (header, body) = (compressor.compress(header)?, compressor.compress(body)?);
+    Body(mut body): Body,
+) -> std::io::Result<PutPayload> {
+    let mut header = pack::compress(header)?;
     let mut salt = [0; 16];
     getrandom::fill(&mut salt).map_err(|error| std::io::Error::other(error.to_string()))?;
     let prefix = Prefix {
+        format: FORMAT,
         archive,
         key: key.map_or(NO_KEY, Key::id),
         salt,
         header_len: header.len(),
         body_len: body.len(),
     };
-    let mut object = prefix.encode();
-    object.reserve_exact(prefix.range(Section::Body).end - PREFIX_LEN);
-    for (section, mut bytes) in [(Section::Header, header), (Section::Body, body)] {
+    for (section, bytes) in [(Section::Header, &mut header), (Section::Body, &mut body)] {
         let tag = match key {
             Some(key) => {
                 let tag = prefix.cipher(key, section).ok().and_then(|(cipher, nonce)| {
                     cipher
-                        .seal_in_place_separate_tag(
-                            nonce,
-                            Aad::from(prefix.context(name)),
-                            &mut bytes,
-                        )
+                        .seal_in_place_separate_tag(nonce, Aad::from(prefix.context(name)), bytes)
                         .ok()
                 });
                 tag.ok_or_else(|| std::io::Error::other("cannot encrypt"))?.as_ref().to_vec()
             }
-            None => prefix.checksum(name, section, &bytes).to_vec(),
+            None => prefix.checksum(name, section, bytes).to_vec(),
         };
-        object.extend(bytes);
-        object.extend(tag);
+        bytes.extend(tag);
     }
-    Ok(object)
+    Ok([[prefix.encode(), header].concat(), body].into_iter().map(Bytes::from).collect())
 }

@@ -9,11 +9,13 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use object_store::PutPayload;
 use parking_lot::RwLock;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use super::bucket::Bucket;
+use super::pack::Body;
 use super::seal::{self, Key, NO_KEY, Prefix, Section, Unsound};
 use super::{Error, Result};
 use crate::config::ArchiveKey;
@@ -175,8 +177,8 @@ impl Store {
         key: Option<&Key>,
         name: &str,
         header: &impl serde::Serialize,
-        body: &[u8],
-    ) -> Result<Vec<u8>> {
+        body: Body,
+    ) -> Result<PutPayload> {
         let sealed = serde_json::to_vec(header)
             .map_err(Into::into)
             .and_then(|header| seal::seal(archive, key, name, &header, body));
@@ -185,9 +187,9 @@ impl Store {
         })
     }
 
-    pub async fn create(&self, name: &str, object: Vec<u8>) -> Result<()> {
-        let len = object.len() as u64;
-        self.bucket.create(name, object.into()).await?;
+    pub async fn create(&self, name: &str, object: PutPayload) -> Result<()> {
+        let len = object.content_length() as u64;
+        self.bucket.create(name, object).await?;
         self.uploaded.fetch_add(len, Ordering::Relaxed);
         Ok(())
     }

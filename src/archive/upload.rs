@@ -9,14 +9,17 @@ use futures_util::{StreamExt, stream};
 use uuid::Uuid;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::bucket::block_on;
-use super::catalog::{CHUNK_SIZE, Catalog, Header};
+use super::bucket::{block_on, in_background};
+use super::catalog::{Catalog, Header, PartSize};
+use super::pack::Body;
 use super::seal::Key;
 use super::store::{Generation, Kind, Opened, Store};
 use super::{Error, Result};
 
-/// Twice as many as can be compressed at once, so that waiting for the bucket leaves no core idle.
-const PARTS_AT_ONCE: usize = 8;
+/// The most transactions' bytes in one object or part. Each put costs a server as much as half a megabyte does.
+const PART_SIZE: usize = 8 << 20;
+/// More than can be compressed at once, so that waiting for the bucket leaves no core idle.
+const PARTS_AT_ONCE: usize = 5;
 
 pub(super) struct Uploader {
     store: Arc<Store>,
@@ -59,15 +62,22 @@ impl Uploader {
         self.remove_stray_parts(catalog)?;
         self.object = catalog.last_object + 1;
         let (key, name) = (self.key(catalog), catalog.generation.name(Kind::Log, self.object));
-        let in_parts = transactions.len().saturating_sub(1) / CHUNK_SIZE * CHUNK_SIZE;
+        let in_parts = transactions.len().saturating_sub(1) / PART_SIZE * PART_SIZE;
         let parts = transactions.split_to(in_parts);
         // Or it would write under the mount point of a folder that has gone.
         block_on(self.check_current(catalog))?;
-        header.parts = block_on(self.store_parts(catalog, key.clone(), header.log, parts))?;
+        header.part_size = PartSize(PART_SIZE as u64);
+        let body;
+        (header.parts, body) = block_on(async {
+            let hashes = self.store_parts(catalog, key.as_ref(), header.log, parts);
+            // Both run to their end, so that no stored part goes unnoted.
+            let (hashes, body) = tokio::join!(hashes, pack(transactions));
+            Ok((hashes?, body?))
+        })?;
         header.part_bytes = header.parts.iter().filter_map(|hash| self.parts.get(hash)).sum();
 
-        let object = self.store.seal(catalog.id, key.as_ref(), &name, &header, &transactions)?;
-        let size = object.len() as u64;
+        let object = self.store.seal(catalog.id, key.as_ref(), &name, &header, body)?;
+        let size = object.content_length() as u64;
         block_on(async {
             self.store.create(&name, object).await?;
             self.check_current(catalog).await
@@ -86,23 +96,17 @@ impl Uploader {
     async fn store_parts(
         &mut self,
         catalog: &Catalog,
-        key: Option<Key>,
+        key: Option<&Key>,
         log: Uuid,
         bytes: Bytes,
     ) -> Result<Vec<String>> {
         let has_failed = AtomicBool::new(false);
-        let chunks = bytes.chunks(CHUNK_SIZE).take_while(|_| !has_failed.load(Relaxed));
+        let chunks = bytes.chunks(PART_SIZE).take_while(|_| !has_failed.load(Relaxed));
         let uploads = stream::iter(chunks).map(|chunk| {
-            let hash = hash_of(log, key.as_ref(), chunk);
+            let hash = hash_of(log, key, chunk);
             let (known, name) =
                 (self.parts.get(&hash).copied(), catalog.generation.part(self.object, &hash));
-            let upload = store_part(
-                self.store.clone(),
-                catalog.id,
-                key.clone(),
-                name,
-                bytes.slice_ref(chunk),
-            );
+            let upload = store_part(&self.store, catalog.id, key, name, bytes.slice_ref(chunk));
             let has_failed = &has_failed;
             async move {
                 let size = match known {
@@ -136,7 +140,8 @@ impl Uploader {
     /// Stores the catalog, so that no reader needs the headers so far.
     pub fn store_catalog(&self, catalog: &mut Catalog) -> Result<()> {
         let name = catalog.generation.name(Kind::Catalog, catalog.last_object);
-        let object = self.store.seal(catalog.id, catalog.keys.last(), &name, catalog, &[])?;
+        let object =
+            self.store.seal(catalog.id, catalog.keys.last(), &name, catalog, Body::default())?;
         block_on(self.store.create(&name, object))?;
         catalog.checkpoint = Some(catalog.last_object);
         (catalog.checkpoint_damage, catalog.is_checkpoint_due) = (None, false);
@@ -153,18 +158,21 @@ fn hash_of(log: Uuid, key: Option<&Key>, chunk: &[u8]) -> String {
     format!("{:032x}", hasher.digest128())
 }
 
+async fn pack(transactions: Bytes) -> Result<Body> {
+    let failed = |error| Error::Unreachable(format!("cannot compress for the archive: {error}"));
+    in_background(move || Body::of(&transactions).map_err(failed)).await
+}
+
 /// Returns its stored size.
 async fn store_part(
-    store: Arc<Store>,
+    store: &Store,
     archive: Uuid,
-    key: Option<Key>,
+    key: Option<&Key>,
     name: String,
     chunk: Bytes,
 ) -> Result<u64> {
-    let (sealer, sealed_name) = (store.clone(), name.clone());
-    let seal = move || sealer.seal(archive, key.as_ref(), &sealed_name, &(), &chunk);
-    let object = super::bucket::in_background(seal).await?;
-    let size = object.len() as u64;
+    let object = store.seal(archive, key, &name, &(), pack(chunk).await?)?;
+    let size = object.content_length() as u64;
     match store.create(&name, object).await {
         // An earlier try stored it, and the name says what it holds. But S3 gives the same answer
         // while such a try is under way, and that may yet fail.

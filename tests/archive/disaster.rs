@@ -114,8 +114,8 @@ fn faults_never_hold_up_relaying(source: &Mysql, hub: &mut Hub, minio: &mut Mini
     // A transaction of several parts, which is cut off on its way.
     let random = "(SELECT GROUP_CONCAT(RANDOM_BYTES(1024) SEPARATOR '') FROM n)";
     source.exec(&format!(
-        "SET group_concat_max_len = 1 << 24, cte_max_recursion_depth = 9000; INSERT INTO d.t (b) \
-         WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 9000) SELECT {random}"
+        "SET group_concat_max_len = 1 << 25, cte_max_recursion_depth = 17000; INSERT INTO d.t (b) \
+         WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 17000) SELECT {random}"
     ));
     proxy.cut_after_to_server(2 << 20);
     proxy.resume();

@@ -6,15 +6,34 @@ use serde_json::json;
 
 use crate::*;
 
-#[test]
-fn an_archive_in_the_first_format_is_still_served() {
+/// A hub that has started from an archive in `testdata`, and serves all of it.
+fn restored_from(name: &str) -> (Hub, Archive) {
     let archive = Archive::in_folder();
-    let stored = concat!(env!("CARGO_MANIFEST_DIR"), "/testdata/archive-1");
-    run(Command::new("cp").args(["-r", stored]).arg(archive.path("archive")));
+    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata").join(name);
+    run(Command::new("cp").arg("-r").arg(stored).arg(archive.path("archive")));
     let executed = archive.checked()["gtid_executed"].as_str().unwrap().to_owned();
     let hub = archive.restored();
     assert_serves_all(&hub, &executed);
+    (hub, archive)
+}
+
+#[test]
+fn an_archive_in_the_first_format_is_still_served() {
+    let (hub, _archive) = restored_from("archive-1");
     assert_eq!(rows(&hub, "d.old"), [json!({"id": 1, "a": 1}), json!({"id": 2, "b": 2})]);
+}
+
+#[test]
+fn an_archive_that_went_from_the_first_format_to_the_second_is_served() {
+    let (hub, _archive) = restored_from("archive-2");
+    // Each format has a transaction with a part.
+    let text = |id| match id {
+        11 => "y".repeat(5 << 20),
+        21 => "z".repeat(9 << 20),
+        _ => "x".repeat(id),
+    };
+    let wanted = (1..=30).map(|id| json!({"id": id, "b": text(id)}));
+    assert!(rows(&hub, "d.t").into_iter().eq(wanted));
 }
 
 #[test]

@@ -35,6 +35,8 @@ use crate::Malformed;
 pub const MAGIC: [u8; 4] = *b"\xfebin";
 pub const HEADER_LEN: usize = 19;
 pub const CHECKSUM_LEN: usize = 4;
+/// Where an event has [`Header::log_pos`].
+pub const LOG_POS: std::ops::Range<usize> = 13..17;
 
 /// An event's type code. Not an enum, because unknown types pass through.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

@@ -4,12 +4,10 @@
 //! only on which bits have flipped and on the event's length.
 
 use std::array;
-use std::ops::Range;
 use std::sync::OnceLock;
 
-use super::{CHECKSUM_LEN, HEADER_LEN};
+use super::{CHECKSUM_LEN, HEADER_LEN, LOG_POS};
 
-const LOG_POS: Range<usize> = 13..17;
 /// From this length on, a whole new checksum costs little beside the copying.
 const LONGEST: usize = 2048;
 
