@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use binrelay_protocol::event::{CHECKSUM_LEN, Events, HEADER_LEN, Header};
+use parking_lot::Mutex;
 
 use super::ArchivedSegment;
 use crate::disk::{self, Disk, File, Mapping};
@@ -14,7 +15,8 @@ use crate::log::index::{Block, Index};
 use crate::log::{Error, Segment};
 use crate::status::ArchiveStatus;
 
-const WRITE_SIZE: usize = 1 << 20;
+/// For larger writes the kernel takes whole huge pages, which a virtual machine must first get back from its host.
+const WRITE_SIZE: usize = 256 << 10;
 
 /// Hears of the index so far, and of the offset up to which all is written and authentic.
 pub(crate) type OnArrival<'a> = &'a dyn Fn(&[Block], u64);
@@ -55,7 +57,8 @@ impl FetchError {
 /// A file that is being filled, in any order.
 #[derive(Clone)]
 pub(crate) struct Target {
-    file: Arc<dyn File>,
+    /// Writers of one file take turns anyway, and in the kernel they would spin meanwhile.
+    file: Arc<Mutex<Arc<dyn File>>>,
     /// The extent's offsets, and where the first of them is in the file.
     from: u64,
     to: u64,
@@ -67,7 +70,10 @@ impl Target {
     /// `offset` is the one that the bytes had in the log that archived them.
     pub fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         let wanted = self.to.saturating_sub(offset).min(bytes.len() as u64) as usize;
-        self.file.write_at(&bytes[..wanted], offset - self.from + self.top)?;
+        let (file, start) = (self.file.lock(), offset - self.from + self.top);
+        for (piece, at) in bytes[..wanted].chunks(WRITE_SIZE).zip((start..).step_by(WRITE_SIZE)) {
+            file.write_at(piece, at)?;
+        }
         self.progress.fetch_add(1, Ordering::Relaxed);
         Ok(())
     }
@@ -122,7 +128,7 @@ pub(super) fn write(
     };
     let mut blocks = Vec::new();
     if from < to {
-        let target = Target { file: file.clone(), from, to, top, progress };
+        let target = Target { file: Arc::new(file.clone().into()), from, to, top, progress };
         blocks = archive.download(archived, &target, &on_arrival)?;
     }
     if from != top && from < to {
