@@ -31,7 +31,7 @@ use serde_json::Value;
 
 const BINRELAY: &str = env!("CARGO_BIN_EXE_binrelay");
 const USUAL_SIZE: u64 = 100_000;
-const RUNS: usize = 3;
+const RUNS: usize = 9;
 
 struct Options;
 
@@ -83,7 +83,7 @@ fn main() {
         sizes = vec![USUAL_SIZE, 10 * USUAL_SIZE];
     }
     println!(
-        "Rates are MB/s of binlog. Up to {USUAL_SIZE} transactions, the median of {RUNS} runs.\n"
+        "Rates are MB/s of binlog. Each is the median of {RUNS} runs, or of a third as many above {USUAL_SIZE} transactions.\n"
     );
     println!(
         "| Binlog, MB | Ingest | Archiving what is on disk | Ratio | Both at once | Ratio | Size in the bucket | Empty disk to serving, s | Dump from the bucket | mysqld's dump | Ratio |"
@@ -92,7 +92,7 @@ fn main() {
     for &transactions in &sizes {
         let backlog = Backlog::new(transactions);
         let runs = Vec::from_iter(
-            (0..if transactions == USUAL_SIZE { RUNS } else { 1 }).map(|_| measure(&backlog)),
+            (0..if transactions > USUAL_SIZE { RUNS / 3 } else { RUNS }).map(|_| measure(&backlog)),
         );
         let [ingest, alone, archiving, share, start, ours, theirs] = std::array::from_fn(|at| {
             let mut figures = Vec::from_iter(runs.iter().map(|run| run[at]));

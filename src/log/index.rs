@@ -103,6 +103,12 @@ impl Index {
         (start, block.map(|(end, _)| end))
     }
 
+    /// The block that starts at `offset`, unless it is the first.
+    pub fn block_after(&self, offset: u64) -> Option<Block> {
+        let blocks = self.blocks.read();
+        blocks.get(blocks.binary_search_by_key(&offset, |block| block.end).ok()? + 1).cloned()
+    }
+
     fn find(&self, offset: u64) -> (u64, Option<(u64, u32)>) {
         let blocks = self.blocks.read();
         let at = blocks.partition_point(|block| block.end <= offset);
@@ -201,6 +207,15 @@ impl Indexer {
         if end - self.block_start >= BLOCK_SIZE {
             self.end_block(index, file);
         }
+    }
+
+    /// Notes the transactions that come next, as another index has them.
+    pub fn add_block(&mut self, index: &Index, file: &[u8], block: Block) {
+        self.end_block(index, file);
+        self.growing.gtids = self.growing.gtids.union(&block.gtids);
+        self.growing.latest_commit = self.growing.latest_commit.max(block.latest_commit);
+        (self.growing.end, self.block_start) = (block.end, block.end);
+        index.blocks.write().push(Block { latest_commit: self.growing.latest_commit, ..block });
     }
 
     pub fn end_block(&mut self, index: &Index, file: &[u8]) {

@@ -13,6 +13,8 @@ use crate::status;
 /// Between objects, unless so many bytes are waiting.
 const WRITE_EVERY: Duration = Duration::from_secs(3);
 const WORTH_AN_OBJECT: u64 = 3 << 20;
+/// If little has come while an object of this size was written, the burst is over.
+const LARGE_OBJECT: u64 = 2 * WORTH_AN_OBJECT;
 /// An object ends with the first transaction that takes it to this size.
 const OBJECT_SIZE: u64 = 64 << 20;
 /// A hub that starts reads the headers of no more objects than this.
@@ -37,12 +39,9 @@ impl Archiver {
     ) -> Result<()> {
         let (started, goal) = (Instant::now(), self.log.end().map(|(end, _)| end));
         let is_quiet = std::mem::replace(&mut self.last_end, goal) == goal;
-        let last = catalog.entries.last().filter(|_| self.is_resumed);
-        let is_much =
-            last.is_some_and(|last| self.log.bytes_after(last.extent.end()) >= WORTH_AN_OBJECT);
         let is_due = urgency > Urgency::Usual
             || self.has_backlog
-            || is_much
+            || self.is_much_waiting(catalog)
             || (self.was_busy && is_quiet)
             || has_passed(self.last_write, WRITE_EVERY, now);
         if !is_due {
@@ -51,13 +50,17 @@ impl Archiver {
         let has_news = catalog.entries.last().map(|last| last.extent.end()) != goal;
         self.repair_end(catalog, now, has_news || urgency > Urgency::Usual)?;
         self.has_backlog = false;
-        while self.write_object(catalog)? {
+        while let Some(size) = self.write_object(catalog)? {
             (self.last_write, self.last_contact) = (Some(now), Some(now));
+            if size >= WORTH_AN_OBJECT {
+                self.last_burst = Some(Instant::now());
+            }
             let unlisted = catalog.last_object.saturating_sub(catalog.checkpoint.unwrap_or(0));
             if catalog.is_checkpoint_due || unlisted >= OBJECTS_PER_CATALOG {
                 self.store_catalog(catalog)?;
             }
-            if catalog.entries.last().map(|last| last.extent.end()) >= goal {
+            let has_reached = catalog.entries.last().map(|last| last.extent.end()) >= goal;
+            if has_reached && size < LARGE_OBJECT && !self.is_much_waiting(catalog) {
                 break;
             }
             if started.elapsed() > ROUND {
@@ -65,6 +68,7 @@ impl Archiver {
                 break;
             }
         }
+        self.last_end = self.log.end().map(|(end, _)| end);
         let objects = catalog.last_object.saturating_sub(catalog.first_object);
         let pause = PAUSE + PAUSE_PER_OBJECT * u32::try_from(objects).unwrap_or(u32::MAX);
         let has_paused = has_passed(self.last_write, pause.min(LONGEST_PAUSE), now);
@@ -76,8 +80,13 @@ impl Archiver {
         block_on(self.store.mark_end(catalog))
     }
 
-    /// Says whether there was anything to write.
-    fn write_object(&mut self, catalog: &mut Catalog) -> Result<bool> {
+    fn is_much_waiting(&self, catalog: &Catalog) -> bool {
+        let last = catalog.entries.last().filter(|_| self.is_resumed);
+        last.is_some_and(|last| self.log.bytes_after(last.extent.end()) >= WORTH_AN_OBJECT)
+    }
+
+    /// Returns the size of its transactions, if there was anything to write.
+    fn write_object(&mut self, catalog: &mut Catalog) -> Result<Option<u64>> {
         let log = self.log.archive_binding().log.unwrap_or_default();
         let last = catalog.entries.last().filter(|last| last.log == log && self.is_resumed);
         let before = catalog.entries.last().map(|before| &before.extent);
@@ -107,7 +116,7 @@ impl Archiver {
                 self.channel.has_new_facts(catalog.facts.get(&log), through)
             });
         if !is_wanted {
-            return Ok(false);
+            return Ok(None);
         }
 
         let whole_from =
@@ -128,14 +137,11 @@ impl Archiver {
             ..Header::default()
         };
         let was_writer = self.is_writer(catalog);
-        let is_burst = header.extent.as_ref().is_some_and(|it| it.to - it.from >= WORTH_AN_OBJECT);
+        let size = header.extent.as_ref().map_or(0, |it| it.to - it.from);
         self.has_facts = false;
         self.uploader.append(catalog, header, piece.map(Bytes::from_owner).unwrap_or_default())?;
         (self.is_resumed, self.has_facts, self.verified, self.unverified) =
             (true, has_facts, catalog.end(), None);
-        if is_burst {
-            self.last_burst = Some(Instant::now());
-        }
         if !was_writer {
             tracing::info!("took over as the writer of {}", self.store.bucket.settings.url);
         }
@@ -143,7 +149,7 @@ impl Archiver {
             self.store_catalog(catalog)?;
             tracing::info!("the archive has a new key, and needs the old one no longer");
         }
-        Ok(true)
+        Ok(Some(size))
     }
 
     fn store_catalog(&mut self, catalog: &mut Catalog) -> Result<()> {

@@ -17,7 +17,7 @@ use crate::log::{Log, Result, Segment};
 pub(crate) struct Piece {
     pub extent: Extent,
     pub blocks: Vec<Block>,
-    /// Its last transaction.
+    /// Its last transaction, or an earlier one if it stops short.
     pub witness: Option<Witness>,
     mapping: Arc<dyn Mapping>,
 }
@@ -104,7 +104,20 @@ impl Log {
 
         let (index, mut indexer) = (Index::new(from), Indexer::new(from));
         let (mut to, mut first_commit, mut witness) = (from, None, None);
-        while to < end.min(from + size) {
+        let goal = end.min(from + size);
+        while to < goal {
+            // Between the first transaction and the last, a sound block need not be taken apart.
+            if let Some(block) = cursor.index().block_after(to)
+                && from < to
+                && block.end < goal
+                && block.gtids.intersection(had).is_empty()
+                && cursor.available().is_ok_and(|run| to + run.len() as u64 == block.end)
+            {
+                to = block.end;
+                cursor.jump(to);
+                indexer.add_block(&index, file, block);
+                continue;
+            }
             let next = match cursor.peek() {
                 Ok(Some(next)) if !had.contains(&next.gtid()) => next,
                 Err(error) if to == from => return Err(error),
