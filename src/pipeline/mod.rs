@@ -15,6 +15,7 @@ mod finish;
 mod follow;
 mod handle;
 mod history;
+mod left_behind;
 mod misread;
 mod refresh;
 mod resume;

@@ -1,13 +1,9 @@
 //! Whether a stored checkpoint is this pipeline's, and what an edit of its tables asks for.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use binrelay_protocol::gtid::GtidSet;
-
 use super::handle::{Consent, Handle};
-use super::stale;
-use crate::change::Selection;
+use super::{left_behind, stale};
 use crate::config::{self, Start};
 use crate::ddl::TableName;
 use crate::log::Log;
@@ -77,7 +73,7 @@ pub(super) fn adopt(
     }
     if refreshing != Refreshing::Needless {
         let is_vouched_for = is_accepted && stale::obstacle(handle, refreshing).is_some();
-        note_left_behind(handle, &then, &checkpoint.applied, is_vouched_for)?;
+        left_behind::note(handle, &as_it_was(handle, &then)?, &checkpoint.applied, is_vouched_for)?;
     }
     if now.reshaping != then.reshaping && refreshing != Refreshing::Needless {
         let reshaped = reshaped_tables(handle, &then)?;
@@ -126,34 +122,6 @@ fn as_it_was(handle: &Handle, then: &Purpose) -> Result<Arc<config::Pipeline>, F
     filter.columns = then.reshaping.columns().map_err(Checkpoint::damaged)?;
     let routes = then.reshaping.routes().map_err(Checkpoint::damaged)?;
     Ok(Arc::new(config::Pipeline { filter, routes, ..config::Pipeline::clone(&handle.config) }))
-}
-
-/// Remembers the tables whose rows the edit leaves at the output. If the source drops one, no copy
-/// clears those when its name is wanted again, and they would pass for the rows of the next table of
-/// that name. `is_vouched_for` says that an admin has seen to the tables that are wanted now.
-fn note_left_behind(
-    handle: &Handle,
-    then: &Purpose,
-    applied: &GtidSet,
-    is_vouched_for: bool,
-) -> Result<(), Failure> {
-    let history = handle.logs.history(&handle.config.channel)?;
-    let at = history.log.cursor_after(applied)?.position().before();
-    let (new, old) = (handle.routing()?, Routing::new(&as_it_was(handle, then)?, Some(history)));
-    let selection = Selection::new(&handle.config.filter);
-    let is_wanted = |(name, there): &(TableName, TableName)| {
-        selection.wants(name) && new.destination(name) == *there
-    };
-    let mut left = handle.file.get().left_behind.clone();
-    left.extend(old.present(at)?.into_iter().filter(|it| !is_wanted(it)));
-    if is_vouched_for {
-        left.retain(|it| !is_wanted(it));
-    } else if !new.knows_all_tables() {
-        // The history may have first heard of such a table at its DROP.
-        let earlier = BTreeSet::from_iter(old.absent(at)?);
-        left.extend(new.absent(at)?.into_iter().filter(|it| !earlier.contains(it)));
-    }
-    handle.save(|saved| saved.left_behind.clone_from(&left))
 }
 
 /// The tables that have gone elsewhere than they do now, or with other columns.

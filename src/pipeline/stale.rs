@@ -7,6 +7,7 @@ use binrelay_protocol::event::{EventType, Header, Query};
 use binrelay_protocol::gtid::Gtid;
 
 use super::handle::Handle;
+use super::left_behind;
 use crate::change::{Change, Ending, Selection, Statement};
 use crate::ddl::{self, Kind, NameCase, Object, TableName, Verb};
 use crate::output::{Checkpoint, Failure, Need, Refresh, Refreshing, Routing};
@@ -65,22 +66,22 @@ impl Stale {
         let state = stored.details.refresh.as_deref().cloned().unwrap_or_default();
         let select = |rules| Selection::new(&handle.config.filter.with_tables_of(rules));
         let earlier = state.earlier.as_ref().map(|it| it.rules().map(select));
-        let (selection, routing) = (Selection::new(&handle.config.filter), handle.routing()?);
-        let mut left = handle.file.get().left_behind.clone();
-        left.retain(|(name, there)| selection.wants(name) && routing.destination(name) == *there);
-        Ok(Self {
-            left_behind: left.into_iter().map(|(name, _)| name).collect(),
+        let mut stale = Self {
             earlier: earlier.transpose()?,
             state,
             refreshing,
             obstacle: obstacle(handle, refreshing),
-            selection,
-            routing,
+            selection: Selection::new(&handle.config.filter),
+            routing: handle.routing()?,
             newly_marked: Vec::new(),
             is_dirty: false,
             in_pass: None,
             late: BTreeSet::new(),
-        })
+            left_behind: BTreeSet::new(),
+        };
+        stale.left_behind =
+            left_behind::wanted_again(handle, &stored.applied, |name| stale.need(name).is_some())?;
+        Ok(stale)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -300,11 +301,7 @@ impl Stale {
     ) -> Result<(), Failure> {
         let copied = self.left_behind.extract_if(.., |name| tables.contains(name));
         let with_destination = |name: TableName| (name.clone(), self.routing.destination(&name));
-        let copied = BTreeSet::from_iter(copied.map(with_destination));
-        if copied.is_empty() {
-            return Ok(());
-        }
-        handle.save(|saved| saved.left_behind.retain(|it| !copied.contains(it)))
+        left_behind::forget(handle, &copied.map(with_destination).collect())
     }
 
     /// For DDL that cannot be passed on without a hidden value, or that changes which columns are hidden.

@@ -114,6 +114,20 @@ fn with_nothing_to_read_from_it_stops_before_a_table_joins() {
 }
 
 #[test]
+fn an_edit_that_is_taken_back_leaves_no_table_behind() {
+    let [source, target] = shop();
+    let with = |keys: &str| from_log(&source, &target, "", keys);
+    let mut hub = Hub::with_config(BINRELAY, &with(ONLY_A));
+    catch_up(&hub, &source);
+    restart_with(&mut hub, &with("include_tables = ['shop.b']"));
+    halt(&hub, "read_from");
+    restart_with(&mut hub, &with(ONLY_A));
+    source.exec("USE shop; CREATE TABLE IF NOT EXISTS a (id INT); UPDATE a SET n = 5");
+    catch_up(&hub, &source);
+    assert_eq!(target.value("SELECT n FROM shop.a"), "5");
+}
+
+#[test]
 fn a_partition_that_is_exchanged_with_another_table_is_copied() {
     let [source, target] = shop();
     source.exec("ALTER TABLE shop.a PARTITION BY HASH (id) PARTITIONS 1");
