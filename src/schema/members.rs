@@ -28,16 +28,19 @@ pub(crate) fn load_true_members(session: &Session, table: &mut Table) -> Result<
     for column in columns {
         match stored_members(&mut own, &table.name, column) {
             Ok(stored) => take(column, stored),
-            Err(error) if !error.code().is_some_and(code::is_denial) => return Err(error.into()),
+            Err(error) if error.code().is_none_or(code::is_transient) => return Err(error.into()),
             Err(error) if column.has_ambiguous_members() => {
+                let needs = if error.code().is_some_and(code::is_denial) {
+                    format!("CREATE TEMPORARY TABLES ON {}.*", quote::name(&table.name.database))
+                } else {
+                    "a temporary table".into()
+                };
                 return Err(anyhow::Error::from(error).context(format!(
-                    "MySQL shows several members of {}.{} alike, and it takes CREATE TEMPORARY TABLES ON {}.* \
-                     to tell them apart",
-                    table.name,
-                    column.name,
-                    quote::name(&table.name.database)
+                    "MySQL shows several members of {}.{} alike, and it takes {needs} to tell them apart",
+                    table.name, column.name,
                 )));
             }
+            // What is shown is enough to match them, as for a member that is a question.
             Err(_) => {}
         }
     }

@@ -1,10 +1,19 @@
 //! ENUM and SET members that MySQL does not show, in another order at the target.
 
 use binrelay_sandbox::Version::{V5_7, V8_4};
-use binrelay_sandbox::{Hub, Mysql};
+use binrelay_sandbox::{Hub, Mariadb, Mysql};
 
 use crate::refresh::from_log;
 use crate::{BINRELAY, catch_up, config, halt, purge};
+
+/// An account with no global privilege, as on a managed server.
+const APPLY: &str = "CREATE USER apply IDENTIFIED BY 'secret'; GRANT ALL ON shop.* TO apply;
+    GRANT SELECT, INSERT, UPDATE, DELETE, CREATE ON binrelay.* TO apply";
+
+fn as_apply(source: &Mysql, port: u16, keys: &str) -> String {
+    let target = format!("mysql://apply:secret@127.0.0.1:{port}");
+    from_log(source, source, "", keys).replace(&source.admin_url(), &target)
+}
 
 fn create(table: &str, emoji: &str, bytes: &str) -> String {
     format!(
@@ -53,4 +62,45 @@ fn members_that_are_shown_alike_are_told_apart() {
     source.exec("INSERT INTO shop.old VALUES (4, 3, 6, 2)");
     catch_up(&hub, &source);
     assert_same(both, "old");
+}
+
+#[test]
+fn only_members_that_are_shown_alike_need_a_temporary_table() {
+    let [source, target] = Mysql::start_all([V5_7, V5_7]);
+    let both = [&source, &target];
+    for server in both {
+        server.exec(&create("asks", "'why?', 'how?'", "'x'"));
+        server.exec(&create("alike", "'😀', '😁'", "'x'"));
+        server.exec(&create("bytes", "'a', 'b'", "'x', 0xFF, 0xFE"));
+    }
+    purge(&source);
+    target.exec(APPLY);
+    let hub = Hub::with_config(BINRELAY, &as_apply(&source, target.port(), "start = 'earliest'"));
+    source.exec("INSERT INTO shop.bytes VALUES (1, 1, 1, 3), (2, 1, 1, 2)");
+    catch_up(&hub, &source);
+    assert_same(both, "bytes");
+    let logged = target.query("SHOW BINLOG EVENTS");
+    let mut own = logged.iter().filter(|it| it["Info"].contains("binrelay_members"));
+    assert!(own.all(|it| it["Info"].contains("DROP TEMPORARY TABLE")));
+
+    // This engine takes no key, so the server refuses the temporary table.
+    target.exec("SET GLOBAL default_tmp_storage_engine = CSV");
+    source.exec("INSERT INTO shop.asks VALUES (1, 2, 2, 1)");
+    catch_up(&hub, &source);
+    assert_same(both, "asks");
+    source.exec("INSERT INTO shop.alike VALUES (1, 2, 2, 1)");
+    halt(&hub, "it takes a temporary table to tell them apart");
+}
+
+#[test]
+fn mariadb_gets_the_true_members_too() {
+    let (source, target) = (Mysql::start(V8_4), Mariadb::start());
+    source.exec(&create("t", "'😀', '😁'", "0xFF, 0xFE"));
+    target.exec(&format!("{}; {APPLY}", create("t", "'😁', '😀'", "0xFE, 0xFF")));
+    let keys = format!("start = '{}'", source.gtid_executed());
+    let hub = Hub::with_config(BINRELAY, &as_apply(&source, target.port(), &keys));
+    source.exec("INSERT INTO shop.t VALUES (1, 1, 1, 1)");
+    catch_up(&hub, &source);
+    let sql = "SELECT CONCAT_WS(' ', HEX(e), HEX(s), HEX(b)) FROM shop.t";
+    assert_eq!(target.column(sql), source.column(sql));
 }
