@@ -266,6 +266,20 @@ fn shards_without_a_key_keep_their_rows_while_another_is_truncated() {
     assert_merged(&hub, [&source, &target], &[0], "*");
     assert!(!target.query("SHOW BINLOG EVENTS").iter().any(|it| it["Info"].contains("TRUNCATE")));
     assert_eq!(rows(&target, "SHOW TABLES FROM shop"), ["orders"]);
+
+    // Nor are they doubled in a table that only passes them on.
+    hub.stop();
+    target.exec(
+        "USE shop; RENAME TABLE orders TO part; CREATE TABLE orders LIKE part;
+         ALTER TABLE orders ENGINE = MERGE UNION = (part) INSERT_METHOD = LAST",
+    );
+    hub.restart();
+    let copies = || hub.log().matches("copying 1 tables").count();
+    let before = copies();
+    hub.exec("REFRESH PIPELINE p TABLES 'shop_0.orders'");
+    status_when(&hub, "it is copied again", |_| copies() > before);
+    source.exec("INSERT INTO shop_0.orders (id, n) VALUES (-1, 1)");
+    assert_merged(&hub, [&source, &target], &[0], "*");
 }
 
 #[test]

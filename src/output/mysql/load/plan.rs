@@ -85,8 +85,11 @@ pub(crate) fn prepare(
     let names = catalog.tables.iter().map(|each| &each.name).chain(claims.keys());
     let mut existing = Existing::read(&mut target.session, names.cloned())?;
     let mut with_rows = BTreeSet::new();
-    for (name, _) in existing.tables.iter().filter(|(_, table)| table.stores_rows) {
-        if has_rows(&mut target.session, name)? {
+    let copied =
+        BTreeSet::from_iter(catalog.tables.iter().filter(|it| it.stores_rows).map(|it| &it.name));
+    for (name, there) in &existing.tables {
+        // A MERGE or FEDERATED table stores no rows, but passes on those that are copied into it.
+        if (there.stores_rows || copied.contains(name)) && has_rows(&mut target.session, name)? {
             with_rows.insert(name.clone());
         }
     }

@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::{Result, bail};
 use binrelay_protocol::code;
 
-use super::plan::Plan;
+use super::plan::{Plan, has_rows};
 use super::resume::{KEYS_PER_STATEMENT, deletion, only_in};
 use super::writers::{ANY_WARNINGS, Job};
 use super::{Target, rows, shared};
@@ -89,6 +89,10 @@ fn swap_tables(
     target.writers.drain()?;
     run(target, format!("DROP TABLE IF EXISTS {new}, {old}"))?;
     run(target, format!("CREATE TABLE {new} LIKE {own}"))?;
+    // That of a MERGE or FEDERATED table is another name for the same rows.
+    if has_rows(&mut target.session, stand_in)? {
+        run(target, format!("TRUNCATE TABLE {new}"))?;
+    }
     copy(pass, target, snapshot, plan)?;
     run(target, format!("RENAME TABLE {own} TO {old}, {new} TO {own}"))?;
     run(target, format!("DROP TABLE {old}"))
