@@ -55,7 +55,7 @@ impl Key {
         self.parts.iter().any(|part| part.expression.is_some())
     }
 
-    fn starts(&self, other: &Self) -> bool {
+    pub fn starts(&self, other: &Self) -> bool {
         let is_same = |(ours, theirs): (&Part, &Part)| {
             is_same_name(&ours.column, &theirs.column)
                 && (ours.prefix, ours.descending) == (theirs.prefix, theirs.descending)

@@ -91,7 +91,7 @@ fn follows_the_server(version: Version) {
         }
         if let Some(name) = outcome.known.first() {
             match number % 16 {
-                0 => rig.read_from_server(name),
+                0 if !rig.has_doomed_key(name) => rig.read_from_server(name),
                 1..4 => rig.compare_table_map(name),
                 _ => {}
             }

@@ -14,6 +14,7 @@ use crate::client::{Interrupt, Server, Session};
 use crate::config::ClientTls;
 use crate::ddl::{NameCase, TableName};
 use crate::schema::Column;
+use crate::schema::spec::model::Origin;
 use crate::schema::spec::{GARBLED_MEMBERS, LoggedDdl, Schema, TableSpec, TableState};
 use crate::tables::open_session;
 
@@ -23,6 +24,7 @@ pub const SCRATCH: &str = "scratch";
 pub const INCOMPLETE: &str = "it is incomplete";
 const MOST_FAILURES: usize = 10;
 const ERROR_ON_RENAME: u16 = 1025;
+const KEYS_NOT_LOADED: &str = "InnoDB: Could not add foreign key constraints.";
 
 pub struct Rig {
     pub version: Version,
@@ -105,6 +107,18 @@ impl Rig {
         self.last_statement =
             format!("{sql}{}", error.as_ref().map_or(String::new(), |it| format!(" => {it}")));
         assert!(error.as_ref().is_none_or(|it| it.code().is_some()), "{}", self.last_statement);
+        // After a rebuild, 5.7 can fail to load foreign keys that its dictionary still has.
+        let hides_keys = error.is_none()
+            && self.writer.warnings() > 0
+            && self
+                .writer
+                .rows("SHOW WARNINGS")
+                .unwrap()
+                .iter()
+                .any(|it| it.text(2) == KEYS_NOT_LOADED);
+        if hides_keys {
+            self.new_events();
+        }
 
         // Even one that fails makes the server forget, until it reopens the table, why it made the key.
         if error.is_some() && sql.contains("RENAME KEY") {
@@ -120,13 +134,14 @@ impl Rig {
             }
         }
         // 5.7 can leave such an ALTER half done, and does not log it.
-        if self.version == Version::V5_7
-            && error.as_ref().is_some_and(|it| it.code() == Some(ERROR_ON_RENAME))
-        {
+        let is_half_done = error.as_ref().is_some_and(|it| it.code() == Some(ERROR_ON_RENAME));
+        if self.version == Version::V5_7 && (is_half_done || hides_keys) {
             for name in self.all_names() {
                 // It may hide a foreign key until the table's next rename, so what it shows is no oracle.
                 if compare::table(self, &name).is_err() {
                     drop(self.reader.run(format!("DROP TABLE IF EXISTS {}", name.quoted())));
+                } else if self.has_doomed_key(&name) {
+                    continue;
                 }
                 self.set_from_server(&name);
             }
@@ -216,6 +231,15 @@ impl Rig {
     pub fn drop_table(&mut self, name: &TableName) {
         self.reader.run(format!("DROP TABLE IF EXISTS {}", name.quoted())).unwrap();
         self.schema.set_table(name.clone(), TableState::Absent);
+    }
+
+    /// An index that was made for a foreign key outlasts, until the next ALTER, one that covers it with a
+    /// prefix of its whole column. SHOW CREATE TABLE does not tell it from an index that stays.
+    pub fn has_doomed_key(&self, name: &TableName) -> bool {
+        let TableState::Known(spec) = self.schema.table(name) else { return false };
+        let keys = spec.unpack().keys;
+        let mut made = keys.iter().filter(|key| key.origin != Origin::Declared);
+        made.any(|key| keys.iter().any(|other| other.name != key.name && key.starts(other)))
     }
 
     /// Starts a table anew from SHOW CREATE TABLE.
