@@ -171,6 +171,13 @@ impl Store {
         Ok(numbers)
     }
 
+    /// The hashes of all parts that are stored under an object's number.
+    pub async fn part_hashes(&self, generation: Generation, number: u64) -> Result<Vec<String>> {
+        let start = format!("{number:012}-");
+        let listed = self.bucket.list(&generation.folder(Kind::Parts), Some(&start)).await?;
+        Ok(listed.iter().filter_map(|part| Some(part.name.strip_prefix(&start)?.into())).collect())
+    }
+
     pub fn seal(
         &self,
         archive: Uuid,

@@ -26,11 +26,13 @@ pub(super) struct Uploader {
     /// The object that is being tried, and the sizes of those of its parts that are stored, by hash.
     object: u64,
     parts: BTreeMap<String, u64>,
+    /// A try of that object has failed, or may have: in this process, an earlier one or another hub.
+    may_have_strays: bool,
 }
 
 impl Uploader {
     pub fn new(store: Arc<Store>) -> Self {
-        Self { store, object: 0, parts: BTreeMap::new() }
+        Self { store, object: 0, parts: BTreeMap::new(), may_have_strays: false }
     }
 
     /// The configured key, unless the archive has gone on from that one to another.
@@ -59,8 +61,9 @@ impl Uploader {
         mut header: Header,
         mut transactions: Bytes,
     ) -> Result<()> {
-        self.remove_stray_parts(catalog)?;
-        self.object = catalog.last_object + 1;
+        self.remove_stray_parts(catalog);
+        let is_first_try = self.object == catalog.last_object && catalog.writer == Some(header.log);
+        (self.object, self.may_have_strays) = (catalog.last_object + 1, true);
         let (key, name) = (self.key(catalog), catalog.generation.name(Kind::Log, self.object));
         let in_parts = transactions.len().saturating_sub(1) / PART_SIZE * PART_SIZE;
         let parts = transactions.split_to(in_parts);
@@ -82,7 +85,8 @@ impl Uploader {
             self.store.create(&name, object).await?;
             self.check_current(catalog).await
         })?;
-        self.parts.retain(|hash, _| !header.parts.contains(hash));
+        self.parts.clear();
+        self.may_have_strays = !is_first_try;
         catalog.add(Opened { header, archive: catalog.id, key, size });
         self.store.learn_keys(&catalog.keys);
         Ok(())
@@ -121,20 +125,26 @@ impl Uploader {
         uploads.into_iter().map(|upload| upload.map(|(hash, _)| hash)).collect()
     }
 
-    /// Deletes the parts of a try whose object has been written without them.
-    pub fn remove_stray_parts(&mut self, catalog: &Catalog) -> Result<()> {
-        if self.parts.is_empty() || self.object > catalog.last_object {
-            return Ok(());
+    /// Once the object that was tried is written, deletes the parts under its number that it does not list.
+    pub fn remove_stray_parts(&mut self, catalog: &Catalog) {
+        if !self.may_have_strays || self.object > catalog.last_object {
+            return;
         }
-        let (generation, parts) = (catalog.generation, std::mem::take(&mut self.parts));
-        block_on(async {
-            let name = generation.name(Kind::Log, self.object);
+        self.may_have_strays = false;
+        self.parts.clear();
+        let (generation, number) = (catalog.generation, self.object);
+        let removal = async {
+            let mut stray = self.store.part_hashes(generation, number).await?;
+            if stray.is_empty() {
+                return Ok(());
+            }
+            let name = generation.name(Kind::Log, number);
             let written = self.store.header::<Header>(&name, Some(catalog.id)).await?.header;
-            let stray = parts.into_keys().filter(|hash| !written.parts.contains(hash));
-            self.store.bucket.delete(stray.map(|hash| generation.part(self.object, &hash))).await
-        })
-        // They go when their object expires.
-        .or(Ok(()))
+            stray.retain(|hash| !written.parts.contains(hash));
+            self.store.bucket.delete(stray.iter().map(|hash| generation.part(number, hash))).await
+        };
+        // If this fails, they go when their object expires.
+        drop(block_on(removal));
     }
 
     /// Stores the catalog, so that no reader needs the headers so far.

@@ -175,7 +175,7 @@ impl Archiver {
             }
             return Ok(ArchiveState::Starting);
         }
-        self.uploader.remove_stray_parts(catalog)?;
+        self.uploader.remove_stray_parts(catalog);
         let is_level = self.compare(catalog)?;
         if is_level && (self.is_writer(catalog) || self.may_take_over(catalog, now)?) {
             self.write(catalog, now, urgency)?;

@@ -60,7 +60,9 @@ impl Archiver {
                 self.store_catalog(catalog)?;
             }
             let has_reached = catalog.entries.last().map(|last| last.extent.end()) >= goal;
-            if has_reached && size < LARGE_OBJECT && !self.is_much_waiting(catalog) {
+            let is_in_burst = size >= LARGE_OBJECT || self.is_much_waiting(catalog);
+            // Someone waits for an urgent round, and a burst may never end.
+            if has_reached && (urgency > Urgency::Usual || !is_in_burst) {
                 break;
             }
             if started.elapsed() > ROUND {

@@ -6,6 +6,7 @@ mod cache;
 mod delay;
 mod deleted;
 mod full_disk;
+mod large;
 mod rig;
 mod schedule;
 

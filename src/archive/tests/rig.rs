@@ -45,6 +45,7 @@ pub(super) struct Process {
     pub archiver: Archiver,
     pub store: Arc<Store>,
     pub worker: Arc<Worker>,
+    pub channel: Arc<Bare>,
 }
 
 impl Process {
@@ -62,8 +63,9 @@ impl Process {
         };
         let store = Arc::new(Store::new(Bucket::with_store(settings, bucket.clone())));
         let worker = Worker::new(&log, store.clone());
-        let archiver = Archiver::new(log.clone(), Arc::new(Bare), store.clone());
-        Ok(Self { log, archiver, store, worker })
+        let channel = Arc::new(Bare::default());
+        let archiver = Archiver::new(log.clone(), channel.clone(), store.clone());
+        Ok(Self { log, archiver, store, worker, channel })
     }
 
     /// A hub on a disk of its own, whose segments hold a few transactions each.
@@ -86,7 +88,11 @@ impl Process {
 }
 
 /// A channel with no source and no schema history.
-struct Bare;
+#[derive(Default)]
+pub(super) struct Bare {
+    /// Runs once for each object, between reading its transactions and storing them.
+    pub while_writing: Mutex<Option<Box<dyn FnMut() + Send>>>,
+}
 
 impl Channel for Bare {
     fn state(&self) -> ChannelState {
@@ -102,6 +108,7 @@ impl Channel for Bare {
     }
 
     fn take_facts(&self, _: Position, _: Position, _: bool) -> Option<Facts> {
+        self.while_writing.lock().iter_mut().for_each(|hook| hook());
         None
     }
 

@@ -1,0 +1,61 @@
+//! Bursts, and transactions that take several parts.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use object_store::memory::InMemory;
+
+use super::rig::Process;
+use super::schedule::{read_after, receive};
+use crate::archive::archiver::Urgency;
+use crate::archive::bucket::block_on;
+use crate::archive::store::{Generation, Kind};
+use crate::disk::simulated::SimulatedDisk;
+use crate::log::{Options, samples};
+
+/// It has archived transaction 1, if it is the first to write.
+fn hub(disk: &SimulatedDisk, bucket: &Arc<InMemory>) -> Process {
+    let options = Options { segment_size: 1 << 30, ..samples::options() };
+    let mut hub = Process::start(disk, options, bucket).unwrap();
+    receive(&hub.log, 1).unwrap();
+    hub.settle();
+    hub
+}
+
+#[test]
+fn a_statement_does_not_wait_for_the_end_of_a_burst() {
+    let mut hub = hub(&SimulatedDisk::new(1), &Arc::default());
+    let (log, mut numbers) = (hub.log.clone(), 2..);
+    let mut load = move || samples::append(&log, numbers.next().unwrap(), 4 << 20).unwrap();
+    load();
+    let wanted = hub.log.executed();
+    *hub.channel.while_writing.lock() = Some(Box::new(load));
+    hub.archiver.round(Instant::now(), Urgency::Now).unwrap();
+    assert!(!hub.archiver.has_backlog());
+    assert_eq!(hub.stored_catalog().end(), wanted);
+}
+
+#[test]
+fn parts_that_a_killed_hub_left_are_deleted_unless_their_object_lists_them() {
+    let (disk, bucket, generation) = (SimulatedDisk::new(1), Arc::default(), Generation(1));
+    let killed = hub(&disk, &bucket);
+    let next = killed.stored_catalog().last_object + 1;
+    // The second is what another hub might be sending just now.
+    let [stray, later] = [next, next + 1].map(|number| generation.part(number, "0f"));
+    for name in [&stray, &later] {
+        block_on(killed.store.create(name, "part".into())).unwrap();
+    }
+    samples::append(&killed.log, 2, 9 << 20).unwrap();
+    drop(killed);
+
+    let hub = hub(&disk, &bucket);
+    let has = |name| block_on(hub.store.bucket.has(name)).unwrap();
+    assert_eq!((has(&stray), has(&later)), (false, true));
+    assert_eq!(
+        block_on(hub.store.numbers(generation, Kind::Parts, None)).unwrap(),
+        [next, next + 1]
+    );
+    let mut restored = Process::fresh(&bucket, samples::options());
+    restored.settle();
+    assert_eq!(read_after(&restored.log, 0).unwrap().len(), 2);
+}
