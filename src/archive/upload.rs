@@ -1,11 +1,12 @@
 //! Adding to the archive. An object is written once, and only if its name is free, so two writers cannot fork it.
 
 use std::collections::BTreeMap;
+use std::future::ready;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
+use tokio::sync::{Semaphore, SemaphorePermit};
 use uuid::Uuid;
 use xxhash_rust::xxh3::Xxh3;
 
@@ -20,6 +21,8 @@ use super::{Error, Result};
 const PART_SIZE: usize = 8 << 20;
 /// More than can be compressed at once, so that waiting for the bucket leaves no core idle.
 const PARTS_AT_ONCE: usize = 5;
+/// The bytes that those may hold, so fewer go at once if they do not compress. Each counts in full until it is compressed.
+const MOST_HELD: usize = 30 << 20;
 
 pub(super) struct Uploader {
     store: Arc<Store>,
@@ -104,23 +107,27 @@ impl Uploader {
         log: Uuid,
         bytes: Bytes,
     ) -> Result<Vec<String>> {
-        let has_failed = AtomicBool::new(false);
-        let chunks = bytes.chunks(PART_SIZE).take_while(|_| !has_failed.load(Relaxed));
+        let (room, object) = (Semaphore::new(MOST_HELD), self.object);
+        let chunks = bytes.chunks(PART_SIZE).take_while(|_| !room.is_closed());
         let uploads = stream::iter(chunks).map(|chunk| {
             let hash = hash_of(log, key, chunk);
             let (known, name) =
-                (self.parts.get(&hash).copied(), catalog.generation.part(self.object, &hash));
-            let upload = store_part(&self.store, catalog.id, key, name, bytes.slice_ref(chunk));
-            let has_failed = &has_failed;
+                (self.parts.get(&hash).copied(), catalog.generation.part(object, &hash));
+            let (store, room, chunk) = (&self.store, &room, bytes.slice_ref(chunk));
             async move {
                 let size = match known {
                     Some(size) => Ok(size),
-                    None => upload.await.inspect_err(|_| has_failed.store(true, Relaxed)),
+                    None => {
+                        // A part that fails closes it, and its error stands for those that are left out.
+                        let held = room.acquire_many(PART_SIZE as u32).await.ok()?;
+                        let upload = store_part(store, catalog.id, key, name, chunk, held);
+                        upload.await.inspect_err(|_| room.close())
+                    }
                 };
-                size.map(|size| (hash, size))
+                Some(size.map(|size| (hash, size)))
             }
         });
-        let uploads: Vec<_> = uploads.buffered(PARTS_AT_ONCE).collect().await;
+        let uploads: Vec<_> = uploads.buffered(PARTS_AT_ONCE).filter_map(ready).collect().await;
         self.parts.extend(uploads.iter().flatten().cloned());
         uploads.into_iter().map(|upload| upload.map(|(hash, _)| hash)).collect()
     }
@@ -180,8 +187,10 @@ async fn store_part(
     key: Option<&Key>,
     name: String,
     chunk: Bytes,
+    mut held: SemaphorePermit<'_>,
 ) -> Result<u64> {
     let object = store.seal(archive, key, &name, &(), pack(chunk).await?)?;
+    drop(held.split(PART_SIZE.saturating_sub(object.content_length())));
     let size = object.content_length() as u64;
     match store.create(&name, object).await {
         // An earlier try stored it, and the name says what it holds. But S3 gives the same answer

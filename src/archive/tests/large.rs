@@ -59,3 +59,25 @@ fn parts_that_a_killed_hub_left_are_deleted_unless_their_object_lists_them() {
     restored.settle();
     assert_eq!(read_after(&restored.log, 0).unwrap().len(), 2);
 }
+
+#[test]
+fn parts_that_take_turns_all_arrive_though_puts_fail() {
+    let (bucket, mut rng) = (Arc::default(), fastrand::Rng::with_seed(1));
+    let mut hub = hub(&SimulatedDisk::new(1), &bucket);
+    // It does not compress, so not all of its parts may be held at once.
+    let mut row = vec![0; 41 << 20];
+    rng.fill(&mut row);
+    let (transaction, mut appender) = (samples::transaction(2, row), hub.log.appender());
+    samples::begin(&mut appender, &transaction).unwrap();
+    appender.end();
+    appender.flush().unwrap();
+    hub.log.commit_soon(true).unwrap();
+    drop(appender);
+
+    *hub.store.bucket.faults.0.lock() = Some(rng);
+    let rounds = (0..100).map(|_| hub.archiver.round(Instant::now(), Urgency::Now));
+    assert!((1..100).contains(&rounds.take_while(Result::is_err).count()));
+    let mut restored = Process::fresh(&bucket, samples::options());
+    restored.settle();
+    assert!(read_after(&restored.log, 1).unwrap()[0].0 == transaction);
+}
