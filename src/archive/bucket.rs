@@ -1,7 +1,7 @@
 //! The object store, as the few requests that an archive makes.
 
 use std::sync::{Arc, LazyLock, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, TryStreamExt};
 use object_store::path::Path;
@@ -11,13 +11,10 @@ use object_store::{
 };
 use tokio::runtime::{self, Runtime};
 
+use super::timeout::{PutTimeout, TIMEOUT};
 use super::{Error, Result, connect};
 use crate::config;
 
-/// How long a store may be silent.
-const TIMEOUT: Duration = Duration::from_secs(10);
-/// The slowest upload that is waited for, in bytes a second.
-const SLOWEST_UPLOAD: u64 = 32 << 10;
 /// They compress and encrypt, do the reverse, and serve a folder.
 const BLOCKING_THREADS: usize = 4;
 
@@ -48,6 +45,7 @@ pub(super) struct Bucket {
     pub settings: config::Archive,
     /// Made at first use, so that credentials which come later are found.
     store: OnceLock<Arc<dyn ObjectStore>>,
+    put_timeout: PutTimeout,
     #[cfg(test)]
     pub faults: super::tests::PutFaults,
 }
@@ -70,6 +68,7 @@ impl Bucket {
         Self {
             settings,
             store: OnceLock::new(),
+            put_timeout: PutTimeout::new(),
             #[cfg(test)]
             faults: Default::default(),
         }
@@ -132,12 +131,20 @@ impl Bucket {
 
     /// Fails with [`Error::Taken`] if there is such an object.
     pub async fn create(&self, name: &str, bytes: PutPayload) -> Result<()> {
-        let timeout = TIMEOUT + Duration::from_secs(bytes.content_length() as u64 / SLOWEST_UPLOAD);
+        let size = bytes.content_length() as u64;
+        let timeout = self.put_timeout.for_size(size);
         let (store, path) = (self.store()?, self.path(name)?);
         let put = store.put_opts(&path, bytes, PutMode::Create.into());
         #[cfg(test)]
         let put = self.faults.apply(put);
-        self.request("write", name, timeout, put).await.map(drop)
+        let started = Instant::now();
+        let stored = self.request("write", name, timeout, put).await;
+        match started.elapsed() {
+            took if stored.is_ok() => self.put_timeout.note_stored(size, took),
+            took if took >= timeout => self.put_timeout.note_expired(size, timeout),
+            _ => {}
+        }
+        stored.map(drop)
     }
 
     /// All of an object, or no more than its first `len` bytes.

@@ -27,6 +27,7 @@ mod seal;
 mod store;
 #[cfg(test)]
 mod tests;
+mod timeout;
 mod upload;
 mod worker;
 
