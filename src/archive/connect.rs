@@ -11,12 +11,21 @@ use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::local::LocalFileSystem;
 use object_store::{ClientConfigKey, ObjectStore, RetryConfig};
-
 use rustls::crypto::CryptoProvider;
+use url::Url;
 
 use super::{Error, Result};
 use crate::config::{self, StoreEndpoint, StoreKind};
 use crate::net::tls;
+
+const AMAZON_DOMAINS: &[&str] = &[".amazonaws.com", ".amazonaws.com.cn"];
+const GOOGLE_DOMAINS: &[&str] = &[".googleapis.com"];
+const AZURE_DOMAINS: &[&str] = &[
+    ".core.windows.net",
+    ".storage.azure.net",
+    ".core.usgovcloudapi.net",
+    ".core.chinacloudapi.cn",
+];
 
 /// It makes no request.
 pub(super) fn open(settings: &config::Archive) -> Result<Arc<dyn ObjectStore>> {
@@ -48,7 +57,7 @@ pub(super) fn open(settings: &config::Archive) -> Result<Arc<dyn ObjectStore>> {
             Arc::new(builder.with_bucket_name(bucket).with_retry(retry).build().map_err(failed)?)
         }
         StoreKind::Gcs => {
-            let mut builder = GoogleCloudStorageBuilder::from_env();
+            let mut builder = gcs(settings, endpoint.as_deref())?;
             for (key, value) in options(endpoint.as_deref()) {
                 builder = builder.with_config(GoogleConfigKey::Client(key), value);
             }
@@ -58,8 +67,7 @@ pub(super) fn open(settings: &config::Archive) -> Result<Arc<dyn ObjectStore>> {
             Arc::new(builder.with_bucket_name(bucket).with_retry(retry).build().map_err(failed)?)
         }
         StoreKind::Azure => {
-            let mut builder = azure()?;
-            let endpoint = endpoint.or(builder.get_config_value(&AzureConfigKey::Endpoint));
+            let (mut builder, endpoint) = azure(settings, endpoint)?;
             for (key, value) in options(endpoint.as_deref()) {
                 builder = builder.with_config(AzureConfigKey::Client(key), value);
             }
@@ -118,17 +126,46 @@ fn s3(
             builder = builder.with_config(key, value);
         }
     }
-    // The machine's own role is Amazon's to see, and means nothing to another server.
-    if !has_credentials(&builder)
-        && endpoint.as_ref().is_some_and(|url| !url.contains(".amazonaws.com"))
-    {
-        return Err(Error::Unreachable(format!(
-            "there are no credentials for {}; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or put them in \
-             ~/.aws/credentials",
-            settings.url
-        )));
+    if !has_credentials(&builder) {
+        let fix =
+            "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or put them in ~/.aws/credentials";
+        check_is_vendors(settings, endpoint.as_deref(), AMAZON_DOMAINS, fix)?;
     }
     Ok((builder, endpoint))
+}
+
+/// Without credentials a client uses the machine's own identity, which is only the vendor's to see.
+fn check_is_vendors(
+    settings: &config::Archive,
+    endpoint: Option<&str>,
+    domains: &[&str],
+    fix: &str,
+) -> Result<()> {
+    let is_vendors = |url: Url| {
+        url.domain().is_some_and(|host| domains.iter().any(|domain| host.ends_with(domain)))
+    };
+    if endpoint.is_none_or(|url| Url::parse(url).is_ok_and(is_vendors)) {
+        return Ok(());
+    }
+    Err(Error::Unreachable(format!("there are no credentials for {}; {fix}", settings.url)))
+}
+
+/// A builder gives a value for a switch that is off, too.
+fn is_set(value: Option<String>) -> bool {
+    value.is_some_and(|value| value != "false")
+}
+
+fn gcs(settings: &config::Archive, endpoint: Option<&str>) -> Result<GoogleCloudStorageBuilder> {
+    use GoogleConfigKey::*;
+    let builder = GoogleCloudStorageBuilder::from_env();
+    let kinds =
+        [ApplicationCredentials, ServiceAccount, ServiceAccountKey, BearerToken, SkipSignature];
+    if !kinds.iter().any(|key| is_set(builder.get_config_value(key))) {
+        let from_env = builder.get_config_value(&BaseUrl);
+        let fix = "set GOOGLE_APPLICATION_CREDENTIALS";
+        check_is_vendors(settings, endpoint.or(from_env.as_deref()), GOOGLE_DOMAINS, fix)?;
+    }
+    Ok(builder)
 }
 
 /// The settings of the profile in use, from `~/.aws/config` and `~/.aws/credentials`.
@@ -155,7 +192,10 @@ fn aws_profile() -> HashMap<String, String> {
 }
 
 /// The crate has names of its own for some of the variables that the `az` command reads.
-fn azure() -> Result<MicrosoftAzureBuilder> {
+fn azure(
+    settings: &config::Archive,
+    endpoint: Option<String>,
+) -> Result<(MicrosoftAzureBuilder, Option<String>)> {
     use AzureConfigKey::*;
     let mut builder = MicrosoftAzureBuilder::from_env();
     let connection = env::var("AZURE_STORAGE_CONNECTION_STRING").unwrap_or_default();
@@ -175,5 +215,12 @@ fn azure() -> Result<MicrosoftAzureBuilder> {
             "an az:// archive needs its storage account; set AZURE_STORAGE_ACCOUNT".into(),
         ));
     }
-    Ok(builder)
+    let endpoint = endpoint.or(builder.get_config_value(&Endpoint));
+    let kinds =
+        [AccessKey, SasKey, Token, ClientSecret, FederatedTokenFile, UseEmulator, SkipSignature];
+    if !kinds.iter().any(|key| is_set(builder.get_config_value(key))) {
+        let fix = "set AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN";
+        check_is_vendors(settings, endpoint.as_deref(), AZURE_DOMAINS, fix)?;
+    }
+    Ok((builder, endpoint))
 }

@@ -45,6 +45,28 @@ fn check_tries_the_bucket_and_leaves_nothing_in_it() {
 }
 
 #[test]
+fn another_vendors_endpoint_is_not_sent_the_machines_identity() {
+    // Should the hub ever look for it, it asks a port on loopback.
+    let variables = [
+        ("GCE_METADATA_HOST", "127.0.0.1:1"),
+        ("GCE_METADATA_IP", "127.0.0.1:1"),
+        ("IDENTITY_ENDPOINT", "http://127.0.0.1:1"),
+        ("AWS_METADATA_ENDPOINT", "http://127.0.0.1:1"),
+        ("AZURE_STORAGE_ACCOUNT", "a"),
+    ];
+    for (url, fix) in [
+        ("gs://logs/main", "GOOGLE_APPLICATION_CREDENTIALS"),
+        ("az://logs/main", "AZURE_STORAGE_KEY"),
+        ("s3://logs/main", "AWS_ACCESS_KEY_ID"),
+    ] {
+        let endpoint = Some("http://127.0.0.1:1/s3.amazonaws.com".into());
+        let archive = Archive { url: url.into(), endpoint, ..Archive::in_folder() };
+        let said = check(&archive.config(NO_SOURCE, "", ""), |it| it.env_clear().envs(variables));
+        assert!(said.contains(&format!("there are no credentials for {url}; set {fix}")), "{said}");
+    }
+}
+
+#[test]
 fn azure_takes_a_plain_endpoint_from_its_connection_string() {
     let archive = Archive { url: "az://logs/main".into(), ..Archive::in_folder() };
     // With an account key, the client asks no other address for a token.
