@@ -66,6 +66,9 @@ impl Uploader {
     ) -> Result<()> {
         self.remove_stray_parts(catalog);
         let is_first_try = self.object == catalog.last_object && catalog.writer == Some(header.log);
+        if self.object != catalog.last_object + 1 {
+            self.parts.clear();
+        }
         (self.object, self.may_have_strays) = (catalog.last_object + 1, true);
         let (key, name) = (self.key(catalog), catalog.generation.name(Kind::Log, self.object));
         let in_parts = transactions.len().saturating_sub(1) / PART_SIZE * PART_SIZE;
@@ -88,7 +91,6 @@ impl Uploader {
             self.store.create(&name, object).await?;
             self.check_current(catalog).await
         })?;
-        self.parts.clear();
         self.may_have_strays = !is_first_try;
         catalog.add(Opened { header, archive: catalog.id, key, size });
         self.store.learn_keys(&catalog.keys);
@@ -138,7 +140,6 @@ impl Uploader {
             return;
         }
         self.may_have_strays = false;
-        self.parts.clear();
         let (generation, number) = (catalog.generation, self.object);
         let removal = async {
             let mut stray = self.store.part_hashes(generation, number).await?;

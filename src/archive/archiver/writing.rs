@@ -51,10 +51,12 @@ impl Archiver {
         self.repair_end(catalog, now, has_news || urgency > Urgency::Usual)?;
         self.has_backlog = false;
         while let Some(size) = self.write_object(catalog)? {
-            (self.last_write, self.last_contact) = (Some(now), Some(now));
-            if size >= WORTH_AN_OBJECT {
+            // A slower load is no burst, or each of its pauses would cost an object.
+            let has_come_fast = !has_passed(self.last_write, BURST_PAUSE, now);
+            if size >= LARGE_OBJECT || (size >= WORTH_AN_OBJECT && has_come_fast) {
                 self.last_burst = Some(Instant::now());
             }
+            (self.last_write, self.last_contact) = (Some(now), Some(now));
             let unlisted = catalog.last_object.saturating_sub(catalog.checkpoint.unwrap_or(0));
             if catalog.is_checkpoint_due || unlisted >= OBJECTS_PER_CATALOG {
                 self.store_catalog(catalog)?;

@@ -1,7 +1,7 @@
 //! Bursts, and transactions that take several parts.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use object_store::memory::InMemory;
 
@@ -80,4 +80,26 @@ fn parts_that_take_turns_all_arrive_though_puts_fail() {
     let mut restored = Process::fresh(&bucket, samples::options());
     restored.settle();
     assert!(read_after(&restored.log, 1).unwrap()[0].0 == transaction);
+}
+
+#[test]
+fn a_steady_load_gets_few_objects_and_the_end_of_a_burst_does_not_wait() {
+    let mut hub = hub(&SimulatedDisk::new(1), &Arc::default());
+    let (first, start) = (hub.stored_catalog().last_object, Instant::now());
+    let mut numbers = 2..;
+    let mut commit = |hub: &mut Process, size, at| {
+        samples::append(&hub.log, numbers.next().unwrap(), size).unwrap();
+        for _ in 0..2 {
+            hub.archiver.round(start + Duration::from_millis(at), Urgency::Usual).unwrap();
+        }
+    };
+    // 2 MiB a second, with a pause after each transaction.
+    (1..=24).for_each(|count| commit(&mut hub, 256 << 10, count * 125));
+    assert_eq!(hub.stored_catalog().last_object, first + 2);
+
+    let (log, mut last) = (hub.log.clone(), Some(27));
+    let straggler = move || last.take().map_or((), |it| samples::append(&log, it, 10).unwrap());
+    *hub.channel.while_writing.lock() = Some(Box::new(straggler));
+    commit(&mut hub, 7 << 20, 4000);
+    assert_eq!(hub.stored_catalog().end().count(), 27);
 }
