@@ -90,6 +90,17 @@ fn only_members_that_are_shown_alike_need_a_temporary_table() {
     assert_same(both, "asks");
     source.exec("INSERT INTO shop.alike VALUES (1, 2, 2, 1)");
     halt(&hub, "it takes a temporary table to tell them apart");
+
+    target.exec(
+        "SET GLOBAL default_tmp_storage_engine = DEFAULT; REVOKE CREATE TEMPORARY TABLES ON shop.* FROM apply",
+    );
+    hub.exec("START PIPELINE p");
+    halt(&hub, "it takes CREATE TEMPORARY TABLES ON `shop`.*");
+    assert_eq!(target.value("SELECT COUNT(*) FROM shop.alike"), "0");
+    target.exec("GRANT CREATE TEMPORARY TABLES ON shop.* TO apply");
+    hub.exec("START PIPELINE p");
+    catch_up(&hub, &source);
+    assert_same(both, "alike");
 }
 
 #[test]
