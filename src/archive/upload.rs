@@ -91,6 +91,7 @@ impl Uploader {
             self.store.create(&name, object).await?;
             self.check_current(catalog).await
         })?;
+        self.parts.clear();
         self.may_have_strays = !is_first_try;
         catalog.add(Opened { header, archive: catalog.id, key, size });
         self.store.learn_keys(&catalog.keys);
@@ -118,8 +119,9 @@ impl Uploader {
             let (store, room, chunk) = (&self.store, &room, bytes.slice_ref(chunk));
             async move {
                 let size = match known {
-                    Some(size) => Ok(size),
-                    None => {
+                    // The bucket may have been put back to an earlier state since.
+                    Some(size) if store.bucket.has(&name).await.is_ok_and(|it| it) => Ok(size),
+                    _ => {
                         // A part that fails closes it, and its error stands for those that are left out.
                         let held = room.acquire_many(PART_SIZE as u32).await.ok()?;
                         let upload = store_part(store, catalog.id, key, name, chunk, held);

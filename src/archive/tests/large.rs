@@ -103,3 +103,27 @@ fn a_steady_load_gets_few_objects_and_the_end_of_a_burst_does_not_wait() {
     commit(&mut hub, 7 << 20, 4000);
     assert_eq!(hub.stored_catalog().end().count(), 27);
 }
+
+#[test]
+fn parts_are_sent_again_to_a_bucket_that_was_put_back() {
+    let (bucket, generation) = (Arc::default(), Generation(1));
+    let mut hub = hub(&SimulatedDisk::new(1), &bucket);
+    let store = hub.store.clone();
+    let names = || {
+        let listed = block_on(store.bucket.list(&generation.root(), None)).unwrap();
+        Vec::from_iter(listed.iter().map(|it| format!("{}/{}", generation.root(), it.name)))
+    };
+    let with_bytes = |name: String| (block_on(store.bucket.read(&name)).unwrap(), name);
+    let earlier = Vec::from_iter(names().into_iter().map(with_bytes));
+    samples::append(&hub.log, 2, 9 << 20).unwrap();
+    hub.archiver.round(Instant::now(), Urgency::Last).unwrap();
+
+    block_on(store.bucket.delete(names())).unwrap();
+    for (bytes, name) in earlier {
+        block_on(store.bucket.create(&name, bytes.into())).unwrap();
+    }
+    hub.archiver.round(Instant::now() + Duration::from_secs(60), Urgency::Now).unwrap();
+    let mut restored = Process::fresh(&bucket, samples::options());
+    restored.settle();
+    assert_eq!(read_after(&restored.log, 0).unwrap().len(), 2);
+}
