@@ -277,6 +277,13 @@ fn a_refresh_that_would_lose_what_is_not_the_pipelines_own_is_refused() {
     for (change, words, undo) in [
         ("ALTER TABLE a ADD note TEXT", "the values of note", "ALTER TABLE a DROP note"),
         (
+            "RENAME TABLE a TO kept; CREATE TABLE part LIKE kept; INSERT INTO part SELECT * FROM kept;
+             ALTER TABLE part ADD note INT, ENGINE = MyISAM; CREATE TABLE a LIKE part;
+             ALTER TABLE a ENGINE = MERGE UNION = (part) INSERT_METHOD = LAST",
+            "the values of note",
+            "DROP TABLE a, part; RENAME TABLE kept TO a",
+        ),
+        (
             "CREATE TRIGGER own AFTER INSERT ON a FOR EACH ROW DO 1",
             "GRANT TRIGGER",
             "DROP TRIGGER own",

@@ -75,7 +75,7 @@ pub(super) fn check(
         } else {
             continue;
         };
-        if there.stores_rows && has_rows(target, name)? {
+        if (there.stores_rows || source.stores_rows) && has_rows(target, name)? {
             bail!(pipeline.would_lose(name, &loss));
         }
     }
