@@ -106,13 +106,13 @@ fn s3(
         builder = builder.with_config(S3Endpoint, endpoint);
     }
     let has_credentials = |builder: &AmazonS3Builder| {
-        let kinds = [
-            AccessKeyId,
-            WebIdentityTokenFile,
-            ContainerCredentialsRelativeUri,
-            ContainerCredentialsFullUri,
+        let kinds: [&[_]; _] = [
+            &[AccessKeyId],
+            &[WebIdentityTokenFile, RoleArn],
+            &[ContainerCredentialsRelativeUri],
+            &[ContainerCredentialsFullUri, ContainerAuthorizationTokenFile],
         ];
-        kinds.iter().any(|key| builder.get_config_value(key).is_some())
+        kinds.iter().any(|keys| keys.iter().all(|key| builder.get_config_value(key).is_some()))
     };
     if !has_credentials(&builder) {
         let names = [
@@ -216,9 +216,10 @@ fn azure(
         ));
     }
     let endpoint = endpoint.or(builder.get_config_value(&Endpoint));
-    let kinds =
-        [AccessKey, SasKey, Token, ClientSecret, FederatedTokenFile, UseEmulator, SkipSignature];
-    if !kinds.iter().any(|key| is_set(builder.get_config_value(key))) {
+    let has = |key: &AzureConfigKey| is_set(builder.get_config_value(key));
+    let has_principal = [ClientId, AuthorityId].iter().all(has)
+        && [ClientSecret, FederatedTokenFile].iter().any(has);
+    if !has_principal && ![AccessKey, SasKey, Token, UseEmulator, SkipSignature].iter().any(has) {
         let fix = "set AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN";
         check_is_vendors(settings, endpoint.as_deref(), AZURE_DOMAINS, fix)?;
     }

@@ -26,6 +26,10 @@ impl PutTimeout {
 
     /// A put has run out of `timeout`. Those that were sent together with it count as one.
     pub fn note_expired(&self, size: u64, timeout: Duration) {
+        // A small one says nothing of the rate, and no small one would set it back.
+        if size < FIRST_RATE {
+            return;
+        }
         let slower =
             |rate| (timeout_at(rate, size) == timeout).then_some(SLOWEST_RATE.max(rate / 4));
         let _unchanged = self.rate.try_update(Relaxed, Relaxed, slower);
@@ -49,6 +53,7 @@ mod tests {
     #[test]
     fn a_stalled_put_is_given_up_soon_and_a_slow_one_gets_its_time() {
         let (timeout, part) = (PutTimeout::new(), 8 << 20);
+        timeout.note_expired(200, timeout.for_size(200));
         for seconds in [26, 74, 266, 266] {
             let given = timeout.for_size(part);
             assert_eq!(given.as_secs(), seconds);

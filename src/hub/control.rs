@@ -198,6 +198,10 @@ impl Hub {
                 format!("channel '{name}' is running; run STOP REPLICA FOR CHANNEL '{name}' first"),
             ));
         }
+        // The new log opens the configured archive, which another channel may not have left yet.
+        let mut deferred = self.deferred.lock().clone();
+        deferred.forget(name);
+        deferred.check(config).map_err(failed)?;
         self.pipelines.stop_for_reset(name)?;
         if let Some(history) = self.histories.get(name) {
             history.catch_up();

@@ -53,6 +53,9 @@ fn another_vendors_endpoint_is_not_sent_the_machines_identity() {
         ("IDENTITY_ENDPOINT", "http://127.0.0.1:1"),
         ("AWS_METADATA_ENDPOINT", "http://127.0.0.1:1"),
         ("AZURE_STORAGE_ACCOUNT", "a"),
+        // Half of a set is none.
+        ("AWS_WEB_IDENTITY_TOKEN_FILE", "/dev/null"),
+        ("AZURE_CLIENT_SECRET", "secret"),
     ];
     for (url, fix) in [
         ("gs://logs/main", "GOOGLE_APPLICATION_CREDENTIALS"),

@@ -56,7 +56,16 @@ fn archive_that_is_moved_or_removed_is_said_to_wait_until_it_is_put_back_or_the_
     assert_eq!(waiting(&api), [""; 0]);
     assert!(in_use().as_str().unwrap().contains("bucket/new"));
 
-    // A reset opens the channel anew.
+    // A reset opens the channel anew, so it must not take what another has yet to leave.
+    api.put("/channels/d", at("third")).expect(201);
+    api.put("/channels/d", at("fourth")).expect(202);
+    api.put("/channels/c", at("third")).expect(202);
+    api.post("/channels/c/stop", Value::Null).ok();
+    assert!(api.post("/channels/c/reset", Value::Null).text.contains("until the hub restarts"));
+    assert!(in_use().as_str().unwrap().contains("bucket/new"));
+    api.put("/channels/c", at("new")).ok();
+    api.put("/channels/d", at("third")).ok();
+
     api.put("/channels/c", json!({"source": source})).expect(202);
     api.post("/channels/c/stop", Value::Null).ok();
     api.post("/channels/c/reset", Value::Null).ok();
